@@ -1,0 +1,1 @@
+"""Reflection fine-tuning."""

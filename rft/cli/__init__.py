@@ -1,0 +1,37 @@
+"""The `rft` command. Each subcommand is a module with `main(argv)`, imported only when it runs."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from rft.cli.terminal import printable
+from rft.errors import InputError, nearest
+
+COMMANDS = {
+    "train": "[KEY=VALUE ...] [--multirun]  run the loop; with no arguments, the quickstart",
+    "check": "[KEY=VALUE ...]               dry run: config, data, grader, one prompt, planned work",
+    "grade": "FILE --task NAME              grade a file of responses",
+    "memory": "ACTION STORE ...              read and edit a memory",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 2 the user's input is wrong, 1 anything else."""
+    command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        print("rft: reflection fine-tuning. A model learns from its own mistakes.\n")
+        print("\n".join(f"  rft {name:<7}{usage}" for name, usage in COMMANDS.items()))
+        print("\nEach command has its own --help.")
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise InputError(f"There is no command {command!r}. Did you mean {nearest(command, COMMANDS)}?")
+        return importlib.import_module(f"rft.cli.{command}").main(arguments) or 0
+    except InputError as error:
+        print(f"rft: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        # The reader of a pipe, such as `head`, has seen enough; keep the exit's flush from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,14 @@
+"""The one error that is the user's to fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """A setting, file or model is wrong. The message names the cause and the cure; the command exits with 2."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` was most likely meant to be."""
+    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.0)
+    return matches[0] if matches else None

@@ -1,0 +1,148 @@
+"""The records that pass between stages. Their fields are the columns of the run folder's files."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+Verdict = Literal["correct", "wrong", "unreadable", "truncated", "unknown"]
+Source = Literal["own", "lesson", "reflection", "gold"]
+LessonStatus = Literal["active", "retired", "deleted"]
+
+FAILURES: tuple[Verdict, ...] = ("wrong", "unreadable", "truncated")
+SOURCES: tuple[Source, ...] = ("own", "lesson", "reflection", "gold")
+
+
+class Message(TypedDict):
+    """One chat turn."""
+
+    role: str
+    content: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """A problem with a checkable answer."""
+
+    id: str
+    """The problem's identity: equal for questions that differ only in Unicode form, case or spacing."""
+    question: str
+    answer: str
+    """The final answer alone, as typed."""
+    solution: str | None = None
+    """A written reference solution, if the data has one."""
+    aliases: tuple[str, ...] = ()
+    """Other answers that count as correct."""
+    options: tuple[str, ...] = ()
+    context: tuple[Message, ...] = ()
+    """Chat turns that come before the question."""
+    group: str | None = None
+    attempts: tuple[str, ...] = ()
+    """Outputs that the user had already logged."""
+    origin: str = ""
+    """Where the row came from, such as `train.csv:12`."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """The whole row, kept only for a custom grader."""
+
+    @property
+    def source_keys(self) -> tuple[str, ...]:
+        """What a lesson from this problem is stamped with, and so withheld from."""
+        return (self.id,) if self.group is None else (self.id, f"group:{self.group}")
+
+
+@dataclass(frozen=True)
+class Grade:
+    """A grader's judgement of one response."""
+
+    verdict: Verdict
+    score: float = 0.0
+    """Partial credit from 0 to 1. Only the verdict decides what is trained on."""
+    feedback: str = ""
+    """What is right and wrong, in words, for the reflector. It may reveal the correct answer."""
+    extracted: str | None = None
+    """The final answer as found in the response, in a canonical spelling."""
+
+    @property
+    def correct(self) -> bool:
+        return self.verdict == "correct"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One graded response to one problem."""
+
+    example_id: str
+    response: str
+    grade: Grade
+    aid: Literal["none", "lesson", "reflection"] = "none"
+    """What the prompt held beside the question."""
+    lesson_ids: tuple[str, ...] = ()
+    token_ids: tuple[int, ...] = ()
+    """The response exactly as sampled; empty for a logged output."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reflection:
+    """What the reflector made of one problem's failures."""
+
+    example_id: str
+    wrong_answer: str
+    text: str = ""
+    error_type: str = "other"
+    first_wrong_step: str = ""
+    lesson: str = ""
+    """Advice for other problems; empty if the screen refused it."""
+    screened: str | None = None
+    """Why there is no written lesson."""
+    tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    """An entry in the memory: written advice, the worked case behind it, and its record."""
+
+    id: str = ""
+    """Given by the memory when empty."""
+    lesson: str
+    question: str
+    answer: str = ""
+    """The case's correct final answer."""
+    response: str = ""
+    """A whole correct response, in the format that the model is asked for."""
+    wrong_answer: str = ""
+    reflection: str = ""
+    error_type: str = "other"
+    run: str = ""
+    round: int = 0
+    sources: tuple[str, ...] = ()
+    """The problems and groups that contributed to it. It is never retrieved for them."""
+    uses: int = 0
+    helpful: int = 0
+    harmful: int = 0
+    status: LessonStatus = "active"
+    pinned: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credit:
+    """What one use of a lesson on one problem did, against fresh unaided samples of that problem."""
+
+    run: str
+    round: int
+    example_id: str
+    question: str
+    lesson_id: str
+    effect: Literal[-1, 0, 1]
+    """Harmed, made no difference, or helped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreferencePair:
+    """A row of TRL's conversational preference format, with where it came from."""
+
+    prompt: list[Message]
+    chosen: list[Message]
+    rejected: list[Message]
+    example_id: str
+    source: Source
+    chosen_token_ids: tuple[int, ...] = ()
+    rejected_token_ids: tuple[int, ...] = ()
+    """The answers as sampled. Empty where the text was not sampled, and is encoded for training."""
