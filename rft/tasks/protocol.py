@@ -1,6 +1,7 @@
 """What the loop needs from a task."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
 
 from rft.types import Example, Grade
 
@@ -23,4 +24,20 @@ class Task(Protocol):
         """Judge a finished response. Never raises or hangs on any text: a failure to judge is `unknown`."""
 
     def gold(self, example: Example) -> str:
-        """A correct response in the format that `instruction` asks for, with the reference solution if any."""
+        """A correct response in the format that `instruction` asks for, with any reference solution."""
+
+
+@runtime_checkable
+class Measured(Protocol):
+    """A task with figures of its own beside accuracy."""
+
+    def metrics(self, examples: Sequence[Example], grades: Sequence[Grade]) -> dict[str, float]:
+        """Named figures from 0 to 1, given one grade for each example."""
+
+
+@runtime_checkable
+class Closable(Protocol):
+    """A task that grades in a worker process."""
+
+    def close(self) -> None:
+        """Stop the worker. Grading again starts a new one."""

@@ -1,0 +1,2 @@
+# Pick the task from the look of the answers.
+name: auto

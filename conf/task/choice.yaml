@@ -1,0 +1,2 @@
+# One of several options, by letter or by text.
+name: choice

@@ -1,0 +1,2 @@
+# Your own grader: set task.function=file.py:name.
+name: custom

@@ -1,0 +1,2 @@
+# A short text, equal apart from case, spacing and quotes.
+name: exact

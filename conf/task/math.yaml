@@ -1,0 +1,2 @@
+# A number or a LaTeX expression, reached step by step.
+name: math

@@ -1,0 +1,2 @@
+# Calls such as change_color(obj1, red), in any order.
+name: transform

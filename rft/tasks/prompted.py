@@ -1,0 +1,55 @@
+"""What the built-in tasks share: an instruction, the question as it is, and the form of a gold response."""
+
+import re
+from dataclasses import dataclass
+
+from rft.types import Example, Grade
+
+_ANSWER_BLOCK = re.compile(r"<(answer|output)>[^<]*+</\1>", re.I)
+_TAG = re.compile(r"</?(?:think|thinking|reflection|answer|output)\s*+>", re.I)
+_CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*=[^<>\n=]*>>")
+_HASH_LINE = re.compile(r"^####[^\n]*+\Z", re.M)
+_LONGEST_QUOTE = 200
+
+NO_ANSWER = Grade("unreadable", feedback="The response gives no final answer outside its thinking.")
+NOT_COMMITTED = Grade("unreadable", feedback="The response denies, hedges or takes back its answer.")
+
+
+@dataclass(kw_only=True)
+class PromptedTask:
+    """Everything of a `Task` but its grader."""
+
+    instruction: str
+    reasoning: bool
+
+    def ask(self, example: Example) -> str:
+        return example.question
+
+    def gold(self, example: Example) -> str:
+        answer = self.written_answer(example)
+        if not self.reasoning:
+            return answer
+        return f"{worked_steps(example)}\n<answer>{answer}</answer>".strip()
+
+    def written_answer(self, example: Example) -> str:
+        """The correct answer as the model should write it."""
+        return example.answer
+
+
+def worked_steps(example: Example) -> str:
+    """The reference solution without its data set's own markup, which the policy is not asked for."""
+    steps = (example.solution or "").strip()
+    for markup in (_ANSWER_BLOCK, _TAG, _CALCULATOR_NOTE, _HASH_LINE):
+        steps = markup.sub("", steps)
+    return steps.strip()
+
+
+def place(example: Example) -> str:
+    """Where to look for this example, for an error message."""
+    return example.origin or f"The question {brief(example.question)!r}"
+
+
+def brief(text: str) -> str:
+    """`text` on one line, short enough for feedback."""
+    line = " ".join(text.split())
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"

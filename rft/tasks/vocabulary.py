@@ -1,0 +1,127 @@
+"""Finding which one of a closed set of names (labels, or the texts of options) a response gives."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from rft.identity import fold
+from rft.tasks.extraction import NEGATION, Final, offers_alternative, retracts, split_explanation, unwrap
+
+_TOKEN = re.compile(r"(?<![\w-])-\d++(?:\.\d++)*+|\d++(?:\.\d++)++|[^\W_]++|[^\s_]")
+_INNER_HYPHEN = re.compile(r"(?<=[^\W\d])-(?=\w)")
+_DECORATION = {*"*`\"'“”‘’$", "\\"}
+_KIND = "label|category|class|intent|sentiment|topic|option|choice"
+# A name counts only where an answer can stand, so that an echo of the question, a longer unknown name
+# and a list of names outside the set are not taken for it.
+_LEAD_IN = re.compile(
+    rf"(?:^[-•#(\[ ]*|(?:[:=>]|\b(?:is|are|was|be|s|as|about|under|to|say|choose|pick|select|has|{_KIND}))"
+    r"(?: (?:a|an|the|clearly|definitely|probably|likely|most likely))?[ (\[]*)$"
+)
+_LEAD_OUT = re.compile(
+    rf"[)\] ]*(?:(?:{_KIND})|is (?:the )?(?:correct|right|best|answer)(?: (?:{_KIND}|answer))?)?[ .!。]*"
+)
+_DOUBT = re.compile(r"\b(?:or|either|if|whether|wrong|incorrect|unlikely|opposite)\b")
+
+Key = tuple[str, ...]
+
+
+def name_key(text: str) -> Key:
+    """Equal for names that differ only in case, separators, quotes or closing punctuation."""
+    tokens = _tokens(unwrap(text))
+    while len(tokens) > 1 and tokens[-1] in ".?!":
+        tokens = tokens[:-1]
+    return tokens
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The name that a response gives, if it commits to exactly one."""
+
+    name: str | None
+    mentioned: tuple[str, ...] = ()
+
+
+class Vocabulary:
+    """A set of names. The first spelling of each is its canonical one."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names: dict[Key, str] = {}
+        for name in names:
+            self._names.setdefault(name_key(name), name.strip())
+        self._names.pop((), None)
+        self._lengths: dict[str, set[int]] = defaultdict(set)
+        for key in self._names:
+            self._lengths[key[0]].add(len(key))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._names.values())
+
+    def canonical(self, text: str) -> str | None:
+        """The name that the whole of `text` spells."""
+        return self._names.get(name_key(text))
+
+    def read(self, final: Final) -> Reading:
+        """The name that a final answer gives."""
+        name = self.canonical(final.text)
+        claim, explanation = (final.text, "") if name else split_explanation(final.text)
+        if name is None:
+            # An unmarked response commits to nothing while it goes on to speak of other names.
+            found = self.mentions(final.text if final.mark in ("none", "tag", "box") else claim)
+            if len(found) != 1:
+                return Reading(None, found)
+            name = self._claimed(claim)
+            if name is None and final.mark == "none":
+                claim, explanation = split_explanation(re.split(r"[.!]\s|\n", final.text.rstrip(". "))[-1])
+                name = self._claimed(claim)
+            if name is None:
+                return Reading(None, found)
+        following = explanation + final.after
+        if (
+            final.denied
+            or offers_alternative(following)
+            or retracts(following)
+            or self._listed(following, name)
+        ):
+            return Reading(None, (name,))
+        return Reading(name, (name,))
+
+    def mentions(self, text: str) -> tuple[str, ...]:
+        tokens = _tokens(text)
+        return tuple(dict.fromkeys(self._names[tokens[start:end]] for start, end in self._spans(tokens)))
+
+    def _claimed(self, claim: str) -> str | None:
+        tokens = _tokens(unwrap(claim))
+        spans = list(self._spans(tokens))
+        if not spans:
+            return None
+        start, end = spans[-1]
+        before, after = (
+            " ".join(token for token in part if token not in _DECORATION)
+            for part in (tokens[:start], tokens[end:])
+        )
+        clause = re.split(r"[,.;]", before[-200:])[-1]
+        if NEGATION.search(clause.replace("n t ", "n't ")) or _DOUBT.search(clause):
+            return None
+        stands_alone = _LEAD_IN.search(before[-200:]) and _LEAD_OUT.fullmatch(after[:200])
+        return self._names[tokens[start:end]] if stands_alone else None
+
+    def _listed(self, following: str, name: str) -> bool:
+        """Whether another name stands by itself after the answer, as the next item of a list."""
+        items = re.split(r"[\n,;.]|\s-\s", following)
+        return any(self.canonical(item.strip("-* ")) not in (None, name) for item in items)
+
+    def _spans(self, tokens: Key) -> Iterator[tuple[int, int]]:
+        """Longest match first, so that "not spam" is not also read as "spam"."""
+        start = 0
+        while start < len(tokens):
+            lengths = self._lengths.get(tokens[start], ())
+            length = max((n for n in lengths if tokens[start : start + n] in self._names), default=0)
+            if length:
+                yield start, start + length
+            start += length or 1
+
+
+def _tokens(text: str) -> Key:
+    return tuple(_TOKEN.findall(_INNER_HYPHEN.sub(" ", fold(text).replace("\\_", "_"))))
