@@ -1,0 +1,217 @@
+"""Which column plays which role: as the settings say, else by its name, and never by a guess."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from string import ascii_lowercase
+
+from rft.data import names
+from rft.data.cells import lookup
+from rft.data.chat import chat_turns, shows_image
+from rft.data.names import plain_name
+from rft.data.rows import Table
+from rft.data.settings import DataSettings
+from rft.errors import InputError, nearest
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+# Columns that could each be the answer, in layouts where it is known which one is.
+_KNOWN_ANSWERS = {
+    frozenset({"answer", "solution"}): "answer",  # MATH-500
+    frozenset({"final_answer", "solution"}): "final_answer",
+    frozenset({"answer", "response"}): "answer",  # graded outputs
+    frozenset({"answer", "solution", "response"}): "answer",
+    frozenset({"label", "label_text"}): "label_text",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """The columns of one table, by role, spelled as in the table."""
+
+    question: tuple[str, ...]
+    """Joined line by line, unless there is a template. Empty if questions are optional and absent."""
+    template: str | None = None
+    answer: str
+    """The question's own column if the answer is the conversation's last turn."""
+    solution: str | None = None
+    options: tuple[str, ...] = ()
+    aliases: str | None = None
+    group: str | None = None
+    attempts: tuple[str, ...] = ()
+
+    def by_role(self) -> dict[str, str]:
+        """The roles that are filled, each as its `data.*_key` could say it."""
+        roles = {role: "+".join(v) if isinstance(v, tuple) else v for role, v in vars(self).items()}
+        roles["question"] = roles.pop("template") or roles["question"]
+        return {role: column for role, column in roles.items() if column}
+
+
+def named_columns(settings: DataSettings) -> list[str]:
+    """Every name that the settings may mean as a column."""
+    keys = [value for name, value in vars(settings).items() if name.endswith("_key") and value is not None]
+    texts = [str(text) for key in keys for text in (key if isinstance(key, list) else [key])]
+    return [name for text in texts for name in PLACEHOLDER.findall(text) or text.split("+")]
+
+
+def find_columns(table: Table, settings: DataSettings, *, need_question: bool = True) -> Columns:
+    """Give each role its column. Raises InputError, with the key to set, where there is none or doubt.
+
+    A column that a key claims is no candidate for another role: with `attempts_key="response"`,
+    `response` is the model's output and never the answer.
+    """
+    _refuse_images(table)
+    given = {
+        role: _given(table, role, getattr(settings, f"{role}_key"))
+        for role in ("answer", "solution", "options", "aliases", "group", "attempts")
+    }
+    question, template = _given_question(table, settings.question_key)
+    # A group may well be named by the passage, the question or the answer.
+    claimed = {*question, *(column for role in given if role != "group" for column in given[role])}
+    free = [column for column in table.columns if column not in claimed]
+    question = question or _usual_question(table, free, need_question)
+    free = [column for column in free if column not in question]
+    answer = given["answer"] or _usual_answer(table, free, question, given["solution"], given["group"])
+    free = [column for column in free if column not in answer]
+    for role, usual in (("solution", names.SOLUTION), ("options", names.OPTIONS), ("aliases", names.ALIASES)):
+        if getattr(settings, f"{role}_key") is None:
+            given[role] = tuple(c for name in usual for c in free if plain_name(c) == name)[:1]
+    if settings.options_key is None and not given["options"]:
+        given["options"] = _lettered_options(free)
+    return Columns(
+        question=question,
+        template=template,
+        answer=answer[0],
+        solution=next(iter(given["solution"]), None),
+        options=given["options"],
+        aliases=next(iter(given["aliases"]), None),
+        group=next(iter(given["group"]), None),
+        attempts=given["attempts"],
+    )
+
+
+def match_column(table: Table, name: str) -> str | None:
+    """The column that `name` means, whatever its case and spacing, or the path into one."""
+    if name in table.columns:
+        return name
+    for column in table.columns:
+        if plain_name(column) == plain_name(name) != "":
+            return column
+    return name if any(lookup(row.values, name) is not None for row in table.rows) else None
+
+
+def _given(table: Table, role: str, key: str | None) -> tuple[str, ...]:
+    if key is None:
+        return ()
+    if column := match_column(table, key):
+        return (column,)
+    if key.lower() == "none" and role not in ("question", "answer"):
+        return ()
+    if "+" in key and role in ("question", "options", "attempts"):
+        return tuple(column for name in key.split("+") for column in _given(table, role, name))
+    raise InputError(
+        f"data.{role}_key names {key!r}, but {table.name} has no such column. "
+        f"Did you mean {nearest(key, table.columns)!r}? {_listing(table)}"
+    )
+
+
+def _given_question(table: Table, key: object) -> tuple[tuple[str, ...], str | None]:
+    if isinstance(key, str) and key not in table.columns and PLACEHOLDER.search(key):
+        # Braces around anything but a word, as in a JSON example, are part of the text.
+        fields = [n for n in PLACEHOLDER.findall(key) if n in table.columns or re.fullmatch(r"[\w. -]+", n)]
+        spelled = {name: _given(table, "question", name)[0] for name in fields}
+        if spelled:
+            template = PLACEHOLDER.sub(lambda found: f"{{{spelled.get(found[1], found[1])}}}", key)
+            return tuple(spelled.values()), template.replace("\\n", "\n")
+    keys = [] if key is None else key if isinstance(key, list) else [key]
+    return tuple(column for name in keys for column in _given(table, "question", str(name))), None
+
+
+def _usual_question(table: Table, free: list[str], needed: bool) -> tuple[str, ...]:
+    found = [column for column in free if plain_name(column) in names.QUESTION]
+    if sorted(map(plain_name, found)) == ["input", "instruction"]:  # Alpaca
+        return tuple(sorted(found, key=plain_name, reverse=True))
+    if len(found) != 1:
+        if needed:
+            raise _doubt(table, "question", found)
+        return ()
+    # SVAMP's and SQuAD's questions mean nothing without the text that they ask about.
+    asks_about_text = plain_name(found[0]) == "question"
+    return (*(c for c in free if asks_about_text and plain_name(c) in names.PASSAGE), found[0])
+
+
+def _usual_answer(
+    table: Table,
+    free: list[str],
+    question: tuple[str, ...],
+    solution: tuple[str, ...],
+    group: tuple[str, ...],
+) -> tuple[str, ...]:
+    found = [column for column in free if plain_name(column) in names.ANSWER]
+    found = [column for column in found if column not in group] or found
+    plain = frozenset(map(plain_name, found))
+    known = _KNOWN_ANSWERS.get(plain)
+    if plain == {"answer", "target"} and {"steps", "mistake_index"} & set(map(plain_name, table.columns)):
+        known = "target"  # BIG-Bench Mistake, where `answer` is the model's
+    certain = [c for c in found if plain_name(c) == known or plain_name(c) in names.CORRECT_ANSWER]
+    if len(certain or found) == 1:
+        return ((certain or found)[0],)
+    if not found and len(question) == 1:
+        conversations = (chat_turns(lookup(row.values, question[0])) for row in table.rows)
+        if any(len(turns) > 1 and turns[-1].get("role") != "user" for turns in conversations):
+            return question
+    if not found and solution:
+        return solution
+    raise _doubt(table, "answer", found)
+
+
+def _lettered_options(free: list[str]) -> tuple[str, ...]:
+    """Columns A, B, C or option_a, option_b or choice1, choice2."""
+    by_mark = {re.sub(r"^(option|choice)_?", "", plain_name(column)): column for column in free}
+    for marks in (ascii_lowercase, "123456789"):
+        count = next((i for i, mark in enumerate(marks) if mark not in by_mark), len(marks))
+        if count > 1:
+            return tuple(by_mark[mark] for mark in marks[:count])
+    return ()
+
+
+def _refuse_images(table: Table) -> None:
+    for column in table.columns:
+        is_named_so = plain_name(column) in names.IMAGE
+        for row in table.rows:
+            value = row.values.get(column)
+            is_stored = isinstance(value, dict) and value.keys() == {"bytes", "path"}
+            if (is_named_so and value) or is_stored or (isinstance(value, list) and shows_image(value)):
+                raise InputError(
+                    f"{row.origin} has an image, in the column {column!r}, and images are not supported yet. "
+                    "If the questions can be answered without them, remove the images."
+                )
+
+
+def _doubt(table: Table, role: str, found: list[str]) -> InputError:
+    if not found:
+        return InputError(
+            f"No column of {table.name} is named like the {role}. {_listing(table)} "
+            f"Name it with data.{role}_key=COLUMN, or add a header if these are not column names."
+        )
+    outputs = [column for column in found if plain_name(column) in names.MODEL_OUTPUT]
+    example = next((column for column in found if column not in outputs), found[0])
+    message = f"Several columns of {table.name} could be the {role}: {', '.join(found)}. "
+    message += f"Choose one, as in {_override(role, example)}."
+    if outputs:
+        message += f" If {outputs[0]} is a model's logged output, add {_override('attempts', outputs[0])}."
+    elif role == "question":
+        message += f" Or join them: {_override(role, '+'.join(found))}."
+    return InputError(message)
+
+
+def _override(role: str, column: str) -> str:
+    """The override as it must be typed, through both the shell and Hydra."""
+    return shlex.quote(
+        f"data.{role}_key=" + (column if re.fullmatch(r"[\w+.-]+", column, re.ASCII) else f'"{column}"')
+    )
+
+
+def _listing(table: Table) -> str:
+    shown = [repr(column[:60]) for column in table.columns[:30]]
+    return f"Its columns are {', '.join(shown)}{' and more' if len(table.columns) > 30 else ''}."

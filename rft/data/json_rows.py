@@ -1,0 +1,133 @@
+"""JSON and JSON Lines, told apart by what the file holds and not by its name."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Self
+
+from rft.data import names
+from rft.data.rows import TOO_DEEP, Table
+from rft.errors import InputError
+
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
+
+
+class TypedNumber(float):
+    """A JSON number that remembers its spelling, so that the answer `1.10` does not become `1.1`."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+class _RepeatedKeyError(ValueError):
+    pass
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if values.setdefault(key, value) is not value and values[key] != value:
+            raise _RepeatedKeyError(f"it has two values for {key!r}")
+    return values
+
+
+_DECODER = json.JSONDecoder(parse_float=TypedNumber, object_pairs_hook=_without_repeats, strict=False)
+
+
+def read_json(text: str, name: str, part: str | None = None) -> Table:
+    """A list of objects, an object around one, or one object per line. `part` names the list to take."""
+    table = Table(name)
+    lines = text.split("\n")
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    whole_lines = sum(line.startswith("{") and line.rstrip(" ,\t").endswith("}") for _, line in filled)
+    if len(filled) > 1 and 2 * whole_lines >= len(filled) and not text.lstrip().startswith("["):
+        _read_lines(table, filled)
+    else:
+        _read_document(table, text, part)
+    return table
+
+
+def _read_lines(table: Table, lines: list[tuple[int, str]]) -> None:
+    for number, line in lines:
+        origin = f"{table.name}:{number}"
+        try:
+            _add(table, _DECODER.decode(line.strip().rstrip(",")), origin)
+        except (ValueError, RecursionError) as error:
+            table.reject(origin, _fault(error))
+
+
+def _read_document(table: Table, text: str, part: str | None) -> None:
+    values = list(_top_values(text, table.name))
+    if len(values) == 1 and isinstance(values[0][1], dict) and not text.lstrip().startswith("["):
+        for position, row in enumerate(_unwrap(values[0][1], table, part), 1):
+            _add(table, row, f"{table.name}:row {position}")
+        return
+    lines_tell_apart = len({line for line, _ in values}) == len(values)
+    for position, (line, row) in enumerate(values, 1):
+        _add(table, row, f"{table.name}:{line if lines_tell_apart else f'row {position}'}")
+
+
+def _top_values(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """The items of a list, or values that follow each other, with the line that each starts on."""
+    position, line, counted, in_list = 0, 1, 0, False
+    while (position := _BETWEEN_VALUES.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, position), position
+        if text[position] == ("]" if in_list else "["):
+            position, in_list = position + 1, not in_list
+            continue
+        try:
+            value, position = _DECODER.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            where = f"{name}:{getattr(error, 'lineno', line)}"
+            raise InputError(f"{where} cannot be read: {_fault(error)}. Correct the file there.") from None
+        yield line, value
+    if in_list:
+        raise InputError(f"{name} ends before its list is closed with ]. Was the file cut short?")
+
+
+def _unwrap(document: dict[str, Any], table: Table, part: str | None) -> list[Any]:
+    """The rows of a file that is one object."""
+    values = list(document.values())
+    lists = [key for key, value in document.items() if isinstance(value, list) and value]
+    if part is not None:
+        if part not in lists:
+            raise InputError(f"{table.name} has no list named {part!r}. It has: {', '.join(lists)}.")
+        return list(document[part])
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        columns = [str(column) for column in document["columns"]]
+        return [dict(zip(columns, r, strict=False)) if isinstance(r, list) else r for r in document["data"]]
+    plain = {names.plain_name(key) for key in document}
+    if plain & names.QUESTION and plain & names.ANSWER:  # one row, or whole columns as pandas writes them
+        if len(lists) == len(values) and len({len(value) for value in values}) == 1:
+            return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
+        if all(isinstance(value, dict) for value in values):
+            return [{key: cells.get(index) for key, cells in document.items()} for index in values[0]]
+        return [document]
+    of_rows = [key for key in lists if isinstance(document[key][0], dict) and key not in names.CHAT]
+    if len(of_rows) > 1:
+        raise InputError(
+            f"{table.name} holds several lists of rows: {', '.join(of_rows)}. "
+            f"Name one, as in {table.name}:{of_rows[0]}."
+        )
+    if of_rows:
+        return list(document[of_rows[0]])
+    return values if all(isinstance(value, dict) for value in values) else [document]
+
+
+def _add(table: Table, value: Any, origin: str) -> None:
+    if isinstance(value, dict):
+        table.add(value, origin)
+    else:
+        table.reject(origin, 'it is not an object such as {"question": ..., "answer": ...}')
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return TOO_DEEP
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+    return str(error) if isinstance(error, _RepeatedKeyError) else "it holds a number that is too long"

@@ -1,0 +1,34 @@
+"""The names that people give their columns."""
+
+import re
+
+from rft.identity import fold
+
+CHAT = frozenset({"messages", "conversation", "conversations"})
+QUESTION = CHAT | {
+    *("question", "problem", "prompt", "instruction", "input", "text"),
+    *("questions", "inputs", "query", "sentence", "message", "utterance", "question_text"),
+}
+PASSAGE = frozenset({"body", "context", "passage", "story"})
+# These say that they are the correct answer, so that a plain `answer` beside one is the model's.
+CORRECT_ANSWER = frozenset(
+    {"correct_answer", "ground_truth", "gold", "gold_answer", "gold_label", "true_label", "answer_key"}
+    | {"expected", "expected_answer", "expected_output", "reference_answer"}
+)
+MODEL_OUTPUT = frozenset({"response", "output", "completion"})
+ANSWER = (
+    CORRECT_ANSWER
+    | MODEL_OUTPUT
+    | {"answer", "solution", "label", "category", "target"}
+    | {"answers", "final_answer", "label_text", "intent", "class", "sentiment"}
+)
+SOLUTION = ("solution", "cot", "rationale", "reasoning")
+OPTIONS = ("options", "choices")
+ALIASES = ("aliases", "answer_aliases")
+IMAGE = frozenset({"image", "images", "img", "image_path", "image_paths", "image_url", "image_file"})
+
+
+def plain_name(column: str) -> str:
+    """`Correct Answer`, `correctAnswer` and `correct-answer:` are all `correct_answer`."""
+    column = re.sub(r" \(\d+\)$", "", column)  # the mark on a repeated header
+    return "_".join(re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))))
