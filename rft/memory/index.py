@@ -1,0 +1,116 @@
+"""The lessons in RAM, and the search over them.
+
+Search is exact: one matrix product. That is fast enough at 100,000 lessons (docs/memory.md), and an
+approximate index could apply neither the leak guard nor the record term before it cut its list short.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from rft.memory.ranking import record_term
+from rft.memory.records import Hit, Query
+from rft.memory.schema import Row
+from rft.types import Lesson
+
+_SIMILARITIES_AT_ONCE = 4_000_000
+# Equal vectors can differ in the last bits of a matrix product. Rounded, they tie, and the older wins.
+_DECIMALS = 5
+# More than any gap between two scores.
+_PINNED_LEAD = 10.0
+
+
+def teaching(lesson: Lesson) -> tuple[str, ...]:
+    """What a lesson teaches: its answer, or without one, its words. Only equal teachings may merge."""
+    answer = lesson.answer.strip()
+    return (answer,) if answer else (lesson.lesson.strip(), lesson.response.strip())
+
+
+class Index:
+    """Every lesson of a store, whatever its status, by position: oldest first."""
+
+    def __init__(self) -> None:
+        self.lessons: list[Lesson] = []
+        self.positions: dict[str, int] = {}
+        self.by_source: defaultdict[str, list[int]] = defaultdict(list)
+        self.by_teaching: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        self._created: list[int] = []
+        self._vectors = np.empty((0, 0), np.float32)
+        self._lifts = np.empty(0)
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return self._vectors[: len(self.lessons)]
+
+    def get(self, lesson_id: str) -> Lesson | None:
+        return self.lessons[self.positions[lesson_id]] if lesson_id in self.positions else None
+
+    def row(self, lesson_id: str, sequence: int) -> Row:
+        position = self.positions[lesson_id]
+        return Row(self.lessons[position], self._vectors[position], self._created[position], sequence)
+
+    def put(self, row: Row) -> None:
+        """Add a lesson, or replace the one with its id."""
+        lesson, old = row.lesson, self.get(row.lesson.id)
+        position = self.positions.setdefault(lesson.id, len(self.lessons))
+        if old is None:
+            self._make_room(len(row.vector))
+            self.lessons.append(lesson)
+            self._created.append(row.created)
+        if old is None or teaching(old) != teaching(lesson):
+            if old is not None:
+                self.by_teaching[teaching(old)].remove(position)
+            self.by_teaching[teaching(lesson)].append(position)
+        # Sources only ever grow.
+        for source in set(lesson.sources).difference(old.sources if old else ()):
+            self.by_source[source].append(position)
+        self.lessons[position] = lesson
+        self._vectors[position] = row.vector
+        lift = record_term(lesson) + _PINNED_LEAD * lesson.pinned
+        self._lifts[position] = lift if lesson.status == "active" else -np.inf
+
+    def search(
+        self, queries: Sequence[Query], vectors: np.ndarray, k: int, min_similarity: float
+    ) -> list[list[Hit]]:
+        lifts = self._lifts[: len(self.lessons)]
+        floors = np.where(lifts > _PINNED_LEAD / 2, -np.inf, min_similarity)
+        step = max(1, _SIMILARITIES_AT_ONCE // len(self.lessons))
+        results = []
+        for start in range(0, len(queries), step):
+            block = vectors[start : start + step] @ self.vectors.T
+            for query, products in zip(queries[start : start + step], block, strict=True):
+                similarities = products.astype(np.float64).round(_DECIMALS)
+                priorities = similarities + lifts
+                priorities[similarities < floors] = -np.inf
+                priorities[withheld(self, query.withhold)] = -np.inf
+                results.append([self._hit(best, float(similarities[best])) for best in _top(priorities, k)])
+        return results
+
+    def _hit(self, position: int, similarity: float) -> Hit:
+        lesson = self.lessons[position]
+        return Hit(lesson, similarity, similarity + record_term(lesson))
+
+    def _make_room(self, dimension: int) -> None:
+        """Grow by doubling, so that adding batch after batch takes linear time."""
+        size = len(self.lessons)
+        if size == len(self._vectors):
+            vectors, lifts = np.empty((2 * size + 64, dimension), np.float32), np.empty(2 * size + 64)
+            if size:
+                vectors[:size], lifts[:size] = self._vectors, self._lifts
+            self._vectors, self._lifts = vectors, lifts
+
+
+def withheld(index: Index, keys: Iterable[str]) -> list[int]:
+    """The leak guard: the positions of the lessons that came from any of these problems or groups.
+
+    A lesson's writer saw the correct answer, so showing it to its own problem would give that away.
+    """
+    return [position for key in keys for position in index.by_source.get(key, ())]
+
+
+def _top(priorities: np.ndarray, k: int) -> list[int]:
+    """The positions of the k highest finite priorities, best first, and the earlier first among equals."""
+    cutoff = np.partition(priorities, -k)[-k] if k < len(priorities) else -np.inf
+    shortlist = np.flatnonzero(priorities >= cutoff if cutoff > -np.inf else priorities > cutoff)
+    return shortlist[np.argsort(-priorities[shortlist], kind="stable")[:k]].tolist()

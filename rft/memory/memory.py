@@ -1,0 +1,222 @@
+"""The memory of lessons, as the loop, the command line and users' own programs see it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, get_args
+
+import numpy as np
+
+from rft.errors import InputError
+from rft.memory.copying import adopt_entries, read_entries
+from rft.memory.crediting import apply_credits, deserves_retirement
+from rft.memory.embedding import DEFAULT_EMBEDDER, Embedder, SentenceEmbedder
+from rft.memory.ledger import Ledger
+from rft.memory.merging import add_lessons, stamped
+from rft.memory.purging import purge_lessons
+from rft.memory.records import Entry, Event, Hit, Query, storable
+from rft.memory.schema import Header
+from rft.memory.store import Store, create_store, find_store
+from rft.types import Credit, Lesson, LessonStatus
+
+__all__ = ["Hit", "Memory", "Query"]
+
+_VISIBLE = ("active", "retired")
+
+
+class Memory:
+    """Lessons on disk, shared safely by threads and processes. Do not fork a process that has opened one.
+
+    Each call sees all earlier commits, and each change is one commit. A method that takes a lesson's id
+    also takes any beginning of it that is unique.
+    """
+
+    def __init__(self, store: Store, embedder: Embedder) -> None:
+        self.path = store.path
+        self.embedder = embedder
+        self._ledger = Ledger(store, embedder.name)
+
+    @classmethod
+    def open(cls, path: str | Path, *, create: bool = False, embedder: Embedder | None = None) -> Self:
+        """Open a store, or a run folder's. The embedder defaults to the store's own; another is refused."""
+        path = Path(path).expanduser()
+        folder = find_store(path)
+        if folder is None:
+            if not create:
+                problem = "is not a memory" if path.exists() else "does not exist"
+                raise InputError(f"{path} {problem}. Give a run folder or a bank.")
+            create_store(path, embedder.name if embedder else DEFAULT_EMBEDDER)
+        store = Store(folder or path)
+        return cls(store, embedder or SentenceEmbedder(store.header.embedder))
+
+    def add(self, lessons: Iterable[Lesson]) -> list[Lesson]:
+        """Store lessons, merging repeats, and return the stored lesson for each. A replay changes nothing.
+
+        One that is pinned or brings its own id gets an entry of its own. One that was purged stays out, and
+        is returned without text, as deleted.
+        """
+        batch = [stamped(lesson) for lesson in lessons]
+        if not batch:
+            return []
+        vectors = self._embed([lesson.question for lesson in batch])
+        with self._ledger.transaction():
+            return add_lessons(self._ledger, batch, vectors)
+
+    def retrieve(self, queries: Sequence[Query], *, k: int, min_similarity: float = 0.0) -> list[list[Hit]]:
+        """Up to `k` active lessons per query, best first. Pinned ones lead, however dissimilar."""
+        with self._ledger.current() as index:
+            if k <= 0 or not queries or not index.lessons:
+                return [[] for _ in queries]
+            vectors = self._embed([query.text for query in queries])
+            self._ledger.check_dimension(vectors.shape[1])
+            return index.search(queries, vectors, k, min_similarity)
+
+    def search(self, text: str, k: int = 5) -> list[Hit]:
+        """The best lessons for one question, with nothing withheld."""
+        return self.retrieve([Query(text)], k=k, min_similarity=-np.inf)[0]
+
+    def credit(self, credits: Iterable[Credit]) -> None:
+        """Count each use once per run, round, problem and lesson, and retire lessons that clearly harm."""
+        if batch := [storable(credit) for credit in credits]:
+            with self._ledger.transaction():
+                apply_credits(self._ledger, batch)
+
+    def lessons(
+        self,
+        round: int | None = None,
+        error_type: str | None = None,
+        status: LessonStatus | None = None,
+        *,
+        limit: int | None = None,
+    ) -> list[Lesson]:
+        """Lessons, oldest first. Deleted ones appear only when asked for."""
+        if status not in (None, *get_args(LessonStatus)):
+            raise InputError(f"There is no status {status!r}. Choose active, retired or deleted.")
+        among: dict[str, Sequence[str | int]] = {"status": [status] if status else _VISIBLE}
+        if round is not None:
+            among["round"] = [round]
+        if error_type is not None:
+            among["error_type"] = [error_type]
+        return self._ledger.read(lambda store: store.lessons(limit, **among))
+
+    def __len__(self) -> int:
+        """How many lessons are not deleted."""
+        return self._ledger.read(lambda store: store.count(status=_VISIBLE))
+
+    def get(self, lesson_id: str) -> Entry:
+        """A lesson of any status, with its history."""
+
+        def read(store: Store) -> Entry:
+            full_id = self._complete(lesson_id, store.ids())
+            history: list[Event] = [event for _, event in store.events(lesson_id=[full_id])]
+            return Entry(store.lessons(id=[full_id])[0], tuple(history))
+
+        return self._ledger.read(read)
+
+    def edit(
+        self,
+        lesson_id: str,
+        *,
+        lesson: str | None = None,
+        question: str | None = None,
+        answer: str | None = None,
+        response: str | None = None,
+        error_type: str | None = None,
+        pinned: bool | None = None,
+    ) -> Lesson:
+        """Change the given fields. A new answer drops the old response, and pinning ends a retirement."""
+        vector = None if question is None else self._embed([question])[0]
+        with self._ledger.transaction():
+            old = self._find(lesson_id)
+            if response is None and answer not in (None, old.answer):
+                response = ""
+            given = {"lesson": lesson, "question": question, "answer": answer, "response": response}
+            fields: dict = given | {"error_type": error_type, "pinned": pinned}
+            changes = {name: new for name, new in fields.items() if new not in (None, getattr(old, name))}
+            if pinned and old.status == "retired":
+                changes["status"] = "active"
+            if changes:
+                event = self._ledger.event("edited", old, details={n: getattr(old, n) for n in changes})
+                self._ledger.record(event, stamped(replace(old, **changes)), vector)
+            return self._find(old.id)
+
+    def delete(self, *lesson_ids: str) -> list[Lesson]:
+        """Hide lessons until they are restored."""
+        with self._ledger.transaction():
+            lessons = [self._find(lesson_id) for lesson_id in lesson_ids]
+            for lesson in lessons:
+                if self._find(lesson.id).status != "deleted":
+                    self._ledger.record(
+                        self._ledger.event("deleted", lesson), replace(lesson, status="deleted")
+                    )
+            return [self._find(lesson.id) for lesson in lessons]
+
+    def restore(self, *lesson_ids: str) -> list[Lesson]:
+        """Make deleted or retired lessons active. They keep their record, but only new harm retires them."""
+        with self._ledger.transaction():
+            lessons = [self._find(lesson_id) for lesson_id in lesson_ids]
+            for lesson in lessons:
+                if self._find(lesson.id).status != "active":
+                    record = {"helpful": lesson.helpful, "harmful": lesson.harmful}
+                    pardon = record if deserves_retirement(self._ledger, lesson) else {}
+                    event = self._ledger.event("restored", lesson, details=pardon)
+                    self._ledger.record(event, replace(lesson, status="active"))
+            return [self._find(lesson.id) for lesson in lessons]
+
+    def purge(self, *lesson_ids: str) -> list[str]:
+        """Erase lessons' text from every table and old version, for good. Returns their whole ids."""
+        with self._ledger.transaction():
+            # Purged ids count too, so that a purge that was interrupted can be run again.
+            known = [*self._ledger.index.positions, *self._ledger.purged]
+            ids = [self._complete(lesson_id, known) for lesson_id in lesson_ids]
+            if ids:
+                purge_lessons(self._ledger.store, set(ids))
+            return ids
+
+    def reembed(self, embedder: Embedder) -> None:
+        """Switch the store to another embedder. Other open handles on it are refused from then on."""
+        store, probe = self._ledger.store, _unit_rows(embedder, ["a question"])
+        with self._ledger.transaction():
+            rows = store.rows()
+            vectors = _unit_rows(embedder, [row.lesson.question for row in rows]) if rows else []
+            rows = [replace(row, vector=vector) for row, vector in zip(rows, vectors, strict=True)]
+            store.replace_lessons(rows, Header(embedder.name, probe.shape[1], store.head() + 1))
+            self.embedder, self._ledger.embedder = embedder, embedder.name
+
+    def entries(self) -> list[Entry]:
+        """Every lesson, deleted ones too, with its history and vector."""
+        return self._ledger.read(read_entries)
+
+    def adopt(self, entries: Iterable[Entry]) -> int:
+        """Store entries as they are, and say how many were new. Any vectors must be this embedder's."""
+        batch = list(entries)
+        questions = [entry.lesson.question for entry in batch if entry.vector is None]
+        vectors = iter(self._embed(questions) if questions else ())
+        batch = [replace(entry, vector=next(vectors)) if entry.vector is None else entry for entry in batch]
+        with self._ledger.transaction():
+            return adopt_entries(self._ledger, batch)
+
+    def _embed(self, texts: Sequence[str]) -> np.ndarray:
+        return _unit_rows(self.embedder, texts)
+
+    def _find(self, lesson_id: str) -> Lesson:
+        index = self._ledger.index
+        return (
+            index.get(lesson_id) or index.lessons[index.positions[self._complete(lesson_id, index.positions)]]
+        )
+
+    def _complete(self, prefix: str, ids: Iterable[str]) -> str:
+        matches = sorted({id for id in ids if prefix and id.startswith(prefix)})
+        if not matches:
+            raise InputError(f"{self.path} has no lesson {prefix!r}. `rft memory list` shows the ids.")
+        if len(matches) > 1 and matches[0] != prefix:
+            raise InputError(f"{len(matches)} lessons' ids begin with {prefix!r}. Give more of the id.")
+        return matches[0]
+
+
+def _unit_rows(embedder: Embedder, texts: Sequence[str]) -> np.ndarray:
+    """A user's embedder that breaks its contract would spoil the ranking without any error."""
+    vectors = np.asarray(embedder.embed(texts), np.float32)
+    if vectors.shape[:-1] != (len(texts),) or not np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=0.01):
+        raise InputError(f"The embedder {embedder.name!r} must return one vector of length 1 for each text.")
+    return vectors

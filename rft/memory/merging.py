@@ -1,0 +1,123 @@
+"""Adding lessons, and folding repeats into the lesson that came first.
+
+A repeat teaches the same answer, for the same problem or a near-identical question. The first lesson stays
+the representative, with its question and vector, so that merges cannot chain unrelated questions together.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rft.identity import digest, problem_id
+from rft.memory.index import Index, teaching
+from rft.memory.ledger import Ledger
+from rft.memory.records import Event, storable
+from rft.types import Lesson
+
+MERGE_SIMILARITY = 0.95
+
+CONTENT = ("lesson", "answer", "response", "wrong_answer", "reflection", "error_type")
+_UNGATHERED = 64
+
+
+def stamped(lesson: Lesson) -> Lesson:
+    """`lesson` as it is stored: its own problem is always among its sources."""
+    lesson = storable(lesson)
+    return replace(lesson, sources=tuple(sorted({*lesson.sources, problem_id(lesson.question)})))
+
+
+def case_id(lesson: Lesson) -> str:
+    """The id of a lesson that starts a new entry: the same in every run and round."""
+    return digest(problem_id(lesson.question), teaching(lesson))
+
+
+def own_id(lesson: Lesson) -> str:
+    """The id of a lesson that a user wrote, which differs with any of its words."""
+    return digest(problem_id(lesson.question), *(getattr(lesson, name) for name in CONTENT))
+
+
+def addition(lesson: Lesson) -> Event:
+    """The event of adding `lesson`. It keeps all that was offered, since a merge drops most of it."""
+    details = {name: getattr(lesson, name) for name in CONTENT} | {"sources": list(lesson.sources)}
+    return Event(
+        id=digest("added", lesson.id, lesson.run, lesson.round, lesson.question, details),
+        lesson_id=lesson.id,
+        kind="added",
+        run=lesson.run,
+        round=lesson.round,
+        example_id=problem_id(lesson.question),
+        question=lesson.question,
+        details=details,
+    )
+
+
+def add_lessons(ledger: Ledger, lessons: Sequence[Lesson], vectors: np.ndarray) -> list[Lesson]:
+    """Stage `stamped` lessons, and return what the store then holds for each."""
+    ledger.check_dimension(vectors.shape[1])
+    neighbours = _Neighbours(ledger.index)
+    ids = [_add(ledger, lesson, vector, neighbours) for lesson, vector in zip(lessons, vectors, strict=True)]
+    return [ledger.index.get(id) or Lesson(id=id, lesson="", question="", status="deleted") for id in ids]
+
+
+def _add(ledger: Ledger, lesson: Lesson, vector: np.ndarray, neighbours: "_Neighbours") -> str:
+    event = addition(lesson)
+    if event.id in ledger.applied:
+        return ledger.applied[event.id]
+    lesson_id = lesson.id or (own_id(lesson) if lesson.pinned else case_id(lesson))
+    # An id can be taken by a lesson that teaches something else, such as one imported with a new answer.
+    # Not so if a user corrected it here: then the repeat must not bring the old version back.
+    while (target := ledger.index.get(lesson_id)) and not (
+        teaching(target) == teaching(lesson) or target.id in ledger.edited
+    ):
+        lesson_id = digest(lesson_id, teaching(lesson))
+    if lesson_id in ledger.purged:
+        return lesson_id
+    if target is None and not (lesson.id or lesson.pinned):
+        target = _same_problem(ledger.index, lesson) or neighbours.near_identical(lesson, vector)
+    if target is None:
+        ledger.record(replace(event, lesson_id=lesson_id), replace(lesson, id=lesson_id), vector)
+        return lesson_id
+    gaps = {} if target.id in ledger.edited else _fill_gaps(target, lesson)
+    merged = replace(target, sources=tuple(sorted({*target.sources, *lesson.sources})), **gaps)
+    ledger.record(replace(event, lesson_id=target.id, kind="merged"), merged)
+    return target.id
+
+
+def _same_problem(index: Index, lesson: Lesson) -> Lesson | None:
+    """Of any status, so that a later round does not revive what was retired or deleted."""
+    lessons = (index.lessons[position] for position in index.by_source.get(problem_id(lesson.question), ()))
+    return next((other for other in lessons if teaching(other) == teaching(lesson)), None)
+
+
+def _fill_gaps(target: Lesson, repeat: Lesson) -> dict[str, Any]:
+    names = []
+    same_question = problem_id(target.question) == problem_id(repeat.question)
+    if repeat.lesson and not target.lesson:
+        names += ["lesson", "error_type"] + (["reflection", "wrong_answer"] if same_question else [])
+    if same_question and not target.response:
+        names.append("response")
+    return {name: getattr(repeat, name) for name in names if getattr(repeat, name)}
+
+
+class _Neighbours:
+    """Finds near-identical questions. It keeps each answer's vectors together: gathering is the slow part."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._gathered: dict[tuple[str, ...], np.ndarray] = {}
+
+    def near_identical(self, lesson: Lesson, vector: np.ndarray) -> Lesson | None:
+        index, key = self._index, teaching(lesson)
+        positions = index.by_teaching.get(key)
+        if not positions:
+            return None
+        if key not in self._gathered or len(positions) - len(self._gathered[key]) > _UNGATHERED:
+            self._gathered[key] = index.vectors[positions]
+        gathered = self._gathered[key]
+        similarities = np.concatenate([gathered @ vector, index.vectors[positions[len(gathered) :]] @ vector])
+        close = np.flatnonzero(similarities >= MERGE_SIMILARITY)
+        closest_first = close[np.argsort(-similarities[close], kind="stable")]
+        lessons = (index.lessons[positions[place]] for place in closest_first)
+        return next((other for other in lessons if other.status == "active" and not other.pinned), None)

@@ -1,0 +1,98 @@
+"""The store's two tables, as docs/memory.md describes them, and the way records become their rows."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from rft.errors import InputError
+from rft.memory.records import Event
+from rft.types import Lesson
+
+FORMAT = 1
+
+_TYPES = {
+    **dict.fromkeys(["round", "uses", "helpful", "harmful", "effect", "created", "sequence"], pa.int64()),
+    "sources": pa.list_(pa.string()),
+    "pinned": pa.bool_(),
+}
+LESSON_FIELDS = [field.name for field in fields(Lesson)]
+EVENT_FIELDS = [field.name for field in fields(Event)]
+
+
+@dataclass(frozen=True)
+class Header:
+    """The metadata of the lessons table."""
+
+    embedder: str
+    dimension: int = 0
+    """0 until the first lesson, so that making a store loads no model."""
+    rewritten: int = 0
+    """The sequence number at which the table was last replaced whole."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A lesson as stored."""
+
+    lesson: Lesson
+    vector: np.ndarray
+    created: int
+    """The sequence number of its first event, which orders lessons."""
+    sequence: int
+    """The sequence number of its last change."""
+
+
+def read_header(schema: pa.Schema, store: Path) -> Header:
+    metadata = {key.decode(): value.decode() for key, value in (schema.metadata or {}).items()}
+    if "rft.format" not in metadata:
+        raise InputError(f"{store} has a lessons table that rft did not write. Give a run folder or a bank.")
+    if metadata["rft.format"] != str(FORMAT):
+        raise InputError(
+            f"{store} has format {metadata['rft.format']}, and this rft reads format {FORMAT}. Upgrade rft."
+        )
+    return Header(metadata["rft.embedder"], int(metadata["rft.dimension"]), int(metadata["rft.rewritten"]))
+
+
+def lessons_table(rows: Sequence[Row], header: Header) -> pa.Table:
+    columns = {name: [getattr(row.lesson, name) for row in rows] for name in LESSON_FIELDS}
+    columns |= {"created": [row.created for row in rows], "sequence": [row.sequence for row in rows]}
+    table = _table(columns)
+    if header.dimension:
+        values = np.array([row.vector for row in rows], np.float32).reshape(-1)
+        table = table.append_column("vector", pa.FixedSizeListArray.from_arrays(values, header.dimension))
+    metadata = {"format": FORMAT, **vars(header)}
+    return table.replace_schema_metadata({f"rft.{key}": str(value) for key, value in metadata.items()})
+
+
+def events_table(events: Sequence[tuple[int, Event]]) -> pa.Table:
+    columns = {name: [getattr(event, name) for _, event in events] for name in EVENT_FIELDS}
+    columns["details"] = [json.dumps(details, ensure_ascii=False) for details in columns["details"]]
+    return _table(columns | {"sequence": [sequence for sequence, _ in events]})
+
+
+def to_lessons(table: pa.Table) -> list[Lesson]:
+    rows = table.select(LESSON_FIELDS).to_pylist()
+    return [Lesson(**row | {"sources": tuple(row["sources"])}) for row in rows]
+
+
+def to_rows(table: pa.Table) -> list[Row]:
+    if not len(table):
+        return []
+    vectors = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+    return list(
+        map(Row, to_lessons(table), vectors, table["created"].to_pylist(), table["sequence"].to_pylist())
+    )
+
+
+def to_events(table: pa.Table) -> list[tuple[int, Event]]:
+    rows = table.select(EVENT_FIELDS).to_pylist()
+    events = [Event(**row | {"details": json.loads(row["details"])}) for row in rows]
+    return list(zip(table["sequence"].to_pylist(), events, strict=True))
+
+
+def _table(columns: dict[str, list]) -> pa.Table:
+    return pa.table({name: pa.array(cells, _TYPES.get(name, pa.string())) for name, cells in columns.items()})
