@@ -5,14 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rft.data.names import SPLITS
 from rft.data.rows import Table
 from rft.errors import InputError
-
-_SPLIT_NAMES = {
-    "train": ("train",),
-    "validation": ("validation", "valid", "val", "dev"),
-    "eval": ("test", "eval"),
-}
 
 
 def read_parquet(path: Path) -> Table:
@@ -60,7 +55,7 @@ def read_dataset(source: str, split: str | None, hub_config: str | None, purpose
 
 
 def _default_split(splits: list[str], source: str, purpose: str) -> str:
-    named = [split for split in _SPLIT_NAMES[purpose] if split in splits]
+    named = [split for split in SPLITS[purpose] if split in splits]
     if not named and len(splits) > 1:
         raise InputError(
             f"{source} has the splits {', '.join(splits)}. Name one: data.{purpose}={source}:SPLIT."

@@ -10,6 +10,9 @@ from typing import Any
 from rft.data.json_rows import TypedNumber
 from rft.data.rows import broken_limit
 
+# The padding of fixed-width exports, and the colour codes of a terminal's log.
+_NOT_TEXT = re.compile(r"\x00|\x1b\[[\d;]*m")
+
 
 class UnusableRowError(Exception):
     """This row cannot be a problem. The message finishes the sentence "train.csv:12 is left out: "."""
@@ -22,10 +25,10 @@ def cell_text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool | dict | list | tuple):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    return str(value).replace("\r\n", "\n").strip()
+    return _NOT_TEXT.sub("", str(value)).replace("\r\n", "\n").strip()
 
 
 def structured(value: Any) -> Any:

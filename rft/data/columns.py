@@ -136,7 +136,7 @@ def _usual_question(table: Table, free: list[str], needed: bool) -> tuple[str, .
             raise _doubt(table, "question", found)
         return ()
     # SVAMP's and SQuAD's questions mean nothing without the text that they ask about.
-    asks_about_text = plain_name(found[0]) == "question"
+    asks_about_text = plain_name(found[0]) in ("question", "instruction", "query")
     return (*(c for c in free if asks_about_text and plain_name(c) in names.PASSAGE), found[0])
 
 

@@ -43,10 +43,12 @@ def _fit(physical: list[str], separator: str, expected: Collection[str]) -> tupl
 
 def _records(physical: list[str], separator: str) -> Iterator[Line]:
     """Records with the line they start on. A stray quote costs its own line, not those that follow."""
-    start = 0
+    start, reread = 0, 0
     while start < len(physical):
         offset = start
-        rest = (physical[index] for index in range(offset, len(physical)))
+        # Many quotes that never close must not each cost a pass over the whole file.
+        end = len(physical) if reread < 20 * len(physical) else offset + 1
+        rest = (physical[index] for index in range(offset, end))
         reader = csv.reader(rest, delimiter=separator, strict=True, skipinitialspace=True)
         try:
             for cells in reader:
@@ -55,6 +57,7 @@ def _records(physical: list[str], separator: str) -> Iterator[Line]:
                 start = offset + reader.line_num
         except csv.Error:
             yield _loosely_quoted(physical[start].rstrip("\n"), start + 1, separator)
+            reread += offset + reader.line_num - start
             start += 1
 
 

@@ -27,10 +27,12 @@ def decode(data: bytes, name: str) -> tuple[str, list[str]]:
             raise InputError(f"{name} is damaged {encoding.upper()} text. Save it again as UTF-8.") from error
         text = _decode_by_line(data, name, notes)
     # Joined files carry a byte-order mark at each joint, and DOS tools an end-of-file mark.
-    text = re.sub("(?m)^\ufeff+", "", re.sub("\r+\n|\r", "\n", text)).rstrip("\x1a\0")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{name}:{line} holds a zero byte, so this is not text. Save it as CSV in UTF-8.")
+    text = re.sub("(?m)^\ufeff+", "", re.sub("\r\r?\n|\r", "\n", text)).rstrip("\x1a\0")
+    if "\0" in text[:1000].partition("\n")[0]:
+        raise InputError(f"{name} is not a text file, a workbook or Parquet. Save it as CSV in UTF-8.")
+    # A table copied from a chat comes in a code fence. The lines stay, so that their numbers hold.
+    if opening := re.match(r"(\s*)```\w*\n", text):
+        text = opening[1] + "\n" + text[opening.end() :].rstrip().removesuffix("```")
     return text, notes
 
 

@@ -16,7 +16,7 @@ from rft.data.answers import part_answer, working
 from rft.data.cells import UnusableRowError, cell_list, cell_text, lookup, structured
 from rft.data.chat import chat_messages, chat_turns
 from rft.data.columns import PLACEHOLDER, Columns, find_columns
-from rft.data.names import plain_name
+from rft.data.names import PASSAGE, plain_name
 from rft.data.rows import Row, Table, left_out
 from rft.identity import fold, problem_id
 from rft.types import Example, Message
@@ -77,7 +77,7 @@ def _question(row: Row, columns: Columns) -> tuple[str, tuple[Message, ...]]:
     values = {column: lookup(row.values, column) for column in columns.question}
     texts = {column: "" if value in ([], {}) else cell_text(value) for column, value in values.items()}
     # A passage without its question is no problem, but an instruction without an input is one.
-    needed = [column for column in texts if plain_name(column) == "question"] or list(texts)
+    needed = [column for column in texts if plain_name(column) not in PASSAGE] or list(texts)
     if needed and not any(texts[column] for column in needed):
         raise UnusableRowError(f"it has no question in {'+'.join(needed)!r}")
     if columns.template:

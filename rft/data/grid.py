@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from rft.data import names
@@ -30,7 +31,9 @@ def find_header(lines: Sequence[Line], expected: Collection[str]) -> int:
     top = lines[:HEADER_SEARCH_LINES]
     filled = [sum(bool(cell.strip()) for cell in line.cells) for line in top]
     usual = Counter(count for count in filled if count > 1).most_common(1)
-    first_full = next(i for i, count in enumerate(filled) if not usual or count >= usual[0][0])
+    # pandas leaves the name of its index column empty.
+    widths = [n + (n > 1 and not line.cells[0].strip()) for n, line in zip(filled, top, strict=True)]
+    first_full = next(i for i, width in enumerate(widths) if not usual or width >= usual[0][0])
     known = [known_names(line, expected) for line in top]
     # One familiar word further down proves nothing: "question" may be a label.
     named = [i for i, count in enumerate(known) if count >= 2]
@@ -48,25 +51,35 @@ def fill_table(table: Table, lines: Sequence[Line], expected: Collection[str]) -
         table.notes.append(f"{table.name}: the header is on line {header.number}; what is above is skipped.")
     columns = _column_names(header.cells)
     folded = [fold(cell) for cell in header.cells]
-    for number, cells, fault in lines[start + 1 :]:
+    body = lines[start + 1 :]
+    usual_width = max([len(columns), *(n for n, _ in Counter(len(b.cells) for b in body).most_common(1))])
+    # A spare separator at the end is harmless, unless the last column may be empty: then it can
+    # just as well be an unquoted one in the text, which has pushed every cell to the right.
+    may_end_empty = any(not "".join(b.cells[len(columns) - 1 :]).strip() for b in body)
+    short = []
+    for number, cells, fault in body:
         origin = f"{table.name}:{number}"
         if fault:
             table.reject(origin, fault)
-        elif any(cell.strip() for cell in cells[len(columns) :]):
+        elif "".join(cells[len(columns) :]).strip() or (may_end_empty and len(cells) > usual_width):
             reason = f"it has {len(cells)} cells under {len(columns)} column names"
             table.reject(origin, f"{reason}; put quotes around text that holds the separator")
         elif fold(cells[0]) == folded[0] and [fold(cell) for cell in cells] == folded:
             table.reject(origin, "it repeats the header")
         else:
-            padded = cells + [""] * (len(columns) - len(cells))
-            table.add(dict(zip(columns, padded, strict=False)), origin)
+            if "".join(folded[len(cells) :]):
+                short.append(number)
+            table.add(dict(zip(columns, chain(cells, repeat("")), strict=False)), origin)
+    if short:
+        table.notes.append(
+            f"{table.name}: lines with fewer cells than the header are read as empty at the end "
+            f"({len(short)} in all, the first is line {short[0]})."
+        )
 
 
 def _column_names(cells: list[str]) -> list[str]:
-    """A different name for each column, up to the last that has one."""
+    """A different name for each column."""
     given = [" ".join(cell.split()) for cell in cells]
-    while given and not given[-1]:
-        given.pop()
     seen: Counter[str] = Counter()
     columns = []
     for position, name in enumerate(given, 1):

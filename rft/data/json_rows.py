@@ -10,6 +10,9 @@ from rft.data.rows import TOO_DEEP, Table
 from rft.errors import InputError
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+# What people add to JSON by hand: lines of comment, and a comma before a closing bracket.
+_COMMENT_LINE = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
+_STRING_OR_LAST_COMMA = re.compile(r"""("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[\]}])""")
 
 
 class TypedNumber(float):
@@ -35,16 +38,24 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-_DECODER = json.JSONDecoder(parse_float=TypedNumber, object_pairs_hook=_without_repeats, strict=False)
+_DECODER = json.JSONDecoder(parse_float=TypedNumber, object_pairs_hook=_without_repeats)
 
 
 def read_json(text: str, name: str, part: str | None = None) -> Table:
     """A list of objects, an object around one, or one object per line. `part` names the list to take."""
     table = Table(name)
-    lines = text.split("\n")
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if re.search(r",\s*[\]}]", text):
+        text = _STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text)
+    text = _COMMENT_LINE.sub("", text)
+    filled = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     whole_lines = sum(line.startswith("{") and line.rstrip(" ,\t").endswith("}") for _, line in filled)
-    if len(filled) > 1 and 2 * whole_lines >= len(filled) and not text.lstrip().startswith("["):
+    is_list = text.lstrip().startswith("[")
+    # An object around a list with one row on each line also has many whole lines.
+    opens_list = any(line.rstrip().endswith("[") for _, line in filled[:20])
+    is_lines = len(filled) > 1 and 2 * whole_lines >= len(filled) and not is_list and not opens_list
+    if part is not None and (is_list or is_lines):
+        raise InputError(f"{name} has no named lists. Leave out ':{part}'.")
+    if is_lines:
         _read_lines(table, filled)
     else:
         _read_document(table, text, part)

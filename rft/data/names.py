@@ -1,4 +1,4 @@
-"""The names that people give their columns."""
+"""The names that people give their columns and splits."""
 
 import re
 
@@ -22,10 +22,11 @@ ANSWER = (
     | {"answer", "solution", "label", "category", "target"}
     | {"answers", "final_answer", "label_text", "intent", "class", "sentiment"}
 )
-SOLUTION = ("solution", "cot", "rationale", "reasoning")
+SOLUTION = ("cot", "solution", "rationale")
 OPTIONS = ("options", "choices")
 ALIASES = ("aliases", "answer_aliases")
 IMAGE = frozenset({"image", "images", "img", "image_path", "image_paths", "image_url", "image_file"})
+SPLITS = {"train": ("train",), "validation": ("validation", "valid", "val", "dev"), "eval": ("test", "eval")}
 
 
 def plain_name(column: str) -> str:

@@ -1,11 +1,10 @@
 """Rows that ask the same question: repeated, in conflict, or on both sides of a split."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from rft.data.cells import structured
+from rft.data.cells import cell_text, structured
 from rft.data.rows import left_out
 from rft.identity import fold
 from rft.types import Example
@@ -28,7 +27,9 @@ def merge_repeats(examples: list[Example], notes: list[str]) -> list[Example]:
     merged = []
     for rows in _by_problem(examples):
         if len(rows) > 1:
-            notes.append(f"{_places(rows)} ask the same question, which is used once.")
+            # A log has a row for each output, so there a repeat is no fault.
+            if len({row.attempts for row in rows}) == 1:
+                notes.append(f"{_places(rows)} ask the same question, which is used once.")
             rows[0] = replace(
                 rows[0],
                 solution=next((row.solution for row in rows if row.solution), None),
@@ -75,8 +76,8 @@ def _repeated(examples: list[Example]) -> list[list[Example]]:
 def _answer_key(example: Example) -> str:
     """Equal for answers that differ in case, spacing or the order of an object's keys."""
     answer = structured(example.answer)
-    if isinstance(answer, dict) and all(isinstance(key, str) for key in answer):
-        return fold(json.dumps(dict(sorted(answer.items())), ensure_ascii=False, default=str))
+    if isinstance(answer, dict):
+        return fold(cell_text(sorted(answer.items(), key=lambda item: str(item[0]))))
     return fold(example.answer.replace("_", " "))
 
 

@@ -5,24 +5,19 @@ is held out and the highest 15% is for validation, so a problem's side depends o
 where a file is too small to fill every side that way are problems moved.
 """
 
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from rft.data import names
-from rft.data.columns import Columns, find_columns, match_column, named_columns
-from rft.data.examples import examples_from_table
 from rft.data.repeats import drop_overlap, merge_repeats, report_repeats, settle_conflicts
-from rft.data.rows import Table
 from rft.data.settings import DataSettings
-from rft.data.tables import read_rows
+from rft.data.sources import BUILTIN, Source, read_source
 from rft.errors import InputError
 from rft.identity import unit_hash
 from rft.types import Example
 
+SPLITS = ("train", "validation", "eval")
 EVAL_SHARE = 0.20
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION = 500
-BUILTIN = "builtin:requests"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +31,7 @@ class Splits:
     columns: dict[str, str]
     """The training data's column for each role."""
     notes: list[str]
-    """Everything that the user should hear about the data, in sentences."""
+    """Everything that the user should hear about the data, in sentences; those on single rows come last."""
 
 
 def load_splits(settings: DataSettings, *, keep_columns: bool = False) -> Splits:
@@ -44,100 +39,68 @@ def load_splits(settings: DataSettings, *, keep_columns: bool = False) -> Splits
     settings.check()
     if settings.train is None:
         raise InputError(f"There is no training data. Give data.train=FILE, or data.train={BUILTIN}.")
-    notes: list[str] = []
-    sets: dict[str, list[Example]] = {}
-    columns: dict[str, dict[str, str]] = {}
-    for split in ("train", "validation", "eval"):
-        if source := getattr(settings, split) or (settings.train == BUILTIN and BUILTIN):
-            sets[split], columns[split] = _read(source, split, settings, keep_columns, notes)
-            if columns[split] and columns[split]["answer"] != columns["train"].get("answer"):
-                notes.append(f"The answers of data.{split} are taken from {columns[split]['answer']!r}.")
+    default = BUILTIN if settings.train == BUILTIN else None
+    sources = {
+        split: read_source(source, split, settings, keep_columns)
+        for split in SPLITS
+        if (source := getattr(settings, split) or default)
+    }
+    row_notes = [problem for source in sources.values() for problem in source.problems]
+    sets = _separate({split: source.examples for split, source in sources.items()}, settings, row_notes)
 
-    if "eval" in sets:
-        report_repeats(sets["eval"], notes)
-    if "validation" in sets:
-        sets["validation"] = settle_conflicts(
-            drop_overlap(sets["validation"], sets.get("eval", []), notes), notes
-        )
-    given = sets.get("validation", []) + sets.get("eval", [])
-    missing = [split for split in ("eval", "validation") if split not in sets]
-    carved = _carve(
-        settle_conflicts(drop_overlap(sets["train"], given, notes), notes), missing, settings, notes
+    train = _subset(sets["train"], settings.train_limit, settings.seed)
+    validation = _subset(sets["validation"], _validation_limit(settings), settings.seed)
+    if "validation" not in sources:
+        train += _spare(sets["validation"], validation, len(train), settings)
+    held_out = _subset(sets["eval"], settings.eval_limit, settings.seed)
+
+    notes = [note for source in sources.values() for note in source.notes]
+    notes += _other_columns(sources)
+    for split, examples in zip(SPLITS, (train, validation, held_out), strict=True):
+        if len(examples) < (limit := getattr(settings, f"{split}_limit") or 0):
+            notes.append(
+                f"data.{split}_limit is {limit}, but there are only {len(examples)} {split} problems."
+            )
+    return Splits(
+        train=train,
+        validation=validation,
+        eval=held_out,
+        columns=sources["train"].columns,
+        notes=list(dict.fromkeys(notes + row_notes)),
     )
-    sets |= carved
+
+
+def _separate(
+    given: dict[str, list[Example]], settings: DataSettings, notes: list[str]
+) -> dict[str, list[Example]]:
+    """Three sets without overlap. Where two share a problem, eval keeps it, and then validation."""
+    held_out = given.get("eval", [])
+    report_repeats(held_out, notes)
+    validation = settle_conflicts(drop_overlap(given.get("validation", []), held_out, notes), notes)
+    pool = settle_conflicts(drop_overlap(given["train"], held_out + validation, notes), notes)
+    carved = _carve(pool, [split for split in SPLITS if split not in given], settings, notes)
 
     # A question that two groups share can still be on two sides.
-    held_out = merge_repeats(sets["eval"], notes) if "eval" in carved else sets["eval"]
-    validation = merge_repeats(drop_overlap(sets["validation"], held_out, notes), notes)
-    train = merge_repeats(drop_overlap(sets["train"], held_out + validation, notes), notes)
-
-    used_validation = _subset(validation, _validation_limit(settings), settings.seed)
-    train = _subset(train, settings.train_limit, settings.seed)
-    if "validation" in carved:
-        train += _spare(validation, used_validation, len(train), settings)
-    splits = Splits(
-        train=train,
-        validation=used_validation,
-        eval=_subset(held_out, settings.eval_limit, settings.seed),
-        columns=columns["train"],
-        notes=notes,
-    )
-    _check_sizes(splits, settings)
-    return splits
-
-
-def _read(
-    source: str, split: str, settings: DataSettings, keep_columns: bool, notes: list[str]
-) -> tuple[list[Example], dict[str, str]]:
-    if source.startswith("builtin:"):
-        if source != BUILTIN:
-            raise InputError(f"data.{split} is {source}, but the only built-in data is {BUILTIN}.")
-        from rft.data.requests import generate
-
-        return generate(split, getattr(settings, f"{split}_limit"), settings.seed), {}
-    table = read_rows(source, expected=named_columns(settings), hub_config=settings.hub_config, purpose=split)
-    notes += table.notes
-    columns = find_columns(table, settings if split == "train" else _for_held_out(settings, table, notes))
-    examples, problems = examples_from_table(table, columns, keep_columns=keep_columns)
-    if not examples:
-        raise InputError(f"{source} has no usable rows. {problems[-1]}")
-    if split == "train":
-        notes += _advice(table, columns)
-    notes += problems
-    return examples, columns.by_role()
-
-
-def _for_held_out(settings: DataSettings, table: Table, notes: list[str]) -> DataSettings:
-    """Held-out files need not have the columns that only training uses."""
-    settings = replace(settings)
-    for name in ("attempts_key", "solution_key", "aliases_key", "group_key"):
-        key = getattr(settings, name)
-        if key and key.lower() != "none" and not any(match_column(table, c) for c in (key, *key.split("+"))):
-            setattr(settings, name, None)
-            if name == "group_key":
-                notes.append(
-                    f"{table.name} has no column {key!r}, so its groups cannot be kept out of training."
-                )
-    return settings
-
-
-def _advice(table: Table, columns: Columns) -> list[str]:
-    """Keys that the data looks as if it needs."""
-    advice = []
-    if names.plain_name(columns.answer) == "response":
-        advice.append(
-            f"{columns.answer!r} is taken as the correct answer. If it is a model's logged output, "
-            "name the correct answers with data.answer_key."
-        )
-    passage = next((c for c in columns.question[:-1] if names.plain_name(c) in names.PASSAGE), None)
-    if passage and columns.group is None:
-        counts = Counter(str(text) for row in table.rows if (text := row.values.get(passage)))
-        if shared := sum(count for count in counts.values() if count > 1):
-            advice.append(
-                f"{shared} rows share their {passage} with another row. "
-                f"data.group_key={passage} keeps them on one side of the split."
+    held_out = held_out or merge_repeats(carved["eval"], notes)
+    validation = merge_repeats(drop_overlap(carved.get("validation", validation), held_out, notes), notes)
+    train = merge_repeats(drop_overlap(carved["train"], held_out + validation, notes), notes)
+    sets = {"train": train, "validation": validation, "eval": held_out}
+    for split, examples in sets.items():
+        if not examples:
+            raise InputError(
+                f"No {split} problem is left: each repeats a held-out one or has conflicting answers. "
+                f"Give data.{split} rows of its own. {notes[-1]}"
             )
-    return advice
+    return sets
+
+
+def _other_columns(sources: dict[str, Source]) -> list[str]:
+    return [
+        f"The {role} of data.{split} is taken from {source.columns[role]!r}."
+        for split, source in sources.items()
+        for role in ("question", "answer")
+        if role in source.columns and source.columns[role] != sources["train"].columns.get(role)
+    ]
 
 
 def _unit(example: Example) -> str:
@@ -154,8 +117,8 @@ def _carve(
     if len(draws) < len(sides):
         kind = "groups" if settings.group_key else "problems"
         raise InputError(
-            f"{settings.train} has too few different {kind} to fill {' and '.join(sides)}: {len(draws)} usable, "
-            f"{len(sides)} needed. Add rows, or give data.validation and data.eval that do not overlap with it."
+            f"{settings.train} has too few different {kind} for {', '.join(sides)}: {len(draws)} usable, "
+            f"{len(sides)} needed. Add rows that are in no held-out file."
             + (f" {notes[-1]}" if notes else "")
         )
     for unit, draw in draws.items():
@@ -195,17 +158,3 @@ def _spare(
     taken = set(map(_unit, used))
     room = None if settings.train_limit is None else settings.train_limit - have
     return _subset([example for example in validation if _unit(example) not in taken], room, settings.seed)
-
-
-def _check_sizes(splits: Splits, settings: DataSettings) -> None:
-    for split in ("train", "validation", "eval"):
-        count, limit = len(getattr(splits, split)), getattr(settings, f"{split}_limit")
-        if not count:
-            raise InputError(
-                f"No {split} problem is left: each repeats a held-out one or has conflicting answers. "
-                f"Give data.{split} rows of its own. {splits.notes[-1]}"
-            )
-        if limit is not None and count < limit:
-            splits.notes.append(
-                f"data.{split}_limit is {limit}, but there are only {count} {split} problems."
-            )

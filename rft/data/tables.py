@@ -9,6 +9,7 @@ from pathlib import Path
 from rft.data.delimited import read_delimited
 from rft.data.encoding import decode
 from rft.data.json_rows import read_json
+from rft.data.names import SPLITS
 from rft.data.rows import MAX_FILE_BYTES, Row, Table
 from rft.errors import InputError, nearest
 
@@ -36,7 +37,9 @@ def read_rows(
     location, part = split_source(str(source))
     path = Path(location).expanduser()
     try:
-        if path.is_dir() or (not path.exists() and _is_hub_name(location)):
+        if hub_config is None and (file := _file_for_split(path, (part,) if part else SPLITS[purpose])):
+            table = _read_file(file, None, expected)
+        elif path.is_dir() or (not path.exists() and _is_hub_name(location)):
             from rft.data.arrow import read_dataset
 
             table = read_dataset(str(path), part, hub_config, purpose)
@@ -45,6 +48,8 @@ def read_rows(
     except FileNotFoundError:
         similar = nearest(path.name, [each.name for each in path.parent.glob("*")])
         hint = f"Did you mean {path.with_name(similar)}?" if similar else "Check the path."
+        if not path.suffix:
+            hint += " A Hub data set is named OWNER/NAME."
         raise InputError(f"There is no file {path.absolute()}. {hint}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
@@ -62,6 +67,12 @@ def split_source(source: str) -> tuple[str, str | None]:
     return location, part
 
 
+def _file_for_split(folder: Path, splits: Collection[str]) -> Path | None:
+    """`train.csv` in a plain folder, which is read here because `datasets` would make 7 of `007`."""
+    files = [file for file in folder.glob("*") if file.stem in splits and file.suffix in _FILE_SUFFIXES]
+    return files[0] if len(files) == 1 else None
+
+
 def _is_hub_name(location: str) -> bool:
     # A mistyped path must not be sent to the Hub.
     path = Path(location)
@@ -70,6 +81,7 @@ def _is_hub_name(location: str) -> bool:
 
 
 def _read_file(path: Path, part: str | None, expected: Collection[str]) -> Table:
+    size = path.stat().st_size
     with path.open("rb") as file:
         data = file.read(4)
         if data == b"PK\x03\x04":
@@ -85,9 +97,9 @@ def _read_file(path: Path, part: str | None, expected: Collection[str]) -> Table
         if data.startswith(b"\x1f\x8b"):
             with gzip.open(path) as packed:
                 data = packed.read(MAX_FILE_BYTES + 1)
-        else:
-            data += file.read(MAX_FILE_BYTES)
-    if len(data) > MAX_FILE_BYTES:
+        elif size <= MAX_FILE_BYTES:
+            data += file.read()
+    if max(size, len(data)) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it, or use Parquet.")
     text, notes = decode(data, path.name)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix

@@ -1,0 +1,83 @@
+"""What `data.train`, `data.validation` or `data.eval` names, as problems."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from rft.data import names
+from rft.data.columns import Columns, find_columns, match_column, named_columns
+from rft.data.examples import examples_from_table
+from rft.data.rows import Table
+from rft.data.settings import DataSettings
+from rft.data.tables import read_rows
+from rft.errors import InputError
+from rft.types import Example
+
+BUILTIN = "builtin:requests"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The usable problems of one source, repeats included."""
+
+    examples: list[Example]
+    columns: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """About the source as a whole."""
+    problems: list[str] = field(default_factory=list)
+    """About single rows."""
+
+
+def read_source(source: str, split: str, settings: DataSettings, keep_columns: bool) -> Source:
+    """Read `source` as the data for `split`: train, validation or eval."""
+    if source.startswith("builtin:"):
+        if source != BUILTIN:
+            raise InputError(f"data.{split} is {source}, but the only built-in data is {BUILTIN}.")
+        from rft.data.requests import generate
+
+        return Source(generate(split, getattr(settings, f"{split}_limit"), settings.seed))
+    table = read_rows(source, expected=named_columns(settings), hub_config=settings.hub_config, purpose=split)
+    notes = list(table.notes)
+    columns = find_columns(table, settings if split == "train" else _for_held_out(settings, table, notes))
+    examples, problems = examples_from_table(table, columns, keep_columns=keep_columns)
+    if not examples:
+        raise InputError(f"{source} has no usable rows. {problems[-1]}")
+    if problems:
+        notes.append(
+            f"{len(problems)} of the {len(problems) + len(examples)} rows of {table.name} cannot be used."
+        )
+    if split == "train":
+        notes += _advice(table, columns)
+    return Source(examples, columns.by_role(), notes, problems)
+
+
+def _for_held_out(settings: DataSettings, table: Table, notes: list[str]) -> DataSettings:
+    """Held-out files need not have the columns that only training uses."""
+    settings = replace(settings)
+    for name in ("attempts_key", "solution_key", "aliases_key", "group_key"):
+        key = getattr(settings, name)
+        if key and key.lower() != "none" and not any(match_column(table, c) for c in (key, *key.split("+"))):
+            setattr(settings, name, None)
+            if name == "group_key":
+                notes.append(
+                    f"{table.name} has no column {key!r}, so its groups cannot be kept out of training."
+                )
+    return settings
+
+
+def _advice(table: Table, columns: Columns) -> list[str]:
+    """Keys that the data looks as if it needs."""
+    advice = []
+    if names.plain_name(columns.answer) == "response":
+        advice.append(
+            f"{columns.answer!r} is taken as the correct answer. If it is a model's logged output, "
+            "name the correct answers with data.answer_key."
+        )
+    passage = next((c for c in columns.question[:-1] if names.plain_name(c) in names.PASSAGE), None)
+    if passage and columns.group is None:
+        counts = Counter(str(text) for row in table.rows if (text := row.values.get(passage)))
+        if shared := sum(count for count in counts.values() if count > 1):
+            advice.append(
+                f"{shared} rows share their {passage} with another row. "
+                f"data.group_key={passage} keeps them on one side of the split."
+            )
+    return advice

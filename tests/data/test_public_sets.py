@@ -1,0 +1,45 @@
+import pytest
+
+from rft.data.settings import DataSettings
+from rft.data.splits import load_splits
+from rft.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("name", "question", "answer", "problems"),
+    [
+        ("banking77/train.csv", "text", "category", 9999),
+        ("banking77/test.csv", "text", "category", 3079),
+        ("restaurants/train.jsonl", "question", "answer", 3396),
+        ("restaurants/test.jsonl", "question", "answer", 1510),
+        ("gsm8k/train.jsonl", "question", "answer", 7473),
+        ("gsm8k/test.jsonl", "question", "answer", 1319),
+        ("gsm8k/graded_solutions.jsonl", "question", "answer", 500),
+        ("svamp/SVAMP.json", "Body+Question", "Answer", 1000),
+        ("math500/test.jsonl", "problem", "answer", 500),
+        ("bigbench_mistake/logical_deduction.jsonl", "input", "target", 300),
+        ("bigbench_mistake/multistep_arithmetic.jsonl", "input", "target", 300),
+        ("bigbench_mistake/tracking_shuffled_objects.jsonl", "input", "target", 300),
+    ],
+)
+def test_each_text_set_loads_as_it_lies(shared_data, name, question, answer, problems):
+    splits = load_splits(DataSettings(train=str(shared_data / name)))
+    assert (splits.columns["question"], splits.columns["answer"]) == (question, answer)
+    assert len(splits.train + splits.validation + splits.eval) == problems
+
+
+def test_gsm8k_answers_are_numbers_and_its_solutions_are_clean(shared_data, read):
+    examples, _ = read(shared_data / "gsm8k/test.jsonl")
+    assert all(e.answer.replace(",", "").lstrip("-").isdigit() for e in examples)
+    assert not [e.origin for e in examples if "<<" in e.solution or "####" in e.solution]
+
+
+def test_the_ten_intents_keep_their_whole_test_set(shared_data):
+    train, test = (str(shared_data / f"banking77/ten_{split}.csv") for split in ("train", "test"))
+    splits = load_splits(DataSettings(train=train, eval=test))
+    assert (len(splits.train + splits.validation), len(splits.eval), splits.notes) == (300, 300, [])
+
+
+def test_pictures_are_refused(shared_data):
+    with pytest.raises(InputError, match="images are not supported yet"):
+        load_splits(DataSettings(train=str(shared_data / "puzzlevqa/color_grid.json")))
