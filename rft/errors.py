@@ -1,4 +1,4 @@
-"""The one error that is the user's to fix."""
+"""The errors that are shown as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(Exception):
     """A setting, file or model is wrong. The message names the cause and the cure; the command exits with 2."""
+
+
+class ServerError(Exception):
+    """A model server failed in the middle of a run. The command exits with 1."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

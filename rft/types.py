@@ -93,6 +93,7 @@ class Reflection:
     screened: str | None = None
     """Why there is no written lesson."""
     tokens: int = 0
+    """Tokens generated for it; 0 if the reflector was not asked, or had seen this mistake before."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,4 +146,27 @@ class PreferencePair:
     source: Source
     chosen_token_ids: tuple[int, ...] = ()
     rejected_token_ids: tuple[int, ...] = ()
-    """The answers as sampled. Empty where the text was not sampled, and is encoded for training."""
+    """The answers as sampled. Training uses them as long as they spell the text."""
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """A lesson as it stood when it was retrieved, so that a later edit does not rewrite the record."""
+
+    lesson_id: str
+    question: str
+    answer: str
+    response: str
+    wrong_answer: str
+    lesson: str
+    similarity: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retrieval:
+    """A problem chosen for a retry, with the lessons for it, best first."""
+
+    example_id: str
+    solved: bool
+    cases: tuple[Case, ...]

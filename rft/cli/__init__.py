@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Sequence
 
-from rft.cli.terminal import printable
-from rft.errors import InputError, nearest
+from rft.errors import InputError, ServerError, nearest
+from rft.terminal import printable
 
 COMMANDS = {
     "train": "[KEY=VALUE ...] [--multirun]  run the loop; with no arguments, the quickstart",
     "check": "[KEY=VALUE ...]               dry run: config, data, grader, one prompt, planned work",
+    "resume": "RUN [rounds=N]                finish or extend a run",
     "grade": "FILE --task NAME              grade a file of responses",
     "memory": "ACTION STORE ...              read and edit a memory",
 }
@@ -28,9 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command!r}. Did you mean {nearest(command, COMMANDS)}?")
         return importlib.import_module(f"rft.cli.{command}").main(arguments) or 0
-    except InputError as error:
+    except (InputError, ServerError) as error:
         print(f"rft: {printable(str(error))}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 1
     except BrokenPipeError:
         # The reader of a pipe, such as `head`, has seen enough; keep the exit's flush from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,6 +6,7 @@ learn the mapping and not the sentences, and with hundreds of calls to combine, 
 """
 
 import random
+from collections.abc import Mapping
 
 from rft.errors import InputError
 from rft.identity import derive_seed, problem_id
@@ -64,7 +65,7 @@ def generate(split: str, count: int | None, seed: int) -> list[Example]:
     return list(examples.values())
 
 
-def _request(rng: random.Random, wordings: dict[str, tuple[str, ...]]) -> tuple[str, str]:
+def _request(rng: random.Random, wordings: Mapping[str, tuple[str, ...]]) -> tuple[str, str]:
     size = 2 if rng.random() < _TWO_CALL_SHARE else 1
     phrases, calls = [], []
     for function, number in zip(rng.sample(list(_VALUES), size), rng.sample(_OBJECTS, size), strict=True):

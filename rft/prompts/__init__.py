@@ -16,14 +16,15 @@ class Prompts:
 
     def __init__(self, folder: str | Path | None = None) -> None:
         self._paths = {path.stem: path for path in _SHIPPED.glob(f"*{_SUFFIX}")}
-        if folder is not None:
-            self._paths |= self._replacements(Path(folder))
+        own = {} if folder is None else self._replacements(Path(folder))
+        self._paths |= own
         environment = SandboxedEnvironment(
             undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        self.sources = {name: read_text(path) for name, path in self._paths.items()}
+        sources = {name: read_text(path) for name, path in self._paths.items()}
+        self.replaced = {name: sources[name] for name in own}
         self._templates = {}
-        for name, source in self.sources.items():
+        for name, source in sources.items():
             try:
                 self._templates[name] = environment.from_string(source)
             except jinja2.TemplateSyntaxError as error:
@@ -43,7 +44,9 @@ class Prompts:
     def _replacements(self, folder: Path) -> dict[str, Path]:
         found = {path.stem: path for path in folder.glob(f"*{_SUFFIX}")}
         if not found:
-            raise InputError(f"prompts={folder} holds no {_SUFFIX} files. Start from a copy of one in {_SHIPPED}.")
+            raise InputError(
+                f"prompts={folder} holds no {_SUFFIX} files. Start from a copy of one in {_SHIPPED}."
+            )
         for name, path in found.items():
             if name not in self._paths:
                 raise InputError(

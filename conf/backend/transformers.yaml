@@ -1,0 +1,2 @@
+# In this process, on any device.
+name: transformers

@@ -1,0 +1,2 @@
+# A vLLM server that rft starts and stops.
+name: vllm

@@ -1,0 +1,15 @@
+# Keys and their defaults come from the typed schema; docs/configuration.md lists them.
+defaults:
+  - rft_schema
+  - _self_
+  - task: auto
+  - backend: auto
+  - reflector: self
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+hydra:
+  sweep:
+    # With microseconds, so that two sweeps started together do not share a folder.
+    dir: outputs/sweep-${now:%Y%m%d-%H%M%S-%f}

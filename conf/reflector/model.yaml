@@ -1,0 +1,2 @@
+# Another local model, named by reflector.name.
+kind: model

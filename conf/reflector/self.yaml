@@ -1,0 +1,2 @@
+# The policy reflects on its own mistakes.
+kind: self

@@ -1,0 +1,48 @@
+"""Running the loop from Python. The command line is a thin layer on this."""
+
+import errno
+import shlex
+from dataclasses import replace
+
+from rft.compose import ConfigSource, load_config
+from rft.config import Config
+from rft.data.splits import Splits
+from rft.display import summary_lines
+from rft.errors import InputError
+from rft.progress import Progress, quieten_libraries
+from rft.results import RunSummary
+from rft.run import RunFolder
+from rft.terminal import printable
+
+
+def train(config: ConfigSource = None) -> RunSummary:
+    """Run the loop, or go on with the run in `run_dir`, and return its summary.
+
+    `config` is a list of overrides as on the command line, `["task=labels", "data.train=rows.csv"]`, or a
+    mapping with nested or dotted keys. Without it, the quickstart runs. Bad input raises `InputError`.
+    """
+    quieten_libraries()
+    return run_config(load_config(config))
+
+
+def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
+    from rft.build import build_parts
+    from rft.loop import run_loop
+
+    run, progress = RunFolder(config.run_dir), Progress()
+    resume = f"rft resume {shlex.quote(str(run.path))}"
+    try:
+        with build_parts(replace(config, run_dir=str(run.path)), progress, stored) as parts:
+            summary = replace(run_loop(parts), run_dir=str(run.path))
+            lessons = parts.memory.lessons(status="active", limit=500)
+    except KeyboardInterrupt:
+        if run.config.exists():
+            progress.say(f"Stopped. Finished work is kept; to go on: {resume}")
+        raise
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(f"The disk is full. Finished work is kept; make room, then: {resume}") from error
+    sample = max(lessons, key=lambda one: (bool(one.lesson), one.helpful - one.harmful), default=None)
+    print(printable("\n".join(summary_lines(summary, run.path, sample))))
+    return summary

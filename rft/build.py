@@ -1,0 +1,165 @@
+"""Config to parts. What can be refused cheaply is refused first, and every part is closed at the end."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from rft.config import BackendSettings, Config, ModelSettings
+from rft.data.splits import Splits
+from rft.display import first_notes
+from rft.generation.chat import ChatFormat
+from rft.generation.protocol import Generator, Policy
+from rft.manifest import open_run
+from rft.memory.banks import bank_path, start_from_bank
+from rft.memory.embedding import Embedder, SentenceEmbedder
+from rft.memory.memory import Memory
+from rft.parts import Parts
+from rft.plan import Plan, Problems
+from rft.progress import Progress, noise_to
+from rft.run import RunFolder
+from rft.tasks.protocol import Closable
+from rft.training.protocol import Trainer
+
+# vLLM needs many problems at once to stay busy.
+_PROBLEMS_PER_PART = {"transformers": 256, "vllm": 2048}
+
+
+@contextmanager
+def build_parts(config: Config, progress: Progress, stored: Splits | None = None) -> Iterator[Parts]:
+    """`stored` stands in for the data's files, which a run that is resumed no longer needs."""
+    run = RunFolder(config.run_dir)
+    run.refuse_foreign()
+    with ExitStack() as stack:
+        problems = Problems.of(config, stored)
+        if isinstance(problems.task, Closable):
+            stack.callback(problems.task.close)
+        if config.memory.bank and not run.bank.exists():
+            bank_path(config.memory.bank)
+        with progress.stage("loading libraries"), noise_to(None):
+            backend = pick_backend(config)
+            plan = Plan(config, problems)
+            notes = [*problems.splits.notes, *plan.warnings()]
+            embedder = make_embedder(config)
+            if config.remembers and not run.rounds_begun():
+                embedder.embed(["Is the embedder there?"])
+
+        stack.enter_context(run.locked())
+        stack.enter_context(noise_to(run.log))
+        run_id = open_run(run, config, plan, notes)
+        splits = problems.splits
+        progress.say(
+            f"Run {run.path}: {config.model.name or 'logged outputs'} on {backend}; {len(splits.train):,} training, "
+            f"{len(splits.validation):,} validation and {len(splits.eval):,} held-out problems."
+        )
+        for note in first_notes(notes, f"see {run.data_notes}"):
+            progress.say(note)
+
+        memory = Memory.open(run.memory, create=True, embedder=embedder)
+        _fill_from_bank(config.memory.bank, memory, run, splits, progress)
+        policy, reflector = _generators(config, plan, backend, run, progress)
+        for model in (policy, reflector):
+            if model:
+                stack.callback(model.close)
+        yield Parts(
+            config=config,
+            problems=problems,
+            plan=plan,
+            run=run,
+            run_id=run_id,
+            progress=progress,
+            memory=memory,
+            policy=policy,
+            reflector=reflector,
+            trainer=make_trainer(config, plan.chat, progress) if config.trains and plan.chat else None,
+            problems_per_part=_PROBLEMS_PER_PART[backend],
+        )
+
+
+def pick_backend(config: Config) -> str:
+    if config.backend.name == "transformers":
+        return "transformers"
+    from rft.generation.vllm_process import find_command
+    from rft.models import pick_device
+
+    if config.backend.name == "vllm" or config.backend.command:
+        find_command(config.backend.command, required=True)
+        return "vllm"
+    on_gpu = pick_device(config.model).type == "cuda"
+    return "vllm" if on_gpu and find_command(None, required=False) else "transformers"
+
+
+def make_embedder(config: Config) -> Embedder:
+    return SentenceEmbedder(config.memory.embedder)
+
+
+def make_trainer(config: Config, chat: ChatFormat, progress: Progress) -> Trainer:
+    with progress.stage("loading TRL"):
+        from rft.training.dpo import DpoTrainer
+
+    return DpoTrainer(config.model, config.lora, config.dpo, chat, progress)
+
+
+def make_policy(
+    model: ModelSettings,
+    backend: BackendSettings,
+    chat: ChatFormat,
+    progress: Progress,
+    *,
+    context_length: int,
+    lora_rank: int | None,
+    log: Path,
+) -> Policy:
+    if backend.name == "vllm":
+        from rft.generation.vllm import VllmPolicy
+
+        return VllmPolicy(
+            model, backend, chat, progress, context_length=context_length, lora_rank=lora_rank, log=log
+        )
+    from rft.generation.local import TransformersPolicy
+
+    return TransformersPolicy(model, backend, chat, progress.say)
+
+
+def _generators(
+    config: Config, plan: Plan, backend: str, run: RunFolder, progress: Progress
+) -> tuple[Policy | None, Generator | None]:
+    settings = replace(config.backend, name=backend)
+    policy = None
+    if plan.chat:
+        rank = config.lora.rank if config.trains and config.lora.enabled else None
+        policy = make_policy(
+            config.model,
+            settings,
+            plan.chat,
+            progress,
+            context_length=plan.context_length,
+            lora_rank=rank,
+            log=run.vllm_log,
+        )
+    if not config.reflects or plan.reflector_chat is None:
+        return policy, None
+    if plan.reflector_chat is plan.chat:
+        return policy, policy
+    length = min(plan.reflection_prompt_tokens + plan.reflection_tokens, plan.reflector_chat.context_length)
+    return policy, make_policy(
+        plan.reflector_model,
+        settings,
+        plan.reflector_chat,
+        progress,
+        context_length=length,
+        lora_rank=None,
+        log=run.vllm_log,
+    )
+
+
+def _fill_from_bank(
+    bank: str | None, memory: Memory, run: RunFolder, splits: Splits, progress: Progress
+) -> None:
+    if bank and not run.bank.exists():
+        held_out = {key for example in (*splits.validation, *splits.eval) for key in example.source_keys}
+        copied, left_out = start_from_bank(bank, memory, held_out)
+        run.bank.write({"copied": copied, "left_out": left_out})
+        progress.say(
+            f"Took {copied:,} lessons from {bank}; {left_out:,} about held-out problems were left out."
+        )

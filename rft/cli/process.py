@@ -1,0 +1,25 @@
+"""Settings of the whole process, which the command may make and a library call may not."""
+
+import ctypes
+import os
+import platform
+import signal
+
+from rft.progress import quieten_libraries
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def prepare_process() -> None:
+    quieten_libraries()
+    keep_freed_memory()
+    # A scheduler's SIGTERM stops a run as cleanly as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def keep_freed_memory() -> None:
+    """glibc gives every large tensor back to the system, and then spends much of a CPU step on page faults."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

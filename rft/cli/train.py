@@ -1,0 +1,39 @@
+"""`rft train`."""
+
+USAGE = """usage: rft train [KEY=VALUE ...] [--multirun]
+
+Sample, reflect, remember, retry, pair, train and evaluate, round after round.
+With no data it runs the quickstart. In a used run_dir it goes on where that run stopped.
+
+  rft train task=labels data.train=messages.csv model.name=Qwen/Qwen3-1.7B
+  rft train --multirun dpo.beta=0.05,0.1 seed=0,1
+
+  task=labels|math|choice|exact|json|transform|custom     how to ask and grade
+  data.train=FILE  data.eval=FILE  data.train_limit=N     the problems
+  model.name=ID_OR_FOLDER  model.quantization=4bit        the policy
+  backend=auto|transformers|vllm                          what samples it
+  reflector=model reflector.name=ID_OR_FOLDER             another model reflects
+  method=reflect|memory_only|cases_only|plain_dpo         the method, or a control
+  rounds=N  seed=N  run_dir=FOLDER  experiment=NAME
+
+`rft check` takes the same keys and shows what would happen. docs/configuration.md lists every key."""
+
+_SWEEP_FLAGS = ("--multirun", "-m")
+
+
+def main(argv: list[str]) -> int:
+    if {"-h", "--help"} & set(argv):
+        print(USAGE)
+        return 0
+    from rft.cli.process import prepare_process
+
+    prepare_process()
+    overrides = [argument for argument in argv if argument not in _SWEEP_FLAGS]
+    if len(overrides) < len(argv):
+        from rft.sweep import run_sweep
+
+        return run_sweep(overrides)
+    from rft.api import train
+
+    train(overrides)
+    return 0

@@ -1,0 +1,136 @@
+"""The typed config. Every key and default is here, or in the data's and the task's own settings."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rft.data.settings import DataSettings
+from rft.tasks.settings import TaskSettings
+
+
+def _one_of(default: Any, *others: Any) -> Any:
+    return field(default=default, metadata={"choices": (default, *others)})
+
+
+def _number(default: float | None, **bounds: float) -> Any:
+    """Bounds are `least`, `above` and `most`."""
+    return field(default=default, metadata=bounds)
+
+
+@dataclass
+class ModelSettings:
+    name: str | None = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    quantization: str | None = _one_of(None, "4bit")
+    dtype: str = _one_of("auto", "float32", "bfloat16")
+    device: str = _one_of("auto", "cuda", "mps", "cpu")
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
+
+
+@dataclass
+class BackendSettings:
+    name: str = _one_of("auto", "transformers", "vllm")
+    batch_size: int = _number(128, least=1)
+    share_prefixes: bool = True
+    command: str | None = None
+    args: list[str] = field(default_factory=list)
+    devices: list[int] = field(default_factory=list)
+    gpu_memory_utilization: float = _number(0.85, above=0, most=1)
+    startup_timeout: float = _number(1800, above=0)
+
+
+@dataclass
+class ReflectorSettings:
+    kind: str = _one_of("self", "model")
+    name: str | None = None
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    temperature: float = _number(0.7, least=0)
+    max_tokens: int | None = _number(None, least=1)
+    max_prompt_tokens: int = _number(2048, least=256)
+    max_calls: int | None = _number(2000, least=0)
+
+
+@dataclass
+class SamplingSettings:
+    n: int = _number(4, least=1)
+    retries: int | None = _number(None, least=1)
+    max_tokens: int | None = _number(None, least=1)
+    temperature: float = _number(0.8, least=0)
+    top_p: float = _number(1.0, above=0, most=1)
+    max_problems: int | None = _number(10_000, least=1)
+
+
+@dataclass
+class MemorySettings:
+    k: int | None = _number(None, least=0)
+    form: str | None = _one_of(None, "turns", "notes")
+    written: bool | None = None
+    per_answer: int | None = _number(None, least=1)
+    min_similarity: float = _number(0.2, least=-1, most=1)
+    max_tokens: int | None = _number(None, least=1)
+    solved_share: float = _number(0.25, least=0, most=1)
+    bank: str | None = None
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@dataclass
+class PairSettings:
+    gold: Any = _one_of("auto", True, False)
+    truncated: bool = False
+    per_problem: int = _number(1, least=1)
+    replay: float = _number(1.0, least=0, most=1)
+    prompt: str = _one_of("bare", "with_lessons")
+
+
+@dataclass
+class LoraSettings:
+    enabled: bool = True
+    rank: int = _number(16, least=1, most=512)
+    alpha: int | None = _number(None, least=1)
+
+
+@dataclass
+class DpoSettings:
+    beta: float = _number(0.1, above=0)
+    sft_weight: float = _number(1.0, least=0)
+    reference: str = _one_of("previous", "base")
+    learning_rate: float | None = _number(None, above=0)
+    later_rounds_factor: float = _number(0.5, above=0)
+    epochs: float = _number(1.0, above=0)
+    batch_size: int = _number(8, least=1)
+    token_budget: int = _number(2048, least=1)
+    max_length: int | None = _number(None, least=2)
+    activation_checkpointing: bool | None = None
+    pack: bool = True
+    extra: dict[str, Any] = field(default_factory=dict)
+    """Any other field of TRL's `DPOConfig`. Users write it directly, as `dpo.warmup_steps=5`."""
+
+
+@dataclass
+class Config:
+    run_dir: str | None = None
+    seed: int = _number(0, least=0)
+    rounds: int = _number(2, least=1)
+    method: str = _one_of("reflect", "memory_only", "cases_only", "plain_dpo")
+    prompts: str | None = None
+    model: ModelSettings = field(default_factory=ModelSettings)
+    backend: BackendSettings = field(default_factory=BackendSettings)
+    reflector: ReflectorSettings = field(default_factory=ReflectorSettings)
+    task: TaskSettings = field(default_factory=TaskSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    sampling: SamplingSettings = field(default_factory=SamplingSettings)
+    memory: MemorySettings = field(default_factory=MemorySettings)
+    pairs: PairSettings = field(default_factory=PairSettings)
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    dpo: DpoSettings = field(default_factory=DpoSettings)
+
+    @property
+    def reflects(self) -> bool:
+        return self.method in ("reflect", "memory_only")
+
+    @property
+    def remembers(self) -> bool:
+        return self.method != "plain_dpo"
+
+    @property
+    def trains(self) -> bool:
+        return self.method != "memory_only" and self.model.name is not None

@@ -1,0 +1,84 @@
+"""Results in words, for a terminal."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rft.results import Accuracy, RoundResult, RunSummary
+from rft.types import Lesson
+
+_NOISE_LEVEL = 0.05
+_MAX_NOTES = 8
+_ADVICE = {
+    "base": "the base model; nothing beat it",
+    "memory": "the base model with the memory",
+    "dpo": "the trained model, without the memory",
+    "dpo+memory": "the trained model with the memory",
+}
+
+
+def first_notes(notes: Sequence[str], where_all_are: str) -> list[str]:
+    more = [f"... and {len(notes) - _MAX_NOTES:,} more; {where_all_are}."] if len(notes) > _MAX_NOTES else []
+    return [*notes[:_MAX_NOTES], *more]
+
+
+def round_line(result: RoundResult) -> str:
+    sources = ", ".join(f"{count} {source}" for source, count in result.pairs.items() if count)
+    pieces = [
+        f"Round {result.round}: {result.unsolved} of {result.problems} unsolved",
+        f"{sum(result.pairs.values())} pairs" + (f" ({sources})" if sources else ""),
+    ]
+    if result.validation:
+        pieces[0] += (
+            f", {result.solved_on_retry} solved on retry ({result.solved_on_resampling} by resampling)"
+        )
+        scores = ", ".join(f"{arm} {score.correct}/{score.total}" for arm, score in result.validation.items())
+        pieces.append(f"validation: {scores}")
+    return "; ".join(pieces)
+
+
+def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> Iterator[str]:
+    if summary.eval:
+        yield f"\n{'Held-out':<12}{'correct':>9}{'accuracy':>10}{'95% interval':>15}{'unreadable':>12}   against base"
+        yield from (_arm_line(arm, score, summary) for arm, score in summary.eval.items())
+        yield ""
+    if "dpo" in summary.eval:
+        yield (
+            f"dpo is round {summary.best_round}."
+            if summary.best_round
+            else "No round trained, so dpo is base."
+        )
+    if summary.recommended:
+        yield f"By validation data, use {_ADVICE[summary.recommended]}."
+    if summary.possibly_mislabelled:
+        listed = folder / "possibly_mislabelled.jsonl"
+        yield f"On {summary.possibly_mislabelled} rows the model insists on another answer; see {listed}."
+    if lesson:
+        yield f"\nOne of {summary.lessons} lessons (helped {lesson.helpful} times, harmed {lesson.harmful}):"
+        texts = {
+            "problem": lesson.question,
+            "wrong": lesson.wrong_answer,
+            "right": lesson.answer,
+            "lesson": lesson.lesson,
+        }
+        yield from (f"  {name:<9}{textwrap.shorten(text, 200)}" for name, text in texts.items() if text)
+    run = shlex.quote(str(folder))
+    yield "\nNext:"
+    if summary.lessons:
+        yield f"  rft memory list {run}"
+    if summary.eval:
+        yield f"  rft resume {run} rounds={len(summary.rounds) + 1}"
+    if summary.best_round:
+        yield f"  The trained weights are in {folder / 'adapter'}"
+    else:
+        yield f"  The pairs are in {folder / 'rounds'}"
+
+
+def _arm_line(arm: str, score: Accuracy, summary: RunSummary) -> str:
+    counts, interval = f"{score.correct}/{score.total}", f"{score.ci95[0]:.3f}-{score.ci95[1]:.3f}"
+    line = f"{arm:<12}{counts:>9}{score.accuracy:>10.3f}{interval:>15}{score.unreadable:>12.0%}"
+    if change := summary.against_base.get(arm):
+        line += f"   {change.fixed} fixed, {change.broken} broken"
+        line += " (within noise)" if change.p_value >= _NOISE_LEVEL else ""
+    return line + (f"; {score.unknown} not graded" if score.unknown else "")

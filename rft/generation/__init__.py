@@ -1,0 +1,1 @@
+"""The back ends that sample a model."""

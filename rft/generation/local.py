@@ -1,0 +1,77 @@
+"""The `transformers` back end: the model runs in this process, on any device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rft.config import BackendSettings, ModelSettings
+from rft.generation.chat import ChatFormat
+from rft.generation.decoding import decode_plain, decode_shared
+from rft.generation.picking import Job
+from rft.generation.protocol import Completion, Request
+from rft.models import explain_out_of_memory, free_memory, is_adapter, load_model, tree_obstacle
+
+_MEMORY_CURE = "a lower backend.batch_size or sampling.max_tokens, or model.quantization=4bit"
+
+
+class TransformersPolicy:
+    def __init__(
+        self, model: ModelSettings, backend: BackendSettings, chat: ChatFormat, say: Callable[[str], None]
+    ) -> None:
+        self._settings = model
+        self._backend = backend
+        self._chat = chat
+        self._say = say
+        self._checkpoint: Path | None = None
+        self._model: Any = None
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        jobs = []
+        for index, request in enumerate(requests):
+            prompt = self._chat.encode_prompt(request.messages)
+            if (room := self._chat.context_length - len(prompt)) > 0:
+                jobs.append(Job.of(index, request, prompt, room))
+            else:
+                yield index, [Completion("", "overflow")] * request.n
+        if not jobs:
+            return
+        with explain_out_of_memory("sampling", _MEMORY_CURE):
+            if self._model is None:
+                self._model = self._load()
+            decode = decode_shared if self._can_share(jobs) else decode_plain
+            for job in decode(self._model, jobs, self._chat.stop_ids, self._backend.batch_size):
+                yield job.index, [self._chat.completion(sample.tokens) for sample in job.samples]
+
+    def count_tokens(self, text: str) -> int:
+        return self._chat.count_tokens(text)
+
+    def use(self, checkpoint: Path | None) -> None:
+        if checkpoint != self._checkpoint:
+            self.release()
+            self._checkpoint = checkpoint
+
+    def release(self) -> None:
+        if self._model is not None:
+            self._model = None
+            free_memory()
+
+    close = release
+
+    def _load(self) -> Any:
+        # Always from the files: unmerging an adapter would leave rounding errors in the weights.
+        model = load_model(self._settings, self._checkpoint)
+        if is_adapter(self._checkpoint):
+            from peft import PeftModel
+
+            adapted = PeftModel.from_pretrained(model, str(self._checkpoint))
+            # Merging into 4-bit weights would round away what was learned.
+            model = adapted.get_base_model() if self._settings.quantization else adapted.merge_and_unload()
+        return model.eval()
+
+    def _can_share(self, jobs: list[Job]) -> bool:
+        if not self._backend.share_prefixes:
+            return False
+        obstacle = tree_obstacle(self._model, max(len(job.prompt) + job.max_tokens for job in jobs))
+        if obstacle:
+            self._say(f"Sampling with plain generate: {obstacle}.")
+        return obstacle is None

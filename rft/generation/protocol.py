@@ -1,0 +1,49 @@
+"""What the loop needs from a back end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from rft.types import Message
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Every sampling value is stated here; none may come from the model's `generation_config.json`."""
+
+    messages: list[Message]
+    max_tokens: int
+    n: int = 1
+    temperature: float = 0.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    finish: Literal["stop", "length", "overflow"] = "stop"
+    """`overflow`: the prompt left no room for an answer, and nothing was sampled."""
+    token_ids: tuple[int, ...] = ()
+    """As sampled, the end-of-turn token included."""
+
+
+class Generator(Protocol):
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        """Each request's index with its `n` completions, as they finish. Loads the model if need be."""
+
+    def count_tokens(self, text: str) -> int:
+        """The length of `text` to this model, without loading its weights."""
+
+    def release(self) -> None:
+        """Make the device available to another model. Generating again takes it back."""
+
+    def close(self) -> None:
+        """Give up everything, child processes included."""
+
+
+class Policy(Generator, Protocol):
+    def use(self, checkpoint: Path | None) -> None:
+        """From now on answer with this checkpoint, or with the base model."""

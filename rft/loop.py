@@ -1,0 +1,45 @@
+"""The loop. Every stage skips what the run folder already holds, so starting is resuming from nothing."""
+
+from rft.conclusion import conclude, reopen
+from rft.display import round_line
+from rft.parts import Parts
+from rft.results import RoundResult, RunSummary
+from rft.round import Round
+
+
+def run_loop(parts: Parts) -> RunSummary:
+    config, run = parts.config, parts.run
+    last = config.rounds if parts.policy else 1
+    if not run.round(last).result.exists():
+        reopen(parts)
+    elif run.summary.exists():
+        return run.summary.read()
+
+    if parts.trainer and not run.rounds_begun():
+        with parts.progress.stage("trial training step"):
+            parts.trainer.trial(*parts.plan.longest_pair)
+    rounds = []
+    for number in range(1, last + 1):
+        parts.progress.heading = f"round {number}/{last}:"
+        rounds.append(run_round(parts, number))
+        parts.progress.say(round_line(rounds[-1]))
+    parts.progress.heading = "held-out:"
+    return conclude(parts, rounds)
+
+
+def run_round(parts: Parts, number: int) -> RoundResult:
+    stages = Round(parts, number)
+    if not parts.run.round(number).result.exists():
+        stages.sample()
+        if parts.config.remembers:
+            stages.reflect()
+            stages.remember()
+        if parts.policy:
+            stages.retrieve()
+            stages.retry()
+            stages.credit()
+            stages.measure_untrained()
+        stages.pair()
+        stages.train()
+        stages.evaluate()
+    return stages.finish()

@@ -1,0 +1,126 @@
+"""What a run was started with, so that going on with it is never a silently different experiment."""
+
+import dataclasses
+import hashlib
+import secrets
+from importlib import metadata
+from typing import Any
+
+import yaml
+
+from rft.config import Config
+from rft.data.splits import SPLITS, Splits
+from rft.errors import InputError
+from rft.files import write_lines
+from rft.identity import digest
+from rft.plan import Plan
+from rft.results import FORMAT
+from rft.run import RunFolder
+from rft.types import Example
+from rft.validation import flatten, to_config
+
+_LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentence-transformers", "vllm")
+
+# Keys that change where or how fast a run goes, and not what it is. The data's files are judged by content.
+_FREE_KEYS = (
+    "run_dir",
+    "rounds",
+    "backend.",
+    "model.device",
+    "data.train",
+    "data.validation",
+    "data.eval",
+    "dpo.pack",
+    "dpo.token_budget",
+    "dpo.activation_checkpointing",
+)
+
+
+def open_run(run: RunFolder, config: Config, plan: Plan, notes: list[str]) -> str:
+    """Start the run, or check that it is this one. Returns its id."""
+    splits = plan.problems.splits
+    fingerprints = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
+    fingerprints["the instruction"] = digest(plan.problems.task.instruction)
+    fingerprints["the prompts folder"] = digest(plan.problems.prompts.replaced)
+    revision = plan.chat.revision if plan.chat else None
+    # A run that failed before it had sampled anything may be started again with the cure applied.
+    if run.config.exists() and (run.rounds_begun() or run.bank.exists()):
+        manifest = _read_manifest(run)
+        before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
+        _refuse_changes(run, config, before, fingerprints | {"the model's revision": revision})
+    else:
+        manifest = {
+            "format": FORMAT,
+            "id": secrets.token_hex(6),
+            "versions": _versions(),
+            "model_revision": revision,
+            "fingerprints": fingerprints,
+        }
+        run.manifest.write(manifest)
+        for name in SPLITS:
+            run.split(name).write(getattr(splits, name))
+        write_lines(run.data_notes, (f"{note}\n" for note in notes))
+    write_lines(run.config, [yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)])
+    return manifest["id"]
+
+
+def stored_values(run: RunFolder) -> dict[str, Any]:
+    """The run's config, by dotted key. Hydra never reads it, so `${` in it stays text."""
+    if not run.config.exists() or not run.manifest.exists():
+        raise InputError(f"{run.path} is not a run folder: it has no config.yaml and manifest.json.")
+    _read_manifest(run)
+    try:
+        return dict(flatten(yaml.safe_load(run.config.read_text(encoding="utf-8-sig"))))
+    except (yaml.YAMLError, AttributeError, UnicodeDecodeError):
+        raise InputError(f"{run.config} is damaged. Restore it, or use a new run_dir.") from None
+
+
+def stored_splits(run: RunFolder) -> Splits:
+    train, validation, held_out = (list(run.split(name)) for name in SPLITS)
+    return Splits(train=train, validation=validation, eval=held_out, columns={}, notes=[])
+
+
+def _read_manifest(run: RunFolder) -> dict[str, Any]:
+    manifest = run.manifest.read()
+    if manifest["format"] > FORMAT:
+        raise InputError(f"{run.path} has format {manifest['format']}; this rft reads {FORMAT}. Upgrade rft.")
+    return manifest
+
+
+def _refuse_changes(run: RunFolder, config: Config, before: dict, now: dict) -> None:
+    old, new = (dict(flatten(dataclasses.asdict(one))) for one in (to_config(stored_values(run)), config))
+    changes = [
+        f"  {key}: {old.get(key)} -> {new.get(key)}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+        and key not in _FREE_KEYS
+        and f"{key.split('.')[0]}." not in _FREE_KEYS
+    ]
+    changes += [f"  {name}: its content differs" for name in before if before[name] != now[name]]
+    if config.rounds < run.rounds_begun():
+        changes.append(f"  rounds: {run.rounds_begun()} begun -> {config.rounds}")
+    if changes:
+        raise InputError(
+            "\n".join(
+                [f"{run.path} holds a different experiment:", *changes, "Use a new run_dir for this one."]
+            )
+        )
+
+
+def _fingerprint(examples: list[Example]) -> str:
+    content = hashlib.sha256()
+    for row in examples:
+        # Named one by one, so that a field added later leaves stored fingerprints valid.
+        shown = (row.question, row.context, row.options, row.answer, row.solution, row.aliases)
+        content.update(digest(*shown, row.group, row.attempts, row.columns).encode())
+    return content.hexdigest()[:16]
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,116 @@
+"""Loading a model's weights, for sampling and for training alike."""
+
+import ctypes
+import gc
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rft.config import ModelSettings
+from rft.errors import InputError
+
+# Families whose tree-packed results the tests compare with the plain ones.
+TREE_FAMILIES = frozenset(
+    {"gemma", "gemma3_text", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3"}
+)
+
+
+def pick_device(settings: ModelSettings) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if settings.device == "auto":
+        return torch.device(next(name for name, present in available.items() if present))
+    if not available[settings.device]:
+        raise InputError(f"model.device={settings.device}, but PyTorch finds none. Use model.device=auto.")
+    return torch.device(settings.device)
+
+
+def pick_dtype(settings: ModelSettings) -> torch.dtype:
+    """bfloat16 only where the hardware has it: emulated, it is several times slower than float32."""
+    if settings.dtype != "auto":
+        return getattr(torch, settings.dtype)
+    device = pick_device(settings).type
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def is_adapter(checkpoint: Path | None) -> bool:
+    return checkpoint is not None and (checkpoint / "adapter_config.json").exists()
+
+
+def load_model(
+    settings: ModelSettings, checkpoint: Path | None = None, *, dtype: torch.dtype | None = None
+) -> Any:
+    """The weights under `checkpoint`: the base model for an adapter or None, else the checkpoint's own."""
+    from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
+    dtype = dtype or pick_dtype(settings)
+    options: dict[str, Any] = {}
+    if settings.quantization == "4bit":
+        if importlib.util.find_spec("bitsandbytes") is None:
+            raise InputError('model.quantization=4bit needs bitsandbytes: pip install ".[4bit]".')
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    source = settings.name if checkpoint is None or is_adapter(checkpoint) else str(checkpoint)
+    try:
+        return AutoModelForCausalLM.from_pretrained(
+            source,
+            dtype=dtype,
+            device_map={"": pick_device(settings)},
+            trust_remote_code=settings.trust_remote_code,
+            **options,
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot load the weights of {source}: {str(error).splitlines()[0]} "
+            "Name a causal language model, by Hub id or folder."
+        ) from error
+
+
+def tree_obstacle(model: Any, longest: int) -> str | None:
+    """Why `model` cannot take sequences of up to `longest` tokens as a prefix tree, or None if it can."""
+    config = model.config
+    if config.model_type not in TREE_FAMILIES or not type(model).__module__.startswith(
+        "transformers.models."
+    ):
+        return f"prefix sharing is not tested on {config.model_type} models"
+    if config._attn_implementation != "sdpa":
+        return f"{config._attn_implementation} attention does not take a tree mask"
+    if longest > (getattr(config, "sliding_window", None) or longest):
+        return f"sequences outgrow the sliding window of {config.sliding_window} tokens"
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") in ("dynamic", "longrope"):
+        steady = rope.get("original_max_position_embeddings") or config.max_position_embeddings
+        if longest > steady:
+            return f"position encodings change with the batch beyond {steady} tokens"
+    return None
+
+
+def free_memory() -> None:
+    """Give back what dropped models held, so that the next one fits."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
+@contextmanager
+def explain_out_of_memory(activity: str, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            raise
+        raise InputError(f"The GPU ran out of memory while {activity}. These help: {cure}.") from error

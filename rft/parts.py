@@ -1,0 +1,97 @@
+"""A run's parts, put together, and the way every long stage is carried out."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from rft.config import Config
+from rft.files import RecordStream
+from rft.generation.protocol import Generator, Policy
+from rft.memory.memory import Memory
+from rft.plan import Plan, Problems
+from rft.progress import Progress
+from rft.recall import Recall
+from rft.run import RunFolder
+from rft.sampling import Sampler, Tick
+from rft.training.protocol import Trainer
+
+Item = TypeVar("Item")
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    config: Config
+    problems: Problems
+    plan: Plan
+    run: RunFolder
+    run_id: str
+    progress: Progress
+    memory: Memory
+    policy: Policy | None
+    """None where logged outputs are all there is."""
+    reflector: Generator | None
+    trainer: Trainer | None
+    problems_per_part: int
+    """How much work a crash can cost."""
+
+    @property
+    def recall(self) -> Recall:
+        return Recall(
+            memory=self.memory,
+            task=self.problems.task,
+            count_tokens=self.policy.count_tokens if self.policy else len,
+            max_tokens=self.plan.memory_tokens,
+            min_similarity=self.config.memory.min_similarity,
+        )
+
+    def sampler(self, checkpoint: Path | None, seed: int | None = None) -> Sampler:
+        """Greedy without a seed."""
+        assert self.policy is not None
+        self.policy.use(checkpoint)
+        settings = self.config.sampling
+        return Sampler(
+            policy=self.policy,
+            task=self.problems.task,
+            max_tokens=self.plan.answer_tokens,
+            temperature=0 if seed is None else settings.temperature,
+            top_p=1 if seed is None else settings.top_p,
+            seed=seed or 0,
+        )
+
+    def checkpoint_after(self, number: int) -> Path | None:
+        """The policy once round `number` is over; None for the base model."""
+        checkpoints = (self.run.round(earlier).checkpoint for earlier in range(number, 0, -1))
+        return next((path for path in checkpoints if path.exists()), None)
+
+    def carry_out(
+        self,
+        stage: str,
+        output: RecordStream[Record],
+        items: Callable[[], Iterable[Item]],
+        work: Callable[[list[Item], Tick], Iterable[Record]],
+        title: str | None = None,
+    ) -> None:
+        """Fill `output` from `items`, a batch at a time, skipping whatever was saved before."""
+        if output.exists():
+            return
+        done, total = output.items_done(), sum(1 for _ in items())
+        remaining = itertools.islice(items(), done, None)
+        if done < total:
+            with self.progress.stage(title or stage, total, done) as tick:
+                while batch := list(itertools.islice(remaining, self.problems_per_part)):
+                    done += len(batch)
+                    with self.timed(stage):
+                        output.write_part(done, work(batch, tick))
+        output.join_parts()
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        seconds = self.run.seconds.read() if self.run.seconds.exists() else {}
+        self.run.seconds.write(seconds | {stage: round(seconds.get(stage, 0) + time.monotonic() - start, 3)})

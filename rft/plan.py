@@ -1,0 +1,172 @@
+"""Everything that can be known, and refused, before any weights load."""
+
+import heapq
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rft.config import Config, ModelSettings
+from rft.data.splits import Splits, load_splits
+from rft.errors import InputError
+from rft.generation.chat import ChatFormat
+from rft.identity import unit_hash
+from rft.presentation import Asker
+from rft.prompts import Prompts
+from rft.tasks.build import build_task
+from rft.tasks.protocol import Task
+from rft.types import Example
+
+_REASONING_TOKENS = 512
+_THINKING_TOKENS = 2048
+_SHORT_ANSWER_MARGIN = 24
+_REFLECTION_TOKENS = 192
+_MEMORY_TOKENS = {False: 768, True: 1536}
+# Around the cases or a reflection: headings and the like.
+_FRAME_TOKENS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problems:
+    """The data, with how to ask and grade it."""
+
+    splits: Splits
+    task: Task
+    prompts: Prompts
+
+    @classmethod
+    def of(cls, config: Config, splits: Splits | None = None) -> "Problems":
+        if config.task.name == "auto" and config.data.train != "builtin:requests":
+            raise InputError(
+                "Say how answers are graded: task=labels, math, choice, exact, json, transform or custom."
+            )
+        settings = replace(config.task, name="transform") if config.task.name == "auto" else config.task
+        prompts = Prompts(config.prompts)
+        splits = splits or load_splits(config.data, keep_columns=settings.name == "custom")
+        task = build_task(settings, [*splits.train, *splits.validation, *splits.eval], prompts)
+        return cls(splits=splits, task=task, prompts=prompts)
+
+    @property
+    def asker(self) -> Asker:
+        return Asker(self.task, self.prompts)
+
+    @property
+    def everything(self) -> list[Example]:
+        return [*self.splits.train, *self.splits.validation, *self.splits.eval]
+
+    def of_round(self, number: int, cap: int | None, seed: int) -> list[Example]:
+        """The training problems, or under a cap another seeded choice of them in each round."""
+        train = self.splits.train
+        if cap is None or len(train) <= cap:
+            return train
+        chosen = set(
+            heapq.nsmallest(cap, (one.id for one in train), key=lambda id: unit_hash(seed, number, id))
+        )
+        return [example for example in train if example.id in chosen]
+
+
+class Plan:
+    """The token limits that follow from the config, the data and the models' tokenizers."""
+
+    def __init__(self, config: Config, problems: Problems) -> None:
+        self.config = config
+        self.problems = problems
+        self.chat = ChatFormat(config.model) if config.model.name else None
+        self.reflector_chat = self.chat
+        if config.reflects and config.reflector.kind == "model":
+            self.reflector_chat = ChatFormat(self.reflector_model, "reflector.name")
+
+    @property
+    def reflector_model(self) -> ModelSettings:
+        reflector = self.config.reflector
+        return replace(
+            self.config.model, name=reflector.name, chat_template_kwargs=reflector.chat_template_kwargs
+        )
+
+    @cached_property
+    def prompt_lengths(self) -> list[int]:
+        """Of `problems.everything`."""
+        chat, asker = self.chat, self.problems.asker
+        return [len(chat.encode_prompt(asker.bare(one))) if chat else 0 for one in self.problems.everything]
+
+    @cached_property
+    def answer_tokens(self) -> int:
+        if self.config.sampling.max_tokens or self.chat is None:
+            return self.config.sampling.max_tokens or _REASONING_TOKENS
+        task = self.problems.task
+        if self.chat.thinks:
+            return _THINKING_TOKENS
+        if task.reasoning:
+            return _REASONING_TOKENS
+        longest = max(self.chat.count_tokens(task.gold(example)) for example in self.problems.splits.train)
+        return longest + max(_SHORT_ANSWER_MARGIN, longest // 2)
+
+    @property
+    def memory_tokens(self) -> int:
+        return self.config.memory.max_tokens or _MEMORY_TOKENS[self.problems.task.reasoning]
+
+    @property
+    def reflection_tokens(self) -> int:
+        thinks = self.reflector_chat is not None and self.reflector_chat.thinks
+        return self.config.reflector.max_tokens or _REFLECTION_TOKENS + _THINKING_TOKENS * thinks
+
+    @property
+    def reflection_prompt_tokens(self) -> int:
+        wanted = self.config.reflector.max_prompt_tokens
+        if self.reflector_chat is None:
+            return wanted
+        context = self.reflector_chat.context_length
+        return min(wanted, max(context - self.reflection_tokens, context // 2))
+
+    @property
+    def context_length(self) -> int:
+        """The longest sequence that the policy can meet. vLLM reserves for no more."""
+        help_tokens = (
+            max(self.memory_tokens, self.reflection_tokens) + _FRAME_TOKENS if self.config.remembers else 0
+        )
+        needed = self._longest_prompt + help_tokens + self.answer_tokens
+        if self.config.reflects and self.config.reflector.kind == "self":
+            needed = max(needed, self.reflection_prompt_tokens + self.reflection_tokens)
+        return min(needed, self._model_context)
+
+    @property
+    def max_pair_length(self) -> int:
+        return min(self.config.dpo.max_length or self._model_context, self._model_context)
+
+    @property
+    def longest_pair(self) -> tuple[int, int]:
+        """The lengths of its prompt and of its answers."""
+        train, limit = self.problems.splits.train, self.max_pair_length
+        prompt = max((length for length in self.prompt_lengths[: len(train)] if length < limit), default=1)
+        if self.config.pairs.prompt == "with_lessons":
+            prompt = min(prompt + self.memory_tokens + _FRAME_TOKENS, limit - 1)
+        given = (text for one in train for text in (self.problems.task.gold(one), *one.attempts))
+        answer = max(
+            self.answer_tokens, *(self.chat.count_tokens(text) + 1 if self.chat else 0 for text in given)
+        )
+        return prompt, min(answer, limit - prompt)
+
+    def warnings(self) -> list[str]:
+        """What the user should hear about their problems under this model."""
+        if self.chat is None:
+            return []
+        context = self.chat.context_length
+        lengths = zip(self.problems.everything, self.prompt_lengths, strict=True)
+        notes = [
+            f"{example.origin}: the prompt has {length:,} tokens and the model takes {context:,}, so it is skipped."
+            for example, length in lengths
+            if length >= context
+        ]
+        if len(notes) == len(self.prompt_lengths):
+            raise InputError(
+                f"No prompt fits the model's {context:,} tokens. Shorten them, or change model.name."
+            )
+        template = str(self.chat.tokenizer.chat_template)
+        unused = [name for name in self.chat.template_kwargs if name not in template]
+        return [f"model.chat_template_kwargs.{name} has no effect on this model." for name in unused] + notes
+
+    @property
+    def _model_context(self) -> int:
+        return self.chat.context_length if self.chat else 2**31
+
+    @property
+    def _longest_prompt(self) -> int:
+        return max((length for length in self.prompt_lengths if length < self._model_context), default=0)

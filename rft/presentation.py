@@ -1,0 +1,73 @@
+"""What the policy is shown: a problem, alone or with lessons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rft.prompts import Prompts
+from rft.tasks.protocol import Task
+from rft.types import Case, Example, Message
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """How the memory is shown."""
+
+    k: int = 4
+    form: str = "turns"
+    """Cases as earlier `turns` of the chat, or as `notes` before the question."""
+    written: bool = False
+    """Whether a case comes with its written lesson. A lesson that has no case is always shown."""
+    per_answer: int = 100
+    """How many cases may have the same answer."""
+
+    @property
+    def label(self) -> str:
+        return f"k{self.k}-{self.form}-{'written' if self.written else 'cases'}-{self.per_answer}"
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Writes the policy's prompts."""
+
+    task: Task
+    prompts: Prompts
+
+    def bare(self, example: Example) -> list[Message]:
+        return self._chat(example, self.task.ask(example))
+
+    def with_cases(self, example: Example, cases: Sequence[Case], shown: Presentation) -> list[Message]:
+        """`cases` come best first. The best is put last, since a model leans on what is nearest."""
+        turns: list[Message] = []
+        notes = []
+        for case in reversed(cases):
+            as_turn = shown.form == "turns" and bool(case.response)
+            if as_turn:
+                turns += [
+                    {"role": "user", "content": case.question},
+                    {"role": "assistant", "content": case.response},
+                ]
+            advice = case.lesson if shown.written or not case.response else ""
+            if advice or not as_turn:
+                worked = bool(case.response) and not as_turn
+                notes.append({"case": case if worked else None, "advice": advice})
+        question = self.task.ask(example)
+        if notes:
+            question = self.prompts.render("retry_lessons", notes=notes, question=question)
+        return self._chat(example, question, turns)
+
+    def with_reflection(self, example: Example, masked: str) -> list[Message]:
+        question = self.prompts.render("retry_reflection", reflection=masked, question=self.task.ask(example))
+        return self._chat(example, question)
+
+    def _chat(self, example: Example, question: str, turns: Sequence[Message] = ()) -> list[Message]:
+        system = [
+            self.task.instruction,
+            *(turn["content"] for turn in example.context if turn["role"] == "system"),
+        ]
+        opening = "\n\n".join(filter(None, system))
+        return [
+            *([Message(role="system", content=opening)] if opening else []),
+            *turns,
+            *(turn for turn in example.context if turn["role"] != "system"),
+            Message(role="user", content=question),
+        ]

@@ -1,0 +1,110 @@
+"""The run folder. No other module knows its paths."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rft.errors import InputError
+from rft.files import RecordFile, RecordStream
+from rft.presentation import Presentation
+from rft.results import RoundResult, RunSummary, TrainingResult
+from rft.types import Attempt, Example, Lesson, PreferencePair, Reflection, Retrieval
+
+# Hydra puts its own files in a sweep's job folder before the job starts.
+_TOLERATED = (".", "run.log")
+
+
+class RoundFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
+        self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
+        self.lessons = RecordStream(path / "lessons.jsonl", Lesson)
+        self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval)
+        self.retries = RecordStream(path / "retries.jsonl", Attempt)
+        self.credited = RecordFile(path / "credited.json", dict[str, int])
+        self.dropped = RecordFile(path / "dropped.json", dict[str, int])
+        self.pairs = RecordStream(path / "pairs.jsonl", PreferencePair)
+        self.training = path / "training"
+        self.checkpoint = path / "checkpoint"
+        self.result = RecordFile(path / "result.json", RoundResult)
+
+    def validation(self, arm: str) -> RecordStream[Attempt]:
+        return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)
+
+
+class CheckpointFolder:
+    """What rft keeps beside the weights."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.log = RecordFile(path / "training.json", TrainingResult)
+        self.probe = RecordFile(path / "probe.json", dict[str, list[int] | list[float]])
+
+
+class RunFolder:
+    def __init__(self, path: str | Path | None) -> None:
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        self.path = Path("outputs", name) if path is None else Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.manifest = RecordFile(self.path / "manifest.json", dict)
+        self.data_notes = self.path / "data" / "notes.txt"
+        self.memory = self.path / "memory"
+        self.bank = RecordFile(self.path / "bank.json", dict[str, int])
+        self.presentation = RecordFile(self.path / "presentation.json", Presentation)
+        self.seconds = RecordFile(self.path / "seconds.json", dict[str, float])
+        self.adapter = self.path / "adapter"
+        self.mislabelled = RecordStream(self.path / "possibly_mislabelled.jsonl", dict)
+        self.summary = RecordFile(self.path / "summary.json", RunSummary)
+        self.log = self.path / "run.log"
+        self.vllm_log = self.path / "vllm.log"
+
+    def split(self, name: str) -> RecordStream[Example]:
+        return RecordStream(self.path / "data" / f"{name}.jsonl", Example)
+
+    def round(self, number: int) -> RoundFolder:
+        return RoundFolder(self.path / "rounds" / f"{number:03d}")
+
+    def rounds_begun(self) -> int:
+        return len(list(self.path.glob("rounds/[0-9][0-9][0-9]")))
+
+    def trial(self, label: str) -> RecordStream[Attempt]:
+        """Validation answers under one way of showing the memory."""
+        return RecordStream(self.path / "presentation" / f"{label}.jsonl", Attempt)
+
+    def arm(self, name: str) -> RecordStream[Attempt]:
+        return RecordStream(self.path / "eval" / f"{name}.jsonl", Attempt)
+
+    def set_summary_aside(self) -> None:
+        if self.summary.exists():
+            self.summary.path.replace(self.path / "summary.previous.json")
+
+    def refuse_foreign(self) -> None:
+        """A run never moves into a folder that holds something else."""
+        if self.path.is_file() or (
+            self.path.is_dir()
+            and not self.manifest.exists()
+            and any(not entry.name.startswith(_TOLERATED) for entry in self.path.iterdir())
+        ):
+            raise InputError(f"run_dir={self.path} exists and is not a run. Name a new or an empty folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is using {self.path}. Stop it, or use another run_dir."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use another run_dir.") from None
+        try:
+            yield
+        finally:
+            lock.release()

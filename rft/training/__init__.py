@@ -1,0 +1,1 @@
+"""DPO through TRL. No other package imports it."""

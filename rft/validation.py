@@ -1,0 +1,113 @@
+"""Plain values to a checked `Config`."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from rft.config import Config
+from rft.errors import InputError, nearest
+
+GROUP_KEYS = {"task": "name", "backend": "name", "reflector": "kind"}
+"""For each Hydra group, the key that its choice sets."""
+
+_OPEN_SECTIONS = ("model.chat_template_kwargs.", "reflector.chat_template_kwargs.", "dpo.extra.")
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and not prefix.endswith(_OPEN_SECTIONS):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _fields(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
+    for field in dataclasses.fields(section):
+        value = getattr(section, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from _fields(value, f"{prefix}{field.name}.")
+        else:
+            yield f"{prefix}{field.name}", field, value
+
+
+KEYS = tuple(key for key, _, _ in _fields(Config()))
+
+
+def locate(key: str) -> str:
+    """Where a key that the user wrote is kept. One that does not exist is refused."""
+    if key in KEYS or (key.startswith(_OPEN_SECTIONS) and not key.startswith("dpo.")):
+        return key
+    known = [*KEYS, *GROUP_KEYS, "experiment"]
+    if key.startswith("dpo."):
+        from rft.training.arguments import passed_fields, refuse_owned
+
+        name = key.removeprefix("dpo.").removeprefix("extra.")
+        refuse_owned(name.partition(".")[0])
+        if name.partition(".")[0] in passed_fields():
+            return f"dpo.extra.{name}"
+        known += [f"dpo.{field}" for field in passed_fields()]
+    same_name = [real for real in KEYS if real.endswith(f".{key.rpartition('.')[2]}")]
+    within = [real for real in KEYS if real.startswith(f"{key}.")][:1]
+    meant = within[0] if within else nearest(key, same_name or known)
+    raise InputError(f"There is no config key {key}. Did you mean {meant}?")
+
+
+def to_config(values: Mapping[str, Any]) -> Config:
+    """`values` may be nested or have dotted keys; what they leave out keeps its default."""
+    nested: dict[str, Any] = {}
+    for key, value in flatten(values):
+        *sections, name = locate(key).split(".")
+        target = nested
+        for section in sections:
+            target = target.setdefault(section, {})
+        target[name] = value
+    try:
+        config = TypeAdapter(Config).validate_python(nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{'.'.join(map(str, first['loc']))}={first['input']!r}: {first['msg']}.") from None
+    for key, field, value in _fields(config):
+        _check_value(key, field.metadata, value)
+    config.data.check()
+    _check_combinations(config)
+    return config
+
+
+def _check_value(key: str, rules: Mapping[str, Any], value: Any) -> None:
+    if "choices" in rules and value not in rules["choices"]:
+        choices = ", ".join("null" if choice is None else str(choice).lower() for choice in rules["choices"])
+        raise InputError(f"{key}={value} is not a choice. The choices are {choices}.")
+    if not isinstance(value, int | float):
+        return
+    for broken, demand in (
+        (not math.isfinite(value), "a finite number"),
+        (value < rules.get("least", -math.inf), f"at least {rules.get('least')}"),
+        (value <= rules.get("above", -math.inf), f"above {rules.get('above')}"),
+        (value > rules.get("most", math.inf), f"at most {rules.get('most')}"),
+    ):
+        if broken:
+            raise InputError(f"{key}={value} is out of range. It must be {demand}.")
+
+
+def _check_combinations(config: Config) -> None:
+    reflector = config.reflector
+    if config.data.train is None:
+        raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
+    if reflector.kind == "model" and not reflector.name:
+        raise InputError("reflector=model needs reflector.name: a Hub id or a folder.")
+    if reflector.kind == "self" and (reflector.name or reflector.chat_template_kwargs):
+        raise InputError("reflector.name and reflector.chat_template_kwargs need reflector=model. Add it.")
+    if config.model.quantization and not config.lora.enabled:
+        raise InputError("4-bit weights cannot be trained in full. Remove lora.enabled=false.")
+    if config.memory.bank and not config.remembers:
+        raise InputError(f"method={config.method} has no memory. Remove memory.bank.")
+    if config.model.name is None and (
+        not config.data.attempts_key or (config.reflects and reflector.kind == "self")
+    ):
+        raise InputError(
+            "model.name=null works on logged outputs alone. Set data.attempts_key, "
+            "and either reflector=model with reflector.name, or method=cases_only."
+        )
