@@ -4,6 +4,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -74,6 +75,8 @@ class SentenceEmbedder:
 
     @cached_property
     def _model(self) -> Any:
+        if self.name.startswith((".", "/")) and not Path(self.name).is_dir():
+            raise InputError(f"The embedder's folder {self.name} does not exist. Give a folder or a Hub id.")
         from sentence_transformers import SentenceTransformer
         from transformers.utils import logging
 

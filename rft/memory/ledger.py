@@ -1,4 +1,4 @@
-"""One process's view of a store, kept up to date by reading only what changed, and changed in transactions."""
+"""One process's view of a store: it catches up by reading only what changed, and writes in transactions."""
 
 import shlex
 import threading

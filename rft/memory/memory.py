@@ -14,7 +14,7 @@ from rft.memory.embedding import DEFAULT_EMBEDDER, Embedder, SentenceEmbedder
 from rft.memory.ledger import Ledger
 from rft.memory.merging import add_lessons, stamped
 from rft.memory.purging import purge_lessons
-from rft.memory.records import Entry, Event, Hit, Query, storable
+from rft.memory.records import Entry, Hit, Query, storable
 from rft.memory.schema import Header
 from rft.memory.store import Store, create_store, find_store
 from rft.types import Credit, Lesson, LessonStatus
@@ -108,7 +108,7 @@ class Memory:
 
         def read(store: Store) -> Entry:
             full_id = self._complete(lesson_id, store.ids())
-            history: list[Event] = [event for _, event in store.events(lesson_id=[full_id])]
+            history = [event for _, event in store.events(lesson_id=[full_id])]
             return Entry(store.lessons(id=[full_id])[0], tuple(history))
 
         return self._ledger.read(read)
@@ -178,7 +178,7 @@ class Memory:
         store, probe = self._ledger.store, _unit_rows(embedder, ["a question"])
         with self._ledger.transaction():
             rows = store.rows()
-            vectors = _unit_rows(embedder, [row.lesson.question for row in rows]) if rows else []
+            vectors = _unit_rows(embedder, [row.lesson.question for row in rows]) if rows else probe[:0]
             rows = [replace(row, vector=vector) for row, vector in zip(rows, vectors, strict=True)]
             store.replace_lessons(rows, Header(embedder.name, probe.shape[1], store.head() + 1))
             self.embedder, self._ledger.embedder = embedder, embedder.name

@@ -10,29 +10,38 @@ from rft.types import Lesson
 
 
 def purge_lessons(store: Store, ids: set[str]) -> None:
-    """Rewrite both tables: LanceDB's own delete only marks a row, and leaves its bytes where they are."""
+    """Rewrite both tables: LanceDB's own delete only marks a row, and leaves its bytes where they are.
+
+    A lesson's own history is blanked last, so that a purge that is killed can still be finished from it.
+    """
     rows, events, head = store.rows(), store.events(), store.head()
+    kept = [row for row in rows if row.lesson.id not in ids]
+    kept_ids = {row.lesson.id for row in kept}
     cases = [row.lesson for row in rows if row.lesson.id in ids]
     cases += [_offered(event) for _, event in events if event.lesson_id in ids and "sources" in event.details]
-    questions = {fold(case.question) for case in cases}
-
-    def scrubbed(event: Event) -> Event:
-        if event.lesson_id in ids:
-            return replace(event, question="", details={})
-        # Other lessons' histories quote the questions that they were used on.
-        quoted = event.kind == "credited" and fold(event.question) in questions
-        return replace(event, question="") if quoted else event
 
     # The problems merged into a lesson are barred with it, or each would return under an id of its own.
-    kept = [row for row in rows if row.lesson.id not in ids]
-    barred = sorted((ids | set(map(case_id, cases))) - {row.lesson.id for row in kept})
-    marks = [Event(id=digest("purged", id), lesson_id=id, kind="purged") for id in barred]
-    store.replace_events(
-        [(sequence, scrubbed(event)) for sequence, event in events] + list(enumerate(marks, head + 1))
-    )
+    barred = sorted((ids | set(map(case_id, cases))) - kept_ids)
+    marks = [Event(id=digest("purged", id, head), lesson_id=id, kind="purged") for id in barred]
+    questions = {fold(case.question) for case in cases}
+    events = [(sequence, _unquoted(event, questions)) for sequence, event in events]
+    events += enumerate(marks, head + 1)
+
+    store.replace_events(events)
     store.replace_lessons(kept, replace(store.header, rewritten=head + len(marks)))
+    store.replace_events([(sequence, _blank_if_orphan(event, kept_ids)) for sequence, event in events])
     store.erase_old_versions()
 
 
 def _offered(event: Event) -> Lesson:
     return Lesson(question=event.question, **{name: event.details.get(name, "") for name in CONTENT})
+
+
+def _unquoted(event: Event, questions: set[str]) -> Event:
+    """Other lessons' histories quote the questions that they were used on."""
+    quotes = event.kind == "credited" and fold(event.question) in questions
+    return replace(event, question="") if quotes else event
+
+
+def _blank_if_orphan(event: Event, lesson_ids: set[str]) -> Event:
+    return event if event.lesson_id in lesson_ids else replace(event, question="", details={})

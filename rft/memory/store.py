@@ -7,6 +7,7 @@ deletes them. Readers take no lock and write nothing.
 """
 
 import shutil
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -150,8 +151,11 @@ class Store:
     def erase_old_versions(self) -> None:
         """Leave only the current version on disk. Under the lock, unverified files are a killed writer's."""
         for name in _TABLES:
-            self._tables[name].optimize(cleanup_older_than=timedelta(0), delete_unverified=True)
-            for partial in (self.path / f"{name}.lance" / "data").iterdir():
+            with warnings.catch_warnings():
+                # LanceDB warns that readers of an old version will fail. Ours start again.
+                warnings.filterwarnings("ignore", message=r"optimize\(cleanup_older_than=0")
+                self._tables[name].optimize(cleanup_older_than=timedelta(0), delete_unverified=True)
+            for partial in (self.path / f"{name}.lance" / "data").glob("*"):
                 if partial.suffix != ".lance":
                     partial.unlink()
 

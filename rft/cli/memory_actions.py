@@ -1,0 +1,195 @@
+"""What each `rft memory` action does. Results go to stdout, and remarks to stderr."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rft.cli import memory_views as views
+from rft.terminal import printable
+from rft.errors import InputError
+from rft.memory.banks import BANKS, save_bank
+from rft.memory.embedding import DEFAULT_EMBEDDER, SentenceEmbedder
+from rft.memory.exporting import entry_json, json_text, write_entries
+from rft.memory.importing import read_lessons
+from rft.memory.memory import Memory
+from rft.memory.merging import own_id, stamped
+from rft.memory.store import find_store
+from rft.memory.weaknesses import summarize
+from rft.types import Lesson
+
+_TABLE_ROWS = 50
+_TEXTS = ("lesson", "question", "answer", "response", "error_type")
+
+
+def _list(args: Namespace) -> None:
+    memory = _open(args)
+    limit = _TABLE_ROWS if args.limit is None and not args.json else args.limit or None
+    # One more than is shown, to know whether there are more.
+    found = memory.lessons(args.round, args.error_type, args.status, limit=limit and limit + 1)
+    if args.json:
+        print(json_text([vars(lesson) for lesson in found[:limit]]))
+    else:
+        views.print_lessons(found[:limit], total=len(memory), more=len(found) > (limit or len(found)))
+
+
+def _search(args: Namespace) -> None:
+    hits = _open(args).search(args.text, args.k)
+    if args.json:
+        print(json_text([vars(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]))
+    else:
+        views.print_hits(hits)
+
+
+def _show(args: Namespace) -> None:
+    entry = _open(args).get(args.id)
+    if args.json:
+        print(json_text(entry_json(entry)))
+    else:
+        views.print_trace(entry)
+
+
+def _stats(args: Namespace) -> None:
+    memory = _open(args)
+    entries = memory.entries()
+    if (args.round, args.error_type, args.status) != (None, None, None):
+        chosen = {lesson.id for lesson in memory.lessons(args.round, args.error_type, args.status)}
+        entries = [entry for entry in entries if entry.lesson.id in chosen]
+    summary = {"embedder": memory.embedder.name} | summarize(entries)
+    if args.json:
+        print(json_text(summary))
+    else:
+        views.print_stats(summary)
+
+
+def _add(args: Namespace) -> None:
+    texts = _texts(args)
+    if not (args.lesson + texts.get("answer", "") + texts.get("response", "")).strip():
+        raise InputError("--lesson is empty. Give a lesson, or an --answer to make it a worked case.")
+    lesson = stamped(Lesson(pinned=args.pin, **texts))
+    memory = _open_or_create(args)
+    # With an id of its own it is not merged into a run's lesson, which would hide the user's words.
+    (stored,) = memory.add([replace(lesson, id=own_id(lesson))])
+    if not stored.question:
+        raise InputError(f"That lesson was purged from {memory.path} for good. Reword it to add it.")
+    if args.pin and not stored.pinned:
+        stored = memory.edit(stored.id, pinned=True)
+    _report(args, vars(stored), f"Lesson {stored.id} is {views.state(stored)}.")
+
+
+def _edit(args: Namespace) -> None:
+    texts = _texts(args)
+    if not texts and args.pin is None:
+        raise InputError("Nothing to change. Give --lesson, --answer or another option of `edit --help`.")
+    lesson = _open(args).edit(args.id, pinned=args.pin, **texts)
+    _report(args, vars(lesson), f"Edited lesson {lesson.id}, which is {views.state(lesson)}.")
+
+
+def _delete(args: Namespace) -> None:
+    lessons = _open(args).delete(*args.ids)
+    message = f"Deleted {_ids(lessons)}. `rft memory restore` undoes this; `purge` erases the text."
+    _report(args, [vars(lesson) for lesson in lessons], message)
+
+
+def _restore(args: Namespace) -> None:
+    lessons = _open(args).restore(*args.ids)
+    _report(args, [vars(lesson) for lesson in lessons], f"Restored {_ids(lessons)}.")
+
+
+def _purge(args: Namespace) -> None:
+    memory = _open(args)
+    ids = memory.purge(*args.ids)
+    message = (
+        f"Purged {', '.join(ids)} from {memory.path}, old versions included.\n"
+        "A run's rounds/, data/ and report, and any bank or export made earlier, still hold their own copies."
+    )
+    _report(args, {"purged": ids}, message)
+
+
+def _save(args: Namespace) -> None:
+    path = save_bank(_open(args), args.name)
+    count = len(Memory.open(path))
+    message = f"Saved {views.plural(count, 'lesson')} to {path}. Start a run with memory.bank={args.name}."
+    _report(args, {"bank": str(path), "lessons": count}, message)
+
+
+def _export(args: Namespace) -> None:
+    entries = _open(args).entries()
+    write_entries(entries, Path(args.file).expanduser())
+    if args.json:
+        print(json_text({"exported": len(entries)}))
+    else:
+        # The file may be stdout itself.
+        _remark(f"Exported {views.plural(len(entries), 'lesson')} to {args.file}.")
+
+
+def _import(args: Namespace) -> None:
+    file = read_lessons(Path(args.file).expanduser())
+    if file.ignored_keys:
+        _remark(f"Ignoring keys that lessons do not have: {', '.join(file.ignored_keys)}.")
+    added = _open_or_create(args).adopt(file.entries)
+    skipped = len(file.entries) - added
+    message = f"Imported {views.plural(added, 'lesson')}."
+    if skipped:
+        message += f" Skipped {skipped} that the store already has or has purged; `edit` changes a lesson."
+    _report(args, {"imported": added, "skipped": skipped}, message)
+
+
+def _reembed(args: Namespace) -> None:
+    memory = _open(args)
+    memory.reembed(SentenceEmbedder(args.embedder))
+    _report(args, {"embedder": args.embedder}, f"{memory.path} now uses {args.embedder}.")
+
+
+def _store_path(store: str) -> Path:
+    path = Path(store).expanduser()
+    return BANKS / store if not find_store(path) and find_store(BANKS / store) else path
+
+
+def _open(args: Namespace) -> Memory:
+    return Memory.open(_store_path(args.store))
+
+
+def _open_or_create(args: Namespace) -> Memory:
+    path = _store_path(args.store)
+    if find_store(path):
+        return Memory.open(path, embedder=SentenceEmbedder(args.embedder) if args.embedder else None)
+    embedder = SentenceEmbedder(args.embedder or DEFAULT_EMBEDDER)
+    embedder.embed(["a question"])  # a mistyped name must not leave a store behind that is bound to it
+    return Memory.open(path, create=True, embedder=embedder)
+
+
+def _texts(args: Namespace) -> dict:
+    if args.question is not None and not args.question.strip():
+        raise InputError("--question is empty. Lessons are found by their question, so give one.")
+    return {name: getattr(args, name) for name in _TEXTS if getattr(args, name) is not None}
+
+
+def _ids(lessons: Sequence[Lesson]) -> str:
+    return ", ".join(lesson.id for lesson in lessons)
+
+
+def _report(args: Namespace, result: object, message: str) -> None:
+    print(json_text(result) if args.json else printable(message))
+
+
+def _remark(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+ACTIONS: dict[str, Callable[[Namespace], None]] = {
+    "list": _list,
+    "search": _search,
+    "show": _show,
+    "stats": _stats,
+    "add": _add,
+    "edit": _edit,
+    "delete": _delete,
+    "restore": _restore,
+    "purge": _purge,
+    "save": _save,
+    "export": _export,
+    "import": _import,
+    "reembed": _reembed,
+}

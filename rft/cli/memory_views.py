@@ -1,0 +1,156 @@
+"""Lessons in a terminal. Every cell is a `Text` of `printable` characters, so no lesson can act as markup."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rft.terminal import printable
+from rft.memory.records import Entry, Event, Hit
+from rft.types import Lesson
+
+_CELL_CHARACTERS = 120
+_SHORT_ID = 8
+_USES_SHOWN = 10
+_PROSE_COLUMNS = ("question", "lesson", "typical question")
+_TOTALS = ("mistakes", "lessons", "uses", "helpful", "harmful")
+_CASE = ("lesson", "answer", "response", "wrong_answer", "reflection")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def state(lesson: Lesson) -> str:
+    return "pinned" if lesson.pinned and lesson.status == "active" else lesson.status
+
+
+def print_lessons(lessons: Sequence[Lesson], total: int, more: bool) -> None:
+    rows = []
+    for lesson in lessons:
+        labels = [lesson.id[:_SHORT_ID], lesson.round, _stack(state(lesson), lesson.error_type)]
+        rows.append([*labels, _record(lesson), lesson.question, _advice(lesson)])
+    headings = ["id", "round", _stack("status,", "type"), _stack("helped/", "harmed")]
+    _print_table([*headings, "question", "lesson"], rows)
+    _print(f"Showing {len(lessons):,}; the store has {plural(total, 'lesson')}, not counting deleted ones.")
+    if more:
+        _print("More match: add --limit 0 for all.")
+
+
+def print_hits(hits: Sequence[Hit]) -> None:
+    rows = []
+    for hit in hits:
+        lesson, term = hit.lesson, hit.score - hit.similarity
+        name = _stack(lesson.id[:_SHORT_ID], "pinned" if lesson.pinned else "")
+        numbers = [f"{hit.score:.3f}", f"{hit.similarity:.3f}", _stack(f"{term:+.3f}", _record(lesson))]
+        rows.append([name, *numbers, lesson.question, _advice(lesson)])
+    _print_table(["id", "score", "similarity", "record", "question", "lesson"], rows)
+    _print(
+        "score = similarity of the questions + record (helped/harmed). Pinned lessons come first."
+        if hits
+        else "No active lessons were found."
+    )
+
+
+def print_trace(entry: Entry) -> None:
+    lesson = entry.lesson
+    _print(f"Lesson {lesson.id} ({state(lesson)})", "bold")
+    _print_fields(
+        {"question": lesson.question}
+        | {name: getattr(lesson, name) for name in (*_CASE, "error_type")}
+        | {"record": f"used {lesson.uses}, helped {lesson.helpful}, harmed {lesson.harmful}"}
+        | {"withheld_from": ", ".join(lesson.sources)}
+    )
+    for event in entry.history:
+        if event.kind == "credited":
+            continue
+        _print(f"\n{event.kind.capitalize()}{_when(event)}", "bold")
+        if event.kind in ("added", "merged"):
+            offered = {"question": event.question} | {name: event.details.get(name) for name in _CASE}
+            _print_fields({name: text for name, text in offered.items() if text != getattr(lesson, name)})
+        else:
+            prefix = "old_" if event.kind == "edited" else ""
+            _print_fields({prefix + name: str(value) for name, value in event.details.items()})
+    for title, effect in (("Helped", 1), ("Harmed", -1)):
+        uses = [event for event in entry.history if event.kind == "credited" and event.effect == effect]
+        if uses:
+            latest = f", the latest {_USES_SHOWN} (--json has all)" if len(uses) > _USES_SHOWN else ""
+            _print(f"\n{title} on {plural(len(uses), 'problem')}{latest}", "bold")
+            rows = [[use.round, use.example_id, use.question] for use in uses[-_USES_SHOWN:]]
+            _print_table(["round", "problem", "question"], rows)
+
+
+def print_stats(summary: dict[str, Any]) -> None:
+    statuses = "".join(f", {count:,} {status}" for status, count in sorted(summary["status"].items()))
+    _print(f"{plural(summary['lessons'], 'lesson')} from {plural(summary['mistakes'], 'mistake')}{statuses}.")
+    _print(f"Embedder: {summary['embedder']}")
+    for title, section, column, key in (
+        ("By error type", "error_types", "error type", "error_type"),
+        ("By cluster of similar questions", "clusters", "typical question", "central_question"),
+        ("By the round that first stored them", "rounds", "round", "round"),
+    ):
+        if summary[section]:
+            _print(f"\n{title}", "bold")
+            _print_table([column, *_TOTALS], [[row[k] for k in (key, *_TOTALS)] for row in summary[section]])
+
+
+def _stack(upper: str, lower: str) -> str:
+    """Two values in one column: a terminal is short of width, and a pipe wants one line per lesson."""
+    return ("\n" if sys.stdout.isatty() else " ").join([upper, lower]).strip()
+
+
+def _advice(lesson: Lesson) -> str:
+    return lesson.lesson or f"(case) {lesson.answer or lesson.response}"
+
+
+def _record(lesson: Lesson) -> str:
+    return f"{lesson.helpful}/{lesson.harmful}"
+
+
+def _when(event: Event) -> str:
+    return (f" in round {event.round}" if event.round else "") + (f" of {event.run}" if event.run else "")
+
+
+def _print_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        prose = column in _PROSE_COLUMNS
+        table.add_column(column, no_wrap=not prose, overflow="fold", max_width=None if prose else 32)
+    for row in rows:
+        cells: Iterable[str] = (
+            _excerpt(str(cell)) if column in _PROSE_COLUMNS else str(cell)
+            for column, cell in zip(columns, row, strict=True)
+        )
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    if rows:
+        _console().print(table)
+
+
+def _print_fields(fields: dict[str, Any]) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", min_width=13, no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in fields.items():
+        if value:
+            grid.add_row(Text(printable(name.replace("_", " "))), Text(printable(value)))
+    if grid.row_count:
+        _console().print(grid)
+
+
+def _excerpt(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _CELL_CHARACTERS else line[: _CELL_CHARACTERS - 3] + "..."
+
+
+def _print(text: str, style: str = "") -> None:
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def _console() -> Console:
+    # Into a pipe, cells are not wrapped, so that grep finds a phrase.
+    return Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 400)

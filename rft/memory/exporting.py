@@ -1,0 +1,66 @@
+"""Writing a memory to a file: JSON Lines, which lose nothing, or CSV, for reading in a spreadsheet."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TextIO
+
+from rft.errors import InputError
+from rft.memory.records import Entry
+from rft.types import Lesson
+
+# JSON allows these raw, but some readers split lines at them and terminals act on them.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+
+
+def entry_json(entry: Entry) -> dict[str, Any]:
+    history = [{k: v for k, v in vars(event).items() if k != "lesson_id"} for event in entry.history]
+    return vars(entry.lesson) | {"history": history}
+
+
+def json_text(value: object) -> str:
+    """One line of JSON, readable in any script and safe to print."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match.group()):04x}", json.dumps(value, ensure_ascii=False))
+
+
+def write_entries(entries: Sequence[Entry], path: Path) -> None:
+    """The file appears whole or not at all. It is CSV if its name says so."""
+    as_csv = path.suffix.lower() == ".csv"
+    # A pipe, such as /dev/stdout, must be written to and not replaced.
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    target = path if in_place else path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Without the byte-order mark, Excel misreads UTF-8.
+        with target.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
+            if as_csv:
+                _write_csv(entries, file)
+            else:
+                file.writelines(json_text(entry_json(entry)) + "\n" for entry in entries)
+        if not in_place:
+            target.replace(path)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Give another file name.") from error
+    finally:
+        if not in_place and target.exists():
+            target.unlink()
+
+
+def _write_csv(entries: Sequence[Entry], file: TextIO) -> None:
+    writer = csv.DictWriter(file, [field.name for field in fields(Lesson)], quoting=csv.QUOTE_ALL)
+    writer.writeheader()
+    for entry in entries:
+        cells = vars(entry.lesson) | {"sources": " ".join(entry.lesson.sources)}
+        writer.writerow({name: _inert(str(cell)) for name, cell in cells.items()})
+
+
+def _inert(cell: str) -> str:
+    """A leading apostrophe makes a spreadsheet show a formula and not run it."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell

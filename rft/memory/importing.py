@@ -1,0 +1,141 @@
+"""Reading a file of lessons. The whole file is checked before anything is stored."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, get_args
+
+from rft.errors import InputError
+from rft.memory.records import Entry, Event, EventKind, encodable
+from rft.types import Lesson, LessonStatus
+
+_EXPECTED = 'Each line must be a JSON object such as {"lesson": "...", "question": "..."}.'
+_LESSON_KEYS = {field.name for field in fields(Lesson)}
+_EVENT_KEYS = {field.name for field in fields(Event)} - {"lesson_id"}
+_COUNTS = {"round", "uses", "helpful", "harmful"}
+_CHOICES = {
+    "status": get_args(LessonStatus),
+    "kind": tuple(kind for kind in get_args(EventKind) if kind != "purged"),
+    "effect": ("-1", "0", "1"),
+    "pinned": ("true", "false"),
+}
+_BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff\x1a]*")
+
+
+@dataclass(frozen=True)
+class LessonFile:
+    """The lessons of a file, and the keys in it that lessons do not have."""
+
+    entries: list[Entry]
+    ignored_keys: list[str]
+
+
+def read_lessons(path: Path) -> LessonFile:
+    """Read JSON Lines, or the JSON array that `rft memory list --json` prints."""
+    entries, ignored = [], set()
+    first_with_id: dict[str, tuple[int, Entry]] = {}
+    for line, row in _objects(_text(path), path):
+        try:
+            entry = _entry(row)
+            first_line, first = first_with_id.setdefault(entry.lesson.id, (line, entry))
+            if entry.lesson.id and first != entry:
+                raise ValueError(f"line {first_line} has the same id. Change or remove one of the two ids.")
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error} Nothing was imported.") from error
+        entries.append(entry)
+        ignored |= row.keys() - _LESSON_KEYS - {"history"}
+    return LessonFile(entries, sorted(ignored))
+
+
+def _text(path: Path) -> str:
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise InputError(f"{path} is a spreadsheet, and an import reads JSON Lines. {_EXPECTED}")
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8"))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from error
+
+
+def _objects(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object with the line that it starts on. Numbers stay as typed, so an answer of 1.50 is not 1.5."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_keyed)
+    if array := re.fullmatch(r"([\s\ufeff]*)\[(\s*(?:\{.*)?)\]\s*", text, re.DOTALL):
+        text = array[1] + array[2]
+    line, counted, end = 1, 0, 0
+    while (gap := _BETWEEN_OBJECTS.match(text, end)) and (start := gap.end()) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            row, end = decoder.raw_decode(text, start)
+            if not isinstance(row, dict):
+                raise ValueError("not an object")
+        except (ValueError, RecursionError) as error:
+            cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
+            raise InputError(f"{path}, line {line}: {cause}. {_EXPECTED} Nothing was imported.") from error
+        yield line, row
+
+
+def _keyed(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for key, value in pairs:
+        name = re.sub(r"[ -]", "_", encodable(key).strip().lower())
+        if name in row:
+            raise ValueError(f"the key {name!r} appears twice")
+        row[name] = value
+    return row
+
+
+def _entry(row: dict[str, Any]) -> Entry:
+    for key in ("lesson", "question"):
+        if row.get(key) is None:
+            raise ValueError(f"there is no {key!r}; the keys are {', '.join(row) or 'none'}. {_EXPECTED}")
+    lesson = Lesson(**_checked(row, _LESSON_KEYS))
+    history = row.get("history") or []
+    if not isinstance(history, list) or not all(isinstance(event, dict) for event in history):
+        raise ValueError("'history' must be a list of events, as an export writes it.")
+    # What an export wrote is always taken back.
+    if not history and not lesson.question.strip():
+        raise ValueError("'question' is empty. Lessons are found by their question, so give one.")
+    if not history and not (lesson.lesson + lesson.answer + lesson.response).strip():
+        raise ValueError("'lesson' is empty. Give a lesson, or an 'answer' to make it a worked case.")
+    return Entry(lesson, tuple(_event(event, lesson.id) for event in history))
+
+
+def _event(row: dict[str, Any], lesson_id: str) -> Event:
+    values = _checked(row, _EVENT_KEYS)
+    if not {"id", "kind"} <= values.keys():
+        raise ValueError("each event in 'history' needs an 'id' and a 'kind'.")
+    return Event(lesson_id=lesson_id, **values)
+
+
+def _checked(row: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+    return {key: _value(key, value) for key, value in row.items() if key in keys and value is not None}
+
+
+def _value(key: str, value: Any) -> Any:
+    if isinstance(value, bool):
+        value = json.dumps(value)
+    if key == "details" and isinstance(value, dict):
+        details = _checked(value, _LESSON_KEYS)
+        return {name: list(item) if name == "sources" else item for name, item in details.items()}
+    if key == "sources" and isinstance(value, list) and all(isinstance(source, str) for source in value):
+        return tuple(map(encodable, value))
+    if key in ("details", "sources") or not isinstance(value, str):
+        expected = {"details": "an object", "sources": "a list of strings"}.get(key, "a single value")
+        raise ValueError(f"{key!r} must be {expected}, not {json.dumps(value)[:60]}.")
+    if key in _COUNTS:
+        if not (number := re.fullmatch(r"\s*([0-9]{1,15})(\.0*)?\s*", value)):
+            raise ValueError(f"{key!r} must be a whole number from 0 up, not {value[:60]!r}.")
+        return int(number[1])
+    if key in _CHOICES:
+        if (choice := value.strip().lower()) not in _CHOICES[key]:
+            raise ValueError(f"{key!r} must be one of {', '.join(_CHOICES[key])}, not {value[:60]!r}.")
+        return json.loads(choice) if key in ("effect", "pinned") else choice
+    return encodable(value)

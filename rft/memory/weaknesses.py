@@ -1,0 +1,68 @@
+"""Where a model goes wrong, as its memory shows it: by error type, and by cluster of similar questions."""
+
+import math
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rft.memory.records import Entry
+
+_MAX_CLUSTERS = 10
+
+
+def summarize(entries: Sequence[Entry]) -> dict[str, Any]:
+    """What `rft memory stats` prints. Deleted lessons count only under `status`."""
+    visible = [entry for entry in entries if entry.lesson.status != "deleted"]
+    by_type = _grouped(visible, (entry.lesson.error_type for entry in visible))
+    by_round = _grouped(visible, (entry.lesson.round for entry in visible))
+    error_types = [{"error_type": name} | _totals(group) for name, group in by_type.items()]
+    clusters = [_describe(group) | _totals(group) for group in _clusters(visible)]
+    return _totals(visible) | {
+        "status": dict(Counter(entry.lesson.status for entry in entries)),
+        "error_types": sorted(error_types, key=lambda row: -row["mistakes"]),
+        "rounds": [{"round": number} | _totals(by_round[number]) for number in sorted(by_round)],
+        "clusters": sorted(clusters, key=lambda row: -row["mistakes"]),
+    }
+
+
+def _totals(entries: Sequence[Entry]) -> dict[str, Any]:
+    """`mistakes` counts merged repeats too: a problem failed in three rounds is one lesson, but three."""
+    mistakes = sum(event.kind in ("added", "merged") for entry in entries for event in entry.history)
+    record = {
+        name: sum(getattr(entry.lesson, name) for entry in entries) for name in ("uses", "helpful", "harmful")
+    }
+    return {"lessons": len(entries), "mistakes": mistakes} | record
+
+
+def _clusters(entries: Sequence[Entry]) -> list[Sequence[Entry]]:
+    count = min(_MAX_CLUSTERS, round(math.sqrt(len(entries) / 2)))
+    if count < 2:
+        return [entries] if entries else []
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # equal questions make fewer clusters
+        labels = KMeans(count, n_init=3, random_state=0).fit_predict(_vectors(entries))
+    return list(_grouped(entries, labels).values())
+
+
+def _describe(cluster: Sequence[Entry]) -> dict[str, Any]:
+    vectors = _vectors(cluster)
+    central = cluster[int(np.argmax(vectors @ vectors.mean(axis=0)))].lesson
+    error_type = Counter(entry.lesson.error_type for entry in cluster).most_common(1)[0][0]
+    return {"central_id": central.id, "central_question": central.question, "error_type": error_type}
+
+
+def _vectors(entries: Sequence[Entry]) -> np.ndarray:
+    return np.array([entry.vector for entry in entries])
+
+
+def _grouped(entries: Sequence[Entry], keys: Iterable[Any]) -> dict[Any, list[Entry]]:
+    groups = defaultdict(list)
+    for entry, key in zip(entries, keys, strict=True):
+        groups[key].append(entry)
+    return groups

@@ -1,0 +1,168 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rft.cli import main
+from rft.memory.embedding import SentenceEmbedder
+from rft.memory.memory import Memory
+from tests.memory.embedders import WordEmbedder
+from tests.memory.records import case, credits, files, words
+
+
+@pytest.fixture
+def rft(capsys, monkeypatch, tmp_path):
+    """Runs `rft memory` in an empty folder. Returns stdout, parsed under --json, or a refusal's stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(SentenceEmbedder, "embed", lambda self, texts: WordEmbedder().embed(texts))
+
+    def run(*arguments, status=0):
+        assert main(["memory", *arguments]) == status
+        out, err = capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+@pytest.fixture
+def lessons(rft):
+    memory = Memory.open("run/memory", create=True)
+    card, _, fee, rate = memory.add(
+        [
+            case("lost card", error_type="misread", wrong_answer="stolen", reflection="I skimmed it."),
+            case("lost card?", wrong_answer="expired", round=2),
+            case("card fee", "b", lesson="", round=2),
+            case("exchange rate", "c"),
+        ]
+    )
+    memory.credit(credits(card, [1, -1, -1]) + credits(rate, [-1] * 3))
+    return card.id, fee.id, rate.id
+
+
+def ids(rows):
+    return [row["id"] for row in rows]
+
+
+def test_list_filters(rft, lessons):
+    card, fee, rate = lessons
+    rows = rft("list", "run", "--json")
+    assert ids(rows) == [card, fee, rate]
+    assert rows[0].keys() >= {"id", "lesson", "question", "error_type", "round", "helpful", "harmful"}
+    assert ids(rft("list", "run", "--json", "--round", "2")) == [fee]
+    assert ids(rft("list", "run", "--json", "--error-type", "misread")) == [card]
+    assert ids(rft("list", "run", "--json", "--status", "retired")) == [rate]
+    table = rft("list", "run", "--limit", "2")
+    assert "(case) b" in table and "--limit 0" in table and "exchange rate" not in table
+    assert "More match" not in rft("list", "run", "--limit", "0")
+
+
+def test_search_explains_its_ranking(rft, lessons):
+    best, _ = rft("search", "run", "lost card", "--json")
+    assert best["id"] == lessons[0]
+    assert f"{best['score'] - best['similarity']:+.3f} 1/2" in rft("search", "run", "lost card", "-k", "1")
+
+
+def test_show_traces_a_lesson(rft, lessons):
+    text = rft("show", "run", lessons[0][:8])
+    for part in ("stolen", "I skimmed it.", "Merged in round 2", "lost card?", "expired"):
+        assert part in text
+    helped, harmed = text.split("Helped on 1 problem")[1].split("Harmed on 2 problems")
+    assert "asked 0" in helped and "asked 2" in harmed
+    assert len(rft("show", "run", lessons[0], "--json")["history"]) == 5
+
+
+def test_stats_find_the_weak_topics(rft):
+    memory = Memory.open("store", create=True)
+    assert "0 lessons" in rft("stats", "store")
+    memory.add(case(f"lost my card {n}", str(n), error_type="misread") for n in range(6))
+    memory.add(case(f"the exchange rate {n}", str(n), round=2) for n in range(6, 9))
+    stats = rft("stats", "store", "--json")
+    assert [(row["error_type"], row["lessons"]) for row in stats["clusters"]] == [
+        ("misread", 6),
+        ("other", 3),
+    ]
+    assert [row["mistakes"] for row in stats["error_types"]] == [6, 3]
+    assert rft("stats", "store", "--round", "2", "--json")["lessons"] == 3
+    assert "lost my card" in rft("stats", "store")
+
+
+def test_a_users_lesson_from_add_to_purge(rft, lessons):
+    add = ("add", "run", "--question", "lost card", "--answer", "a", "--lesson", "Mine.", "--json")
+    mine = rft(*add)["id"]
+    assert mine not in lessons and rft(*add, "--pin")["id"] == mine
+    assert rft("search", "run", "card fee", "--json")[0]["id"] == mine
+    assert not rft("edit", "run", mine, "--lesson", "Reworded.", "--no-pin", "--json")["pinned"]
+    assert "Mine." in rft("show", "run", mine)
+    rft("delete", "run", mine)
+    assert mine not in ids(rft("list", "run", "--json") + rft("search", "run", "lost card", "--json"))
+    assert ids(rft("list", "run", "--status", "deleted", "--json")) == [mine]
+    assert [row["status"] for row in rft("restore", "run", mine, lessons[2], "--json")] == ["active"] * 2
+    assert "rounds/" in rft("purge", "run", mine)
+    assert "no lesson" in rft("show", "run", mine, status=2)
+    assert "purged" in rft(*add, status=2)
+
+
+def test_only_what_embeds_text_needs_the_embedder(rft, lessons, monkeypatch, tmp_path):
+    monkeypatch.delattr(SentenceEmbedder, "embed")
+    card, fee, _ = lessons
+    for action, *rest in (["stats"], ["edit", card, "--lesson", "New."], ["purge", fee], ["save", "bank"]):
+        rft(action, "run", *rest)
+    rft("export", "run", "run.jsonl")
+    rft("export", "bank", "bank.jsonl")
+    assert (tmp_path / "run.jsonl").read_text() == (tmp_path / "bank.jsonl").read_text() != ""
+
+
+def test_import_creates_a_store_and_a_repeat_adds_nothing(rft, tmp_path):
+    rows = [{"lesson": f"Lesson {n}.", "question": words(0, 30), "note": "x"} for n in range(3)]
+    (tmp_path / "f").write_text("\n".join(map(json.dumps, rows)))
+    assert rft("import", "new", "f", "--json") == {"imported": 3, "skipped": 0}
+    assert rft("import", "new", "f", "--json") == {"imported": 0, "skipped": 3}
+    assert "rft memory reembed" in rft("import", "new", "f", "--embedder", "other", status=2)
+    rft("reembed", "new", "--embedder", "other")
+    assert rft("stats", "new", "--json")["embedder"] == "other"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["list", "missing"], "does not exist"),
+        (["purge", ".", "x"], "not a memory"),
+        (["import", "new", "broken"], "line 2"),
+        (["import", "run", "broken"], "line 2"),
+        (["import", "new", "missing"], "cannot be read"),
+        (["import", "new", "lessons.csv"], "JSON Lines"),
+        (["export", "run", "run"], "cannot be written"),
+        (["add", "new", "--lesson", "a", "--question", " "], "--question is empty"),
+        (["edit", "run", "x"], "Nothing to change"),
+        (["delete", "run", ""], "no lesson"),
+        (["list", "run", "--round", "-1"], "whole number"),
+        (["lst", "run"], "invalid choice"),
+    ],
+)
+def test_bad_input_is_refused_and_changes_nothing(rft, lessons, tmp_path, arguments, cause):
+    (tmp_path / "broken").write_text('{"lesson": "a", "question": "b"}\n{"lesson": ')
+    before = files(tmp_path), set(tmp_path.rglob("*"))
+    assert cause in rft(*arguments, status=2)
+    assert (files(tmp_path), set(tmp_path.rglob("*"))) == before
+
+
+def test_markup_and_escapes_stay_text(rft, monkeypatch):
+    odd = "[/b]:cat:\x1b[2J\x9b\u202e"
+    memory = Memory.open("store", create=True)
+    (lesson,) = memory.add([case(odd, lesson=odd, error_type=odd, run=odd)])
+    for arguments in (["list"], ["search", odd], ["show", lesson.id], ["stats"]):
+        text = rft(arguments[0], "store", *arguments[1:])
+        assert r"[/b]:cat:\x1b[2J\x9b\u202e" in text
+        assert not set(text) & set("\x1b\x9b\u202e")
+    assert rft("list", "store", "--json")[0]["lesson"] == odd
+
+
+@pytest.mark.slow
+def test_the_real_embedder_is_loaded_for_search_and_not_for_list(tmp_path):
+    memory = Memory.open(tmp_path / "store", create=True)
+    memory.add([case("What is the exchange rate?", "rate"), case("I lost my card", "lost")])
+    assert memory.search("my Visa has gone missing")[0].lesson.answer == "lost"
+    code = "import sys; from rft.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    listed = subprocess.check_output([sys.executable, "-c", code, "memory", "list", memory.path], text=True)
+    assert "I lost my card" in listed

@@ -1,0 +1,98 @@
+import csv
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rft.errors import InputError
+from rft.memory.exporting import write_entries
+from rft.memory.importing import read_lessons
+from rft.memory.merging import addition
+from rft.memory.records import Entry
+from tests.memory.records import case, credits
+
+ROW = '{"lesson": "Café", "question": "q", "answer": 1.50}'
+
+
+def test_export_and_import_lose_nothing(memory, open_memory, tmp_path):
+    batch = [case("one", lesson=""), case("One", round=2), case("two"), case("3", pinned=True), case("four")]
+    merged, _, restored, _, deleted = memory.add(batch)
+    memory.credit(credits(merged, [1, 0, -1]) + credits(restored, [-1] * 3))
+    memory.restore(restored.id)
+    memory.edit(merged.id, lesson="Better.", pinned=True)
+    memory.delete(deleted.id)
+    write_entries(memory.entries(), tmp_path / "all.jsonl")
+    copy, entries = open_memory("copy"), read_lessons(tmp_path / "all.jsonl").entries
+    assert (copy.adopt(entries), copy.adopt(entries)) == (4, 0)
+    copy.add(batch)
+    copy.credit(credits(merged, [1]))
+    assert copy.entries() == memory.entries()
+
+
+@given(st.text(), st.text(), st.text(), st.integers(0, 10**9))
+def test_any_text_survives_a_file(tmp_path_factory, question, lesson, source, uses):
+    path = tmp_path_factory.getbasetemp() / "any.jsonl"
+    stored = case(question, id="x", lesson=lesson, sources=(source,), uses=uses)
+    entries = [Entry(stored, (addition(stored),))]
+    write_entries(entries, path)
+    assert read_lessons(path).entries == entries
+    assert len(path.read_text(encoding="utf-8").splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"{ROW}\r\n\r\n{ROW}".encode("utf-8-sig"),
+        f"{ROW}\n{ROW}\n".encode("utf-16"),
+        f"[\n{ROW},\n{ROW}\n]\n".encode(),
+        (ROW.replace(", ", ",\n").replace("lesson", "Lesson ") * 2).encode(),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, content):
+    (tmp_path / "f").write_bytes(content)
+    lessons = [entry.lesson for entry in read_lessons(tmp_path / "f").entries]
+    assert [(lesson.lesson, lesson.answer) for lesson in lessons] == [("Café", "1.50")] * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (b'{"lesson": "a", "question": "b"', "Expecting"),
+        (b'{"lesson": "caf\xe9", "question": "b"}', "UTF-8"),
+        (b'["a", "b"]', "not an object"),
+        (b'{"lesson": "a", "lesson": "b"}', "twice"),
+        ({"question": None}, "no 'question'"),
+        ({"question": " "}, "'question' is empty"),
+        ({"lesson": ""}, "'lesson' is empty"),
+        ({"lesson": ["a"]}, "'lesson' must be a single value"),
+        ({"helpful": -1}, "'helpful' must be a whole number"),
+        ({"status": "gone"}, "active, retired, deleted"),
+        ({"sources": "abc"}, "list of strings"),
+        ({"history": [{"id": "e"}]}, "'kind'"),
+        ({"history": [{"id": "e", "kind": "restored", "details": {"harmful": "x"}}]}, "whole number"),
+        ({"id": "1"}, "line 1 has the same id"),
+    ],
+)
+def test_a_broken_line_is_named(tmp_path, row, cause):
+    line = row if isinstance(row, bytes) else json.dumps({"lesson": "a", "question": "b"} | row).encode()
+    (tmp_path / "f").write_bytes(
+        b'{"id": 1, "lesson": "l", "question": "q"}\n\n%s\n%s' % (line, ROW.encode())
+    )
+    with pytest.raises(InputError, match=f"line 3: .*{cause}"):
+        read_lessons(tmp_path / "f")
+
+
+def test_files_that_number_their_lessons_alike_are_both_kept(memory):
+    for question in ("from one file", "from another") * 2:
+        memory.adopt([Entry(case(question, id="1"))])
+    assert [lesson.question for lesson in memory.lessons()] == ["from one file", "from another"]
+    assert memory.get("1").lesson.question == "from one file"
+
+
+def test_csv_holds_no_formula(tmp_path):
+    texts = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1"]
+    write_entries([Entry(case('é, "q"\nnext', lesson=text)) for text in texts], tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = [(row["lesson"], row["question"]) for row in csv.DictReader(file)]
+    assert rows == [(f"'{text}", 'é, "q"\nnext') for text in texts]
