@@ -25,6 +25,7 @@ _REMARK = re.compile(
 )
 _CLAUSE_BREAK = re.compile(r"[.,;:!?\n]|\b(?:so|but|therefore|thus|hence|then|and)\b", re.I)
 _SUPPOSED = re.compile(r"\b(?:if|whether|suppose|assume|assuming|unless)\b", re.I)
+_CHECKING = re.compile(r"\b(?:check|verify|confirm|test)", re.I)
 _JOINING_WORDS = {"or", "and", "maybe", "perhaps", "possibly", "the", "text", "quad", "qquad"}
 _SENTENCE_END = re.compile(r"[.!。][*_\"'`]{0,3}+\s++|\n")
 _REASON = re.compile(r"(?:[,(]\s?|\s)(?:because|since|which)\b|,\s(?:as|so|given)\b|\s[-–—]\s", re.I)
@@ -129,6 +130,11 @@ def offers_alternative(following: str) -> bool:
     return bool(_ALTERNATIVE.match(following))
 
 
+def ends_in_denial(preceding: str) -> bool:
+    """Whether the text before an answer ends with "not"."""
+    return bool(re.search(r"(?:\bnot|n['’]t)(?: be)?[\s$*(\\:]*+\Z", preceding[-20:]))
+
+
 def retracts(following: str) -> bool:
     """Whether the text after an answer takes it back."""
     return bool(_RETRACTION.search(following))
@@ -195,7 +201,8 @@ def _stated(text: str, after: int, marked: bool) -> list[_Span]:
     spans: list[_Span] = []
     for match in _STATEMENT.finditer(text, after):
         following = text[match.end() : match.end() + 40].lstrip(" *")
-        is_remark = _REMARK.match(following) or _SUPPOSED.search(_clause_before(text, match.start()))
+        clause = _clause_before(text, match.start())
+        is_remark = _REMARK.match(following) or _SUPPOSED.search(clause) or _CHECKING.search(clause)
         if not ((marked or spans) and (is_remark or not following.strip())):
             spans.append(_Span(match.start(), match.end(), "", "statement"))
     return spans
@@ -227,8 +234,7 @@ def _last_of(spans: list[_Span], text: str) -> Final:
         parts.append(span.text)
         first = span
     answer = joint.join(dict.fromkeys(part for part in reversed(parts) if part)) if last.text else ""
-    denied = re.search(r"(?:\bnot|n['’]t)(?: be)?[\s$*(\\]*+\Z", text[max(0, first.start - 20) : first.start])
-    return Final(answer, last.mark, text[last.end :], bool(denied))
+    return Final(answer, last.mark, text[last.end :], ends_in_denial(text[: first.start]))
 
 
 def _clause_before(text: str, position: int) -> str:

@@ -15,7 +15,7 @@ _KIND = "label|category|class|intent|sentiment|topic|option|choice"
 # A name counts only where an answer can stand, so that an echo of the question, a longer unknown name
 # and a list of names outside the set are not taken for it.
 _LEAD_IN = re.compile(
-    rf"(?:^[-•#(\[ ]*|(?:[:=>]|\b(?:is|are|was|be|s|as|about|under|to|say|choose|pick|select|has|{_KIND}))"
+    rf"(?:^[-•#(\[ ]*|(?:[:=>]|\b(?:is|are|was|be|s|as|about|under|belongs to|say|choose|pick|select|has|{_KIND}))"
     r"(?: (?:a|an|the|clearly|definitely|probably|likely|most likely))?[ (\[]*)$"
 )
 _LEAD_OUT = re.compile(
@@ -73,7 +73,7 @@ class Vocabulary:
                 return Reading(None, found)
             name = self._claimed(claim)
             if name is None and final.mark == "none":
-                claim, explanation = split_explanation(re.split(r"[.!]\s|\n", final.text.rstrip(". "))[-1])
+                claim, explanation = split_explanation(_conclusion(final.text))
                 name = self._claimed(claim)
             if name is None:
                 return Reading(None, found)
@@ -121,6 +121,12 @@ class Vocabulary:
             if length:
                 yield start, start + length
             start += length or 1
+
+
+def _conclusion(text: str) -> str:
+    """The last sentence, unless what comes before it is a fragment, as in a list."""
+    sentences = [each for each in re.split(r"[.!]\s|\n", text) if each.strip()]
+    return sentences[-1] if len(sentences) > 1 and len(sentences[-2].split()) >= 3 else ""
 
 
 def _tokens(text: str) -> Key:

@@ -1,0 +1,130 @@
+"""`rft grade`: a file of responses in, the same rows with verdicts out. All else goes to stderr."""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+
+from rft.data.cells import lookup
+from rft.data.columns import Columns, find_columns, match_column, named_columns
+from rft.data.examples import UnusableRowError, example_from_row, output_text
+from rft.data.settings import DataSettings
+from rft.data.tables import Row, Table, read_rows
+from rft.errors import InputError
+from rft.prompts import Prompts
+from rft.tasks.build import build_task, check_answer
+from rft.tasks.protocol import Closable, Measured, Task
+from rft.tasks.settings import TASK_NAMES, TaskSettings
+from rft.terminal import printable
+from rft.types import Example, Grade
+
+_RESPONSE_COLUMNS = ("response", "completion", "output", "prediction")
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = _parser().parse_args(argv)
+    settings = TaskSettings(**{f.name: getattr(arguments, f.name, f.default) for f in fields(TaskSettings)})
+    table, columns = _read(arguments)
+    for remark in (*table.notes, *table.problems):
+        _say(remark)
+    read = [_example(row, columns, settings) for row in table.rows]
+    if not any(isinstance(each, Example) for each in read):
+        raise InputError(f"No row of {table.name} can be graded. {read[0]}")
+    task = build_task(settings, [each for each in read if isinstance(each, Example)], Prompts())
+    graded: list[tuple[Example, Grade]] = []
+    try:
+        for row, example in zip(table.rows, read, strict=True):
+            if isinstance(example, Example):
+                grade = task.grade(example, output_text(lookup(row.values, columns.attempts[0])))
+                graded.append((example, grade))
+            else:
+                grade = Grade("unknown", feedback=example)
+                _say(example)
+            print(_line(row, grade), flush=True)
+    finally:
+        if isinstance(task, Closable):
+            task.close()
+    _summarise(task, graded)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rft grade",
+        description="Print each row of FILE as a JSON line, with verdict, score, feedback and extracted.",
+    )
+    add = parser.add_argument
+    add("file", metavar="FILE", help="rows with a response and an answer, in any format that rft reads")
+    add("--task", dest="name", required=True, choices=TASK_NAMES, help="the grader")
+    add("--response-key", metavar="COLUMN", help="the model's output; by default `response`")
+    add("--answer-key", metavar="COLUMN", help="the correct answer; by default found by its name")
+    add("--question-key", metavar="COLUMN", help="the question, which only choice and custom use")
+    add("--schema", metavar="FILE", help="for json: a JSON Schema")
+    add("--function", metavar="FILE.py:NAME", help="for custom: the grader")
+    add(
+        "--threshold", type=float, default=TaskSettings.threshold, help="for custom: the lowest correct score"
+    )
+    add("--timeout", type=float, default=TaskSettings.timeout, help="seconds for one response")
+    return parser
+
+
+def _read(arguments: argparse.Namespace) -> tuple[Table, Columns]:
+    keys = DataSettings(
+        answer_key=arguments.answer_key,
+        question_key=arguments.question_key,
+        attempts_key=arguments.response_key,
+    )
+    table = read_rows(arguments.file, expected=named_columns(keys))
+    usual = [arguments.response_key] if arguments.response_key else _RESPONSE_COLUMNS
+    keys.attempts_key = next(filter(None, (match_column(table, name) for name in usual)), None)
+    if keys.attempts_key is None:
+        raise InputError(
+            f"{table.name} has no column {usual[0]!r}. Name the model's output with --response-key, "
+            f"as one of: {', '.join(table.columns)}."
+        )
+    # `answer` is this command's own name for the column, even beside one such as `expected`.
+    keys.answer_key = keys.answer_key or match_column(table, "answer")
+    if keys.answer_key == keys.attempts_key and not arguments.answer_key:
+        keys.answer_key = None
+    try:
+        return table, find_columns(table, keys, need_question=False)
+    except InputError as error:
+        message = str(error)
+        for key, option in (("answer", "answer"), ("question", "question"), ("attempts", "response")):
+            message = message.replace(f"data.{key}_key", f"--{option}-key")
+        raise InputError(message) from None
+
+
+def _example(row: Row, columns: Columns, settings: TaskSettings) -> Example | str:
+    """The row's problem, or why it has none."""
+    try:
+        example = example_from_row(row, columns, keep_columns=settings.name == "custom")
+        check_answer(settings.name, example)
+    except UnusableRowError as error:
+        return f"{row.origin} is not graded: {error}."
+    except InputError as error:
+        return str(error)
+    return example
+
+
+def _line(row: Row, grade: Grade) -> str:
+    # Through text and back, because a spreadsheet's NaN and dates are not JSON.
+    values = json.loads(json.dumps(row.values, default=str), parse_constant=lambda _: None)
+    return json.dumps(values | asdict(grade))
+
+
+def _summarise(task: Task, graded: list[tuple[Example, Grade]]) -> None:
+    grades = [grade for _, grade in graded]
+    counts = Counter(grade.verdict for grade in grades)
+    _say(f"Graded {len(grades)}: {', '.join(f'{n} {verdict}' for verdict, n in counts.most_common())}.")
+    if isinstance(task, Measured):
+        for name, value in task.metrics([example for example, _ in graded], grades).items():
+            _say(f"{name}: {value:.3f}")
+    if counts["unknown"]:
+        _say(f"The first unknown: {next(grade.feedback for grade in grades if grade.verdict == 'unknown')}")
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)

@@ -1,0 +1,53 @@
+"""A user's own grader, kept in a worker so that one which raises or hangs costs only that answer."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from rft.errors import InputError
+from rft.tasks.extraction import final_answer, unwrap
+from rft.tasks.prompted import PromptedTask, brief
+from rft.tasks.settings import TaskSettings
+from rft.tasks.worker import Worker, WorkerError
+from rft.types import Example, Grade
+
+
+def checked_worker(settings: TaskSettings, examples: Sequence[Example]) -> Worker:
+    """A worker for `task.function`, which has loaded once and is stopped until it is needed."""
+    if not settings.function:
+        raise InputError("task=custom needs a grader. Name it, as in task.function=grader.py:grade.")
+    worker = Worker(
+        "rft.tasks.user_function:UserGrader",
+        settings.timeout,
+        spec=settings.function,
+        folder=str(Path.cwd()),
+        threshold=settings.threshold,
+        columns=sorted({column for example in examples for column in example.columns}),
+    )
+    try:
+        worker.start()
+    except WorkerError as error:
+        raise InputError(f"task.function={settings.function} cannot be used: {error}.") from None
+    worker.close()
+    return worker
+
+
+@dataclass(kw_only=True)
+class CustomTask(PromptedTask):
+    worker: Worker
+
+    def grade(self, example: Example, response: str) -> Grade:
+        extracted = unwrap(final_answer(response).text)
+        try:
+            grade = Grade(**self.worker.call(example=asdict(example), response=response, extracted=extracted))
+        except WorkerError as error:
+            return Grade("unknown", feedback=f"The grader failed: {error}.")
+        return replace(
+            grade,
+            feedback=grade.feedback
+            or f"The grader's verdict is {grade.verdict}, with score {grade.score:g}.",
+            extracted=grade.extracted or brief(extracted) or None,
+        )
+
+    def close(self) -> None:
+        self.worker.close()

@@ -1,0 +1,48 @@
+"""Short texts that must match apart from case, spacing, quotes, a leading "the" and a closing full stop.
+
+Digits, accents and other punctuation count: `7` is not `007`, and `C` is not `C++`.
+"""
+
+from dataclasses import dataclass
+
+from rft.identity import fold
+from rft.tasks.extraction import (
+    final_answer,
+    offers_alternative,
+    retracts,
+    split_explanation,
+    unwrap,
+    without_thinking,
+)
+from rft.tasks.prompted import NO_ANSWER, NOT_COMMITTED, PromptedTask, brief
+from rft.types import Example, Grade
+
+_TYPOGRAPHY = str.maketrans("‘’“”–−", "''\"\"--")
+
+
+def normalise(text: str) -> str:
+    plain = unwrap(fold(text).translate(_TYPOGRAPHY))
+    return unwrap((plain.removesuffix("!") if plain[-2:-1].isalpha() else plain).removeprefix("the "))
+
+
+@dataclass(kw_only=True)
+class ExactTask(PromptedTask):
+    def grade(self, example: Example, response: str) -> Grade:
+        accepted = {normalise(answer) for answer in (example.answer, *example.aliases)} - {""}
+        right = Grade("correct", 1.0, "The answer is right.", normalise(example.answer))
+        # The correct answer may itself hold what looks like a mark or an explanation.
+        if normalise(without_thinking(response)) in accepted:
+            return right
+        final = final_answer(response)
+        claim, explanation = final.text, ""
+        if final.mark in ("statement", "none") and normalise(claim) not in accepted:
+            claim, explanation = split_explanation(claim)
+        given, following = normalise(claim), explanation + final.after
+        if not given:
+            return NO_ANSWER
+        if final.denied or offers_alternative(following) or retracts(following):
+            return NOT_COMMITTED
+        if given in accepted:
+            return right
+        feedback = f"The answer is {brief(example.answer)!r}, not {brief(unwrap(claim))!r}."
+        return Grade("wrong", 0.0, feedback, given)

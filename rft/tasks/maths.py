@@ -1,0 +1,145 @@
+"""Mathematics. Plain numbers, words and numerals in other bases are compared here; the rest in a worker."""
+
+import re
+from dataclasses import dataclass
+
+from rft.identity import fold
+from rft.tasks.extraction import final_answer, unwrap
+from rft.tasks.math_prose import claimed_math
+from rft.tasks.prompted import PromptedTask, brief, worked_steps
+from rft.tasks.quantities import QUALIFIER, Quantity, parse_quantity, plain_math
+from rft.tasks.worker import Worker, WorkerError
+from rft.types import Example, Grade, Verdict
+
+_WORDS = re.compile(r"\(([A-Za-z])\)|((?!inf|sqrt)[A-Za-z]{3,}+(?:[ '-][A-Za-z]{2,}+)*+|[Nn]o)")
+_IN_BASE = re.compile(r"([0-9A-F]++)_\{?(\d++)\}?")
+_ARITHMETIC = re.compile(r"(?:[\d.,()+*/×÷ -]|\\times|\\cdot|\\div)++")
+_OPERATION = re.compile(r"[\d)] ?(?:[-+*×÷]|\\)")
+_TRAILING_UNIT = re.compile(r"(?: (?:[a-z]{3,}+|cm|mm|km|ft|sq)){1,3}(?:\^\{?[23]\}?)?\Z")
+_LONGEST_EXPRESSION = 2000
+
+
+def symbolic_worker(timeout: float) -> Worker:
+    return Worker("rft.tasks.symbolic:comparer", timeout)
+
+
+@dataclass(kw_only=True)
+class MathTask(PromptedTask):
+    worker: Worker
+
+    def written_answer(self, example: Example) -> str:
+        """The answer alone, even if the data gives it at the end of a solution."""
+        return _bare(example.answer)
+
+    def gold(self, example: Example) -> str:
+        answer = self.written_answer(example)
+        if not self.reasoning:
+            return answer
+        steps = worked_steps(example)
+        final = final_answer(steps)
+        if final.mark == "box" and final.text == answer and len(final.after) < 10 and not final.denied:
+            return steps
+        quantity = parse_quantity(plain_math(answer))
+        boxed = str(quantity) if quantity and re.fullmatch(r"-?\d+\.0+", answer) else answer
+        return f"{steps}\nThe answer is \\boxed{{{boxed}}}.".strip()
+
+    def grade(self, example: Example, response: str) -> Grade:
+        grades = [self._against(_bare(answer), response) for answer in (example.answer, *example.aliases)]
+        return next((grade for grade in grades if grade.correct), grades[0])
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def _against(self, answer: str, response: str) -> Grade:
+        expected = unwrap(plain_math(answer))
+        number = _quantity(expected)
+        final = final_answer(response)
+        verbatim = bool(expected) and unwrap(plain_math(final.text)) == expected
+        given = claimed_math(final, numeric=number is not None)
+        if given is None and verbatim and not final.denied and len(final.after) < 3:
+            given = expected
+        if given is None or (final.mark == "none" and number and not re.search(r"\d", given)):
+            return Grade(
+                "unreadable", feedback=f"The response commits to no one final answer. It is {answer}."
+            )
+        try:
+            verdict = "correct" if verbatim else self._verdict(expected, given)
+        except WorkerError as error:
+            return Grade("unknown", feedback=f"{brief(given)} could not be compared with {answer}: {error}.")
+        if verdict == "correct":
+            return Grade(verdict, 1.0, "The final answer is right.", str(number or expected))
+        if verdict == "unreadable":
+            return Grade(
+                verdict, feedback=f"{brief(given)} is not a finished answer. The answer is {answer}."
+            )
+        return Grade(
+            verdict, 0.0, f"The final answer is {answer}, not {brief(given)}.", str(_quantity(given) or given)
+        )
+
+    def _verdict(self, expected: str, given: str) -> Verdict:
+        number, given_number = _quantity(expected), _quantity(given)
+        if number and given_number:
+            return _of(
+                number.equals(given_number)
+                and _unknown(expected) in ("", _unknown(given) or _unknown(expected))
+            )
+        if expected.replace(" ", "") == given.replace(" ", "") and not number:
+            return "correct"
+        # To SymPy a word is a product of letters, so that "stop" equals "post".
+        if _WORDS.fullmatch(expected) or _WORDS.fullmatch(given):
+            return _of(fold(expected).strip("()") == fold(given).strip("()"))
+        # It also drops a numeral's base. The question names the base, so the response may leave it out.
+        if based := _IN_BASE.fullmatch(expected):
+            other = _IN_BASE.fullmatch(given)
+            return _of(other.groups() == based.groups() if other else given == based[1])
+        if _IN_BASE.fullmatch(given):
+            return "wrong"
+        # Otherwise repeating an arithmetic question would answer it.
+        if number and _ARITHMETIC.fullmatch(given) and _OPERATION.search(given):
+            return "unreadable"
+        if len(given) > _LONGEST_EXPRESSION or not _balanced(given):
+            return "unreadable"
+        same = self.worker.call(expected=_without_unit(expected), given=_without_unit(given))
+        return "unreadable" if same is None else _of(same)
+
+
+def _bare(answer: str) -> str:
+    final = final_answer(answer)
+    text = (final.text.partition("\n")[0] if final.mark == "statement" else final.text) or answer
+    return text.strip()
+
+
+def _quantity(text: str) -> Quantity | None:
+    """The number that `text` is, or that ends a chain such as `x = 3 + 4 = 7`."""
+    working, _, result = text.rpartition("=")
+    if re.search(r"[,;<>!≠]|\\[lgn]e|\b(?:or|and)\b", working):
+        return None
+    # An equation such as `x + y = 7` is not the number 7.
+    if working and not _unknown(text) and re.search(r"(?<![\\a-zA-Z])[a-wyzA-Z]|(?<!\d )\bx", working):
+        return None
+    return parse_quantity(result.strip())
+
+
+def _unknown(text: str) -> str:
+    """The name that `text` gives a value to."""
+    match = re.match(r"(\\?[A-Za-z]++(?:_\{?\w++\}?|\(\w++\))?) ?=", text)
+    return match[1] if match else ""
+
+
+def _without_unit(text: str) -> str:
+    unit = _TRAILING_UNIT.search(text)
+    return text[: unit.start()] if unit and not QUALIFIER.search(unit[0]) else text
+
+
+def _balanced(text: str) -> bool:
+    """A stray closing brace would end the box that the expression is parsed in, and hide the rest."""
+    depth = 0
+    for token in re.findall(r"\\.|[{}]", text):
+        depth += (token == "{") - (token == "}")
+        if depth < 0:
+            return False
+    return depth == 0
+
+
+def _of(same: bool) -> Verdict:
+    return "correct" if same else "wrong"

@@ -1,0 +1,176 @@
+"""What holds for all tasks: their settings, their gold responses, and that no text makes one raise or hang."""
+
+import json
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rft.errors import InputError
+from rft.tasks.settings import TASK_NAMES
+from rft.types import Example
+
+ANSWERS = {
+    "labels": ["card_arrival", "not spam", "no", "1", "-1", "A/B", "other (misc)", "的", "N/A", "?"],
+    "math": [
+        "18",
+        "51.0",
+        "-\\frac{1}{2}",
+        "1,000",
+        "\\text{no solution}",
+        "3:45 pm",
+        "x \\in [-2,7]",
+        "2 or 3",
+    ],
+    "choice": [
+        {"answer": "2", "options": ("1", "2")},
+        {"answer": "aa", "options": ("Aa", "aa")},
+        "(B)",
+        "yes",
+    ],
+    "exact": ["Paris", "007", "not known", "this or that", "The", "...", "a\nb", "Dr. No is a film"],
+    "json": ['{"a": [1, {"b": null}]}', "[]", '"text"', "1.50", '{"answer": "no: or not"}'],
+    "transform": ["change_color(obj1, red); change_position(obj2, left)", "reset()"],
+}
+PIECES = [
+    *(
+        "<think>",
+        "</think>",
+        "<answer>",
+        "</answer>",
+        "\\boxed{",
+        "####",
+        "The answer is ",
+        "answer:",
+        "\\text{",
+    ),
+    *(
+        "{",
+        "}",
+        "[",
+        "]",
+        "(",
+        ")",
+        '"',
+        "\\",
+        "$",
+        "\\(",
+        "**",
+        "_",
+        ",",
+        ". ",
+        ":",
+        "=",
+        "-",
+        "/",
+        "^",
+        "%",
+    ),
+    *(
+        " ",
+        "\n",
+        " or ",
+        "not ",
+        "1",
+        "0",
+        ",000",
+        "1 ",
+        "e999",
+        "a",
+        "A. ",
+        "B\n",
+        "no ",
+        "f(x) ",
+        "<<",
+        "²",
+        "\ud800",
+    ),
+    *("\\boxed{1}", "<answer>1</answer>", '{"a":', "{}", "it is ", "1 as "),
+]
+TEXTS = st.text() | st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+CASES = [
+    json.loads(line) for line in Path(__file__).with_name("grading_cases.jsonl").read_text().splitlines()
+]
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.slow] * ("9^{9" in c["response"])) for c in CASES]
+)
+def test_model_labelled_cases(make_task, math_task, case):
+    task, [example] = make_task(case["task"], case["answer"])
+    grade = (math_task if case["task"] == "math" else task).grade(example, case["response"])
+    assert grade.correct == (case["expected"] == "correct")
+
+
+@pytest.mark.parametrize("reasoning", [False, True])
+@pytest.mark.parametrize("name", ANSWERS)
+def test_gold_is_correct(make_task, name, reasoning):
+    solution = {"solution": "<think>The answer is not 9, I think.</think>"}
+    rows = [(row if isinstance(row, dict) else {"answer": row}) | solution for row in ANSWERS[name]]
+    task, examples = make_task(name, *rows, reasoning=reasoning)
+    assert [gold for e in examples if not task.grade(e, gold := task.gold(e)).correct] == []
+    assert ("I think" in task.gold(examples[0])) == ("step by step" in task.instruction) == reasoning
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@given(text=TEXTS)
+def test_no_text_raises_and_thinking_is_never_an_answer(make_task, math_task, name, text):
+    task, examples = make_task(name, *ANSWERS[name])
+    task = math_task if name == "math" else task
+    for example in (examples[0], examples[-1]):
+        grade = task.grade(example, text)
+        assert 0 <= grade.score <= 1 and grade.feedback
+        thought = f"<think>{text.replace('</think>', '')} {task.gold(example)}</think>"
+        assert task.grade(example, thought).verdict == "unreadable"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ANSWERS)
+def test_long_repetitions_do_not_blow_up(make_task, name):
+    task, examples = make_task(name, *ANSWERS[name])
+    for piece in PIECES:
+        for opening, closing in (("", "1"), ("The answer is 1", "x"), (task.gold(examples[0]), "x")):
+            started = time.process_time()
+            task.grade(examples[0], opening + piece * (50_000 // len(piece)) + closing)
+            assert time.process_time() - started < 1, (opening, piece)
+
+
+def test_the_instruction_can_be_replaced(make_task, tmp_path):
+    (tmp_path / "ask.txt").write_text("Say {{ it }}.\n")
+    assert make_task("exact", "a", instruction="")[0].instruction == ""
+    assert (
+        make_task("exact", "a", instruction_file=str(tmp_path / "ask.txt"))[0].instruction == "Say {{ it }}."
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "complaint"),
+    [
+        ("lables", {}, "Did you mean labels"),
+        ("json", {}, "train.csv:2.*not JSON"),
+        ("transform", {}, "train.csv:2.*no call"),
+        ("exact", {"instruction": "a", "instruction_file": "b"}, "both set"),
+        ("exact", {"function": "grader.py:grade"}, "task=custom"),
+        ("math", {"timeout": 0}, "task.timeout"),
+    ],
+)
+def test_bad_input_is_explained(make_task, name, changes, complaint):
+    with pytest.raises(InputError, match=complaint):
+        make_task(name, "Paris", **changes)
+
+
+def test_each_task_is_a_config_option():
+    folder = Path(__file__).parents[2] / "conf" / "task"
+    options = {path.stem: yaml.safe_load(path.read_text()) for path in folder.glob("*.yaml")}
+    assert options == {name: {"name": name} for name in ("auto", *TASK_NAMES)}
+
+
+@pytest.mark.slow
+def test_gold_is_correct_on_public_mathematics(shared_data, math_task):
+    for row in map(json.loads, (shared_data / "math500/test.jsonl").read_text().splitlines()):
+        example = Example(id="1", question=row["problem"], answer=row["answer"], solution=row["solution"])
+        assert math_task.grade(example, math_task.gold(example)).correct, row["answer"]

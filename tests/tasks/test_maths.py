@@ -1,0 +1,153 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rft.types import Example
+
+NUMBERS_ACCEPTED = [
+    ("1250", ["\\boxed{\\$1{,}250}", "1,250.00", "A: 1250", "The answer is $\\$1,250$.", "€1250", "1.25e3"]),
+    (
+        "18",
+        ["**Final Answer:** 18", "Answer:\n\n18", "### Final Answer\n\\[\n18\n\\]", "The answer is: **18**!"],
+    ),
+    (
+        "18",
+        ["The answer is 18 eggs per day.", "So she makes $18 in 2 days.", "After 3 days, she has 18 eggs."],
+    ),
+    (
+        "18",
+        ["9 * 2 = 18", "The sum of 9 and 9 is 18.", "The answer is 9 + 9 = 18.", "The answer is eighteen."],
+    ),
+    ("18", ["The answer is 18 (9 eggs at $2).", "The answer is 18. She sells 9 eggs.", "#### 18\nThanks!"]),
+    (
+        "18",
+        ["\\boxed{18}. The answer is correct.", "\\boxed{10} Wait, I missed one. \\boxed{18}", "<answer>18"],
+    ),
+    (
+        "18",
+        ["<answer>\\boxed{18}</answer>", "<answer>The answer is 18.</answer>", "\\boxed{18 \\text{ cm}^2}"],
+    ),
+    ("18", ["It is 5.</think>18", "<THINK>5</THINK>18", "<answer>18</answer><reflection>or 5</reflection>"]),
+    ("18", ["#### Step 1\nShe has 9.\n#### Step 2\nShe earns 18.", "\\boxed{18}\nSo \\boxed{18}", "１８"]),
+    ("18", ["The answer is 18, not 20.", "The answer is 18 because 9 * 2 = 18.", "I hope it is 18. Bye."]),
+    ("0.5", ["1/2", "\\boxed{\\dfrac12}", "50%", "½", ".5", "The answer is 1/2 or 0.5.", "\\boxed{50\\%}"]),
+    ("-2.5", ["-2 1/2", "\\boxed{-\\frac{5}{2}}", "The answer is -$2.50.", "The answer is $-2.5$", "–2½"]),
+    ("25\\%", ["25", "0.25", "The answer is 25 percent."]),
+    ("\\frac{1}{3}", ["0.333333", "2/6"]),
+    ("0.30000000000000004", ["0.3"]),
+    ("1500000", ["The answer is 1.5 million.", "\\boxed{1.5 \\times 10^{6}}", "1 500 000"]),
+    ("x=5", ["5", "\\boxed{x = 5}"]),
+    ("52_8", ["\\boxed{52_{8}}", "\\boxed{52}"]),
+    ("\\text{east}", ["\\boxed{East}", "The answer is east."]),
+]
+NUMBERS_REFUSED = [
+    (
+        "5",
+        ["3, 4, 5", "3\n4\n5", "5\n4\n3", "It is 5 or 6.", "The answer is 5 or 6.", "The answer is 5, 6, 7."],
+    ),
+    (
+        "5",
+        ["The answer is 5 and 6.", "The answer is between 5 and 6.", "The answer is 5 to 6.", "4-5", "1 2 5"],
+    ),
+    ("5", ["\\boxed{4} or \\boxed{5}", "\\boxed{5} or 6", "<answer>4</answer><answer>5</answer>"]),
+    (
+        "5",
+        ["The answer is 5. Or maybe 6.", "The answer is 4 or the answer is 5.", "\\boxed{5 \\text{ or } 6}"],
+    ),
+    ("5", ["The answer is not 5.", "It isn't 5.", "I don't think the answer is 5.", "It is not \\boxed{5}."]),
+    (
+        "5",
+        ["The answer is more than 5.", "The answer is at least 5.", "The answer is 5 or more.", "Is it 5?"],
+    ),
+    (
+        "5",
+        ["The answer is 5. No, that is wrong.", "\\boxed{5}. Wait, the answer is 6.", "\\boxed{5} \\boxed{6"],
+    ),
+    (
+        "5",
+        ["The answer is 5 million.", "The answer is 5 squared.", "The answer is 5.5", "The answer is 1/5."],
+    ),
+    ("5", ["<think>\\boxed{5}</think>", "<reflection>#### 5</reflection>", "<thinking><answer>5</answer>"]),
+    ("5", ["The answer is 5 (or 6).", "The answer is the square root of 5.", "She has 5x apples.", "2 + 3"]),
+    ("5", ["The answer is 5, or maybe 6.", "The answer is 5 but it could be 6.", "The answer is 5:30."]),
+    ("5 cm", ["5 km"]),
+    ("0.25\\%", ["25%"]),
+    ("\\frac{1}{3}", ["0.333", "1/0"]),
+    ("1e-20", ["2e-20", "0"]),
+    ("123456789012345678901", ["123456789012345678902"]),
+    ("52_8", ["\\boxed{52_9}"]),
+    ("x=5", ["y=5"]),
+]
+EXPRESSIONS_ACCEPTED = [
+    (
+        "2\\sqrt{2}",
+        ["The answer is $\\sqrt{8}$.", "The answer is 2√2", "2*sqrt(2)", "\\boxed{\\sqrt8 \\text{ cm}}"],
+    ),
+    ("x^2+2x+1", ["\\boxed{(x+1)^2}", "So the polynomial is $1 + 2x + x^2$."]),
+    ("1,-2", ["\\boxed{-2} and \\boxed{1}", "\\boxed{-2, 1}", "\\boxed{x = 1 \\text{ or } x = -2}"]),
+    ("\\left( 3, \\frac{\\pi}{2} \\right)", ["\\boxed{(3, \\pi/2)}", "\\boxed{(3.0, 0.5\\pi)}"]),
+    ("1024", ["\\boxed{2^{10}}", "The answer is 2^10."]),
+    ("y = 2x + 3", ["\\boxed{y = 3 + 2x}"]),
+    ("(2,\\infty)", ["\\boxed{x > 2}"]),
+    ("6+9i", ["\\boxed{9i + 6}"]),
+    ("\\begin{pmatrix} 1/5 \\\\ -2 \\end{pmatrix}", ["\\boxed{\\begin{pmatrix}0.2\\\\-2\\end{pmatrix}}"]),
+]
+EXPRESSIONS_REFUSED = [
+    ("5", ["\\boxed{5\\pi}", "The answer is 5\\sqrt{2}.", "\\boxed{5x}", "\\boxed{5m}", "\\boxed{\\pm 5}"]),
+    ("5", ["\\boxed{x > 5}", "\\boxed{x \\neq 5}", "\\boxed{x=4, x=5}", "\\boxed{5!}", "The answer is 5^2."]),
+    ("2k", ["\\boxed{2}", "\\boxed{2n}"]),
+    ("2^{-100}", ["\\boxed{2^{-101}}", "\\boxed{0}"]),
+    ("(0.00000003, 1)", ["\\boxed{(0.00000005, 1)}"]),
+    ("\\pi", ["3.14", "\\boxed{\\pi} or \\boxed{2\\pi}", "The answer is not $\\pi$.", "\\pi} + {1"]),
+    ("(3,4]", ["\\boxed{(3,4)}", "\\boxed{[3,4]}"]),
+    ("1,-2", ["\\boxed{1}", "\\boxed{1, -2, 3}"]),
+    ("5x - 7y + 4 = 0", ["\\boxed{0}"]),
+]
+
+
+def problem(answer, **fields):
+    return Example(id="1", question="How many?", answer=answer, **fields)
+
+
+def each(table):
+    return [(answer, response) for answer, responses in table for response in responses]
+
+
+@pytest.mark.parametrize(("answer", "response"), each(NUMBERS_ACCEPTED))
+def test_accepts_plain_answers_without_a_worker(make_task, monkeypatch, answer, response):
+    monkeypatch.delattr("subprocess.Popen")
+    task, [example] = make_task("math", answer)
+    assert task.grade(example, response).verdict == "correct"
+
+
+@pytest.mark.parametrize(("answer", "response"), each(EXPRESSIONS_ACCEPTED))
+def test_accepts_equivalent_expressions(math_task, answer, response):
+    assert math_task.grade(problem(answer), response).verdict == "correct"
+
+
+@pytest.mark.parametrize(("answer", "response"), each(NUMBERS_REFUSED + EXPRESSIONS_REFUSED))
+def test_refuses(math_task, answer, response):
+    assert math_task.grade(problem(answer), response).verdict in ("wrong", "unreadable")
+
+
+def test_equal_wrong_answers_are_extracted_alike(math_task):
+    grades = [math_task.grade(problem("3"), text) for text in ("1/2", "\\boxed{0.50}", "The answer is $.5")]
+    assert {(grade.verdict, grade.extracted) for grade in grades} == {("wrong", "0.5")}
+
+
+def test_gold_keeps_the_steps_and_drops_the_data_sets_markup(math_task):
+    example = problem("72", solution="48 + 24 = <<48+24=72>>72.\n#### 72")
+    assert math_task.gold(example) == "48 + 24 = 72.\nThe answer is \\boxed{72}."
+
+
+def test_works_off_the_main_thread(math_task):
+    with ThreadPoolExecutor(2) as pool:
+        grades = pool.map(lambda n: math_task.grade(problem("2"), f"\\boxed{{\\sqrt{{{n}}}}}"), (4, 9))
+    assert [grade.verdict for grade in grades] == ["correct", "wrong"]
+
+
+@pytest.mark.slow
+def test_a_tower_of_powers_is_unknown_and_costs_only_that_answer(make_task):
+    task, [example] = make_task("math", "1", timeout=2)
+    assert task.grade(example, "\\boxed{9^{9^{9^9}}}").verdict == "unknown"
+    assert task.grade(example, "\\boxed{\\sqrt{1}}").verdict == "correct"
