@@ -1,7 +1,7 @@
 """`rft memory`: the arguments. The actions are imported after parsing, so that --help loads no LanceDB."""
 
 import argparse
-import importlib
+import gc
 from collections.abc import Sequence
 from typing import NoReturn, get_args
 
@@ -16,7 +16,14 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv or ["--help"])
-    importlib.import_module("rft.cli.memory_actions").ACTIONS[arguments.action](arguments)
+    # Most of a command's time is LanceDB's import, and part of that is the collector scanning its classes.
+    gc.disable()
+    try:
+        from rft.cli.memory_actions import ACTIONS
+    finally:
+        gc.freeze()
+        gc.enable()
+    ACTIONS[arguments.action](arguments)
     return 0
 
 

@@ -1,5 +1,6 @@
 """What each `rft memory` action does. Results go to stdout, and remarks to stderr."""
 
+import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -7,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from rft.cli import memory_views as views
-from rft.terminal import printable
 from rft.errors import InputError
 from rft.memory.banks import BANKS, save_bank
 from rft.memory.embedding import DEFAULT_EMBEDDER, SentenceEmbedder
-from rft.memory.exporting import entry_json, json_text, write_entries
+from rft.memory.exporting import entry_json, write_entries
 from rft.memory.importing import read_lessons
 from rft.memory.memory import Memory
 from rft.memory.merging import own_id, stamped
 from rft.memory.store import find_store
 from rft.memory.weaknesses import summarize
+from rft.terminal import printable
 from rft.types import Lesson
 
 _TABLE_ROWS = 50
@@ -29,7 +30,7 @@ def _list(args: Namespace) -> None:
     # One more than is shown, to know whether there are more.
     found = memory.lessons(args.round, args.error_type, args.status, limit=limit and limit + 1)
     if args.json:
-        print(json_text([vars(lesson) for lesson in found[:limit]]))
+        print(json.dumps([vars(lesson) for lesson in found[:limit]]))
     else:
         views.print_lessons(found[:limit], total=len(memory), more=len(found) > (limit or len(found)))
 
@@ -37,7 +38,7 @@ def _list(args: Namespace) -> None:
 def _search(args: Namespace) -> None:
     hits = _open(args).search(args.text, args.k)
     if args.json:
-        print(json_text([vars(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]))
+        print(json.dumps([vars(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]))
     else:
         views.print_hits(hits)
 
@@ -45,7 +46,7 @@ def _search(args: Namespace) -> None:
 def _show(args: Namespace) -> None:
     entry = _open(args).get(args.id)
     if args.json:
-        print(json_text(entry_json(entry)))
+        print(json.dumps(entry_json(entry)))
     else:
         views.print_trace(entry)
 
@@ -58,7 +59,7 @@ def _stats(args: Namespace) -> None:
         entries = [entry for entry in entries if entry.lesson.id in chosen]
     summary = {"embedder": memory.embedder.name} | summarize(entries)
     if args.json:
-        print(json_text(summary))
+        print(json.dumps(summary))
     else:
         views.print_stats(summary)
 
@@ -118,7 +119,7 @@ def _export(args: Namespace) -> None:
     entries = _open(args).entries()
     write_entries(entries, Path(args.file).expanduser())
     if args.json:
-        print(json_text({"exported": len(entries)}))
+        print(json.dumps({"exported": len(entries)}))
     else:
         # The file may be stdout itself.
         _remark(f"Exported {views.plural(len(entries), 'lesson')} to {args.file}.")
@@ -171,7 +172,7 @@ def _ids(lessons: Sequence[Lesson]) -> str:
 
 
 def _report(args: Namespace, result: object, message: str) -> None:
-    print(json_text(result) if args.json else printable(message))
+    print(json.dumps(result) if args.json else printable(message))
 
 
 def _remark(message: str) -> None:

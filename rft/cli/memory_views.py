@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rft.terminal import printable
 from rft.memory.records import Entry, Event, Hit
+from rft.terminal import printable
 from rft.types import Lesson
 
 _CELL_CHARACTERS = 120

@@ -23,8 +23,8 @@ def entry_json(entry: Entry) -> dict[str, Any]:
     return vars(entry.lesson) | {"history": history}
 
 
-def json_text(value: object) -> str:
-    """One line of JSON, readable in any script and safe to print."""
+def _json_line(value: object) -> str:
+    """Not ASCII, so that lessons in any script can be read and edited in the file."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match.group()):04x}", json.dumps(value, ensure_ascii=False))
 
 
@@ -41,7 +41,7 @@ def write_entries(entries: Sequence[Entry], path: Path) -> None:
             if as_csv:
                 _write_csv(entries, file)
             else:
-                file.writelines(json_text(entry_json(entry)) + "\n" for entry in entries)
+                file.writelines(_json_line(entry_json(entry)) + "\n" for entry in entries)
         if not in_place:
             target.replace(path)
     except BrokenPipeError:

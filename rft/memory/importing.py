@@ -94,9 +94,9 @@ def _keyed(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _entry(row: dict[str, Any]) -> Entry:
     for key in ("lesson", "question"):
-        if row.get(key) is None:
+        if key not in row:
             raise ValueError(f"there is no {key!r}; the keys are {', '.join(row) or 'none'}. {_EXPECTED}")
-    lesson = Lesson(**_checked(row, _LESSON_KEYS))
+    lesson = Lesson(**{"lesson": "", "question": ""} | _checked(row, _LESSON_KEYS))
     history = row.get("history") or []
     if not isinstance(history, list) or not all(isinstance(event, dict) for event in history):
         raise ValueError("'history' must be a list of events, as an export writes it.")

@@ -19,6 +19,7 @@ _SIMILARITIES_AT_ONCE = 4_000_000
 _DECIMALS = 5
 # More than any gap between two scores.
 _PINNED_LEAD = 10.0
+_SAMPLE_STRIDE = 16
 
 
 def teaching(lesson: Lesson) -> tuple[str, ...]:
@@ -37,7 +38,8 @@ class Index:
         self.by_teaching: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
         self._created: list[int] = []
         self._vectors = np.empty((0, 0), np.float32)
-        self._lifts = np.empty(0)
+        self._lifts = np.empty(0, np.float32)
+        self._pinned: set[int] = set()
 
     @property
     def vectors(self) -> np.ndarray:
@@ -68,34 +70,36 @@ class Index:
         self.lessons[position] = lesson
         self._vectors[position] = row.vector
         lift = record_term(lesson) + _PINNED_LEAD * lesson.pinned
+        (self._pinned.add if lesson.pinned else self._pinned.discard)(position)
         self._lifts[position] = lift if lesson.status == "active" else -np.inf
 
     def search(
         self, queries: Sequence[Query], vectors: np.ndarray, k: int, min_similarity: float
     ) -> list[list[Hit]]:
-        lifts = self._lifts[: len(self.lessons)]
-        floors = np.where(lifts > _PINNED_LEAD / 2, -np.inf, min_similarity)
+        lifts, pinned = self._lifts[: len(self.lessons)], list(self._pinned)
         step = max(1, _SIMILARITIES_AT_ONCE // len(self.lessons))
         results = []
         for start in range(0, len(queries), step):
             block = vectors[start : start + step] @ self.vectors.T
-            for query, products in zip(queries[start : start + step], block, strict=True):
-                similarities = products.astype(np.float64).round(_DECIMALS)
-                priorities = similarities + lifts
-                priorities[similarities < floors] = -np.inf
-                priorities[withheld(self, query.withhold)] = -np.inf
-                results.append([self._hit(best, float(similarities[best])) for best in _top(priorities, k)])
+            for query, similarities in zip(queries[start : start + step], block, strict=True):
+                similarities.round(_DECIMALS, out=similarities)
+                barred = similarities < min_similarity
+                barred[pinned] = False
+                barred[withheld(self, query.withhold)] = True
+                best = _top(similarities + lifts, barred, k)
+                results.append([self._hit(position, float(similarities[position])) for position in best])
         return results
 
     def _hit(self, position: int, similarity: float) -> Hit:
-        lesson = self.lessons[position]
+        lesson, similarity = self.lessons[position], round(similarity, _DECIMALS)
         return Hit(lesson, similarity, similarity + record_term(lesson))
 
     def _make_room(self, dimension: int) -> None:
         """Grow by doubling, so that adding batch after batch takes linear time."""
         size = len(self.lessons)
         if size == len(self._vectors):
-            vectors, lifts = np.empty((2 * size + 64, dimension), np.float32), np.empty(2 * size + 64)
+            capacity = 2 * size + 64
+            vectors, lifts = np.empty((capacity, dimension), np.float32), np.empty(capacity, np.float32)
             if size:
                 vectors[:size], lifts[:size] = self._vectors, self._lifts
             self._vectors, self._lifts = vectors, lifts
@@ -109,8 +113,10 @@ def withheld(index: Index, keys: Iterable[str]) -> list[int]:
     return [position for key in keys for position in index.by_source.get(key, ())]
 
 
-def _top(priorities: np.ndarray, k: int) -> list[int]:
+def _top(priorities: np.ndarray, barred: np.ndarray, k: int) -> list[int]:
     """The positions of the k highest finite priorities, best first, and the earlier first among equals."""
-    cutoff = np.partition(priorities, -k)[-k] if k < len(priorities) else -np.inf
-    shortlist = np.flatnonzero(priorities >= cutoff if cutoff > -np.inf else priorities > cutoff)
+    # The k-th best of a sample is no better than the k-th best of all, and rules out most in one pass.
+    sample = np.where(barred[::_SAMPLE_STRIDE], -np.inf, priorities[::_SAMPLE_STRIDE])
+    cutoff = np.partition(sample, -k)[-k] if k <= len(sample) else -np.inf
+    shortlist = np.flatnonzero((priorities >= max(cutoff, -_PINNED_LEAD)) & ~barred)
     return shortlist[np.argsort(-priorities[shortlist], kind="stable")[:k]].tolist()

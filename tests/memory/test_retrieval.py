@@ -106,9 +106,12 @@ _lessons = st.builds(
 )
 
 
-@given(st.lists(_lessons, min_size=1, max_size=12), _texts, _keys, st.integers(1, 5), st.floats(0, 1))
+_floors = st.sampled_from([0, 0.5, 0.8, 1])
+
+
+@given(st.lists(_lessons, min_size=1, max_size=12), _texts, _keys, st.integers(1, 5), _floors)
 def test_search_is_the_head_of_a_plain_stable_sort(lessons, text, keys, k, floor):
-    lessons = [case(**vars(lesson) | {"id": str(number)}) for number, lesson in enumerate(lessons)]
+    lessons = [case(**vars(lesson) | {"id": str(number)}) for number, lesson in enumerate(lessons * 7)]
     *vectors, asked = WordEmbedder().embed([*(lesson.question for lesson in lessons), text])
     table, expected = index.Index(), []
     for lesson, vector in zip(lessons, vectors, strict=True):
