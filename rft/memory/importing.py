@@ -96,7 +96,8 @@ def _entry(row: dict[str, Any]) -> Entry:
     for key in ("lesson", "question"):
         if key not in row:
             raise ValueError(f"there is no {key!r}; the keys are {', '.join(row) or 'none'}. {_EXPECTED}")
-    lesson = Lesson(**{"lesson": "", "question": ""} | _checked(row, _LESSON_KEYS))
+    values = _checked(row, _LESSON_KEYS)
+    lesson = Lesson(lesson=values.pop("lesson", ""), question=values.pop("question", ""), **values)
     history = row.get("history") or []
     if not isinstance(history, list) or not all(isinstance(event, dict) for event in history):
         raise ValueError("'history' must be a list of events, as an export writes it.")

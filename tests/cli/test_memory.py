@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -156,6 +157,13 @@ def test_markup_and_escapes_stay_text(rft, monkeypatch):
         assert r"[/b]:cat:\x1b[2J\x9b\u202e" in text
         assert not set(text) & set("\x1b\x9b\u202e")
     assert rft("list", "store", "--json")[0]["lesson"] == odd
+
+
+def test_a_locale_without_the_lessons_script_is_no_error(rft, monkeypatch):
+    Memory.open("store", create=True).add([case("Café")])
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "ascii"))
+    rft("list", "store")
+    assert rb"Caf\xe9" in output.getvalue()
 
 
 @pytest.mark.slow
