@@ -50,7 +50,8 @@ class Progress:
             refresh_per_second=2,
             speed_estimate_period=600,
         ) as bar:
-            task = bar.tasks[bar.add_task(name, total=total, completed=done)]
+            bar.add_task(name, total=total, completed=done)
+            (task,) = bar.tasks
             shown = time.monotonic()
             if not live:
                 self.console.print(f"  {title}" + (f": {done}/{total}" if total else ""))

@@ -1,7 +1,10 @@
 """The records that pass between stages. Their fields are the columns of the run folder's files."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
+
+# pydantic, which reads the files, takes no other before Python 3.12.
+from typing_extensions import TypedDict
 
 Verdict = Literal["correct", "wrong", "unreadable", "truncated", "unknown"]
 Source = Literal["own", "lesson", "reflection", "gold"]

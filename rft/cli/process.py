@@ -13,12 +13,16 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def prepare_process() -> None:
     quieten_libraries()
     keep_freed_memory()
+    # By default a thread spins for milliseconds on its neighbour. With any other busy process on the
+    # machine, that makes sampling many times slower.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # A scheduler's SIGTERM stops a run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def keep_freed_memory() -> None:
-    """glibc gives every large tensor back to the system, and then spends much of a CPU step on page faults."""
+    """glibc gives each large tensor back to the system, so that much of a CPU step goes on page faults."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**28)

@@ -8,6 +8,7 @@ from rft.config import BackendSettings, ModelSettings
 from rft.generation.chat import ChatFormat
 from rft.generation.decoding import decode_plain, decode_shared
 from rft.generation.picking import Job
+from rft.generation.prepacking import prepack
 from rft.generation.protocol import Completion, Request
 from rft.models import explain_out_of_memory, free_memory, is_adapter, load_model, tree_obstacle
 
@@ -66,6 +67,9 @@ class TransformersPolicy:
             adapted = PeftModel.from_pretrained(model, str(self._checkpoint))
             # Merging into 4-bit weights would round away what was learned.
             model = adapted.get_base_model() if self._settings.quantization else adapted.merge_and_unload()
+        # Other families may read a layer's weights directly.
+        if self._backend.share_prefixes and tree_obstacle(model, 1) is None and not self._settings.quantization:
+            prepack(model)
         return model.eval()
 
     def _can_share(self, jobs: list[Job]) -> bool:
