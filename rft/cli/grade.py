@@ -5,7 +5,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 
 from rft.data.cells import lookup
 from rft.data.columns import Columns, find_columns, match_column, named_columns
@@ -25,7 +25,13 @@ _RESPONSE_COLUMNS = ("response", "completion", "output", "prediction")
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv)
-    settings = TaskSettings(**{f.name: getattr(arguments, f.name, f.default) for f in fields(TaskSettings)})
+    settings = TaskSettings(
+        name=arguments.name,
+        schema=arguments.schema,
+        function=arguments.function,
+        threshold=arguments.threshold,
+        timeout=arguments.timeout,
+    )
     table, columns = _read(arguments)
     for remark in (*table.notes, *table.problems):
         _say(remark)

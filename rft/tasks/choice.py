@@ -79,8 +79,8 @@ def find_notation(examples: Sequence[Example]) -> Notation:
     for example in listed:
         if _position(example, "text") is None and _position(example, "letter") is None:
             raise InputError(
-                f"{place(example)}: the answer {brief(example.answer)!r} is neither the letter nor the text of "
-                f"one of its options ({brief(' | '.join(options_of(example)))}). Correct the row."
+                f"{place(example)}: the answer {brief(example.answer)!r} is neither the letter nor the text "
+                f"of one of its options ({brief(' | '.join(options_of(example)))}). Correct the row."
             )
     return "letter"
 
@@ -154,6 +154,7 @@ def _letter_of(text: str) -> str | None:
 def _chosen_letter(final: Final, options: tuple[str, ...]) -> str | None:
     whole = unwrap(final.text.replace("**", ""))
     position = _position_of_text(whole, options)
+    letter: str | None
     if position is not None and len(whole) > 1:
         letter, following = LETTERS[position], ""
     else:

@@ -10,6 +10,7 @@ _REASON = re.compile(
     r"[ ,(](?:because|since|which|as|where|when|so that)\b"
     r"|, not\b| — | \((?=(?:[^()]{0,40} )?(?!sqrt)[a-z]{3})"
 )
+_NEXT_CLAUSE = re.compile(r"(?:[,;]|,? and) (?:s?he|they|we|leaving|meaning)\b")
 _MATH_SPAN = re.compile(r"(?<!\\)\$\$?((?:[^$\\]|\\.)++)\$|\\[(\[]((?:[^\\]|\\[^()\[\]])++)\\[)\]]", re.S)
 _WORD = re.compile(
     r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|cot|sec|csc|log|exp|inf)[a-zA-Z]{3,}+|\b(?:is|so|it)\b|^A:"
@@ -28,6 +29,7 @@ _BOUND = re.compile(
     r"|(?:\b(?:above|below|under) |[<>≤≥≠±] ?)-?\d",
     re.I,
 )
+_DESCRIBING_NEGATION = re.compile(r"\b(?:who|that) (?:do|does|did|are|were|have)(?: not|n['’]t)")
 _OTHER_NUMBER = re.compile(r"\bor\b[a-zA-Z ,]{0,25}+(?:= ?)?(?=-?[\d.\\])", re.I)
 _OPERATOR_BEFORE = re.compile(r"(?:[\^_√{/×÷]|[\d)] ?[-+*x]|\\[a-z]+) ?\(?\Z")
 _OPERATOR_AFTER = re.compile(r"[\^_²³π√(]|!(?!\Z)|[.:,]\d|\.\.| ?(?:[-+*/×÷] ?[\d(\\]|\\[a-z]|\+|[π√])")
@@ -46,6 +48,8 @@ def claimed_math(final: Final, numeric: bool) -> str | None:
     sentence, following, listed = _answer_sentence(final)
     if final.denied or listed or retracts(following) or len(sentence) > _LONGEST_SENTENCE:
         return None
+    if final.mark == "statement" and NUMBER.match(plain_math(sentence)):
+        sentence = _NEXT_CLAUSE.split(sentence)[0]
     claim = _in_sentence(sentence, numeric, enclosed=final.mark in ("box", "tag"))
     if claim and _goes_on_to_another(plain_math(following[:_LONGEST_SENTENCE]), claim):
         return None
@@ -109,13 +113,14 @@ def _lone_number(clause: str) -> str | None:
     start = results[-1].end() if results else 0
     own_clause = re.split(r"[,;] |\b(?:so|but)\b", clause[:start])[-1] + clause[start:]
     numbers = [*NUMBER.finditer(clause, start)]
-    if len(numbers) > 1:
+    if len(numbers) > 1 or set(clause[start:].replace(",", " ").split()) & set(_NUMBER_WORDS.split()[2:]):
         numbers = [each for each in numbers if not _CIRCUMSTANCE.search(clause[: each.start()][-30:])]
     if len({str(quantity_of(each)) for each in numbers}) != 1 or _BOUND.search(own_clause):
         return None
     number = numbers[0]
     before, after = clause[: number.start()], clause[number.end() :]
-    if NEGATION.search(re.split(r"[,;] |\b(?:so|but)\b", before)[-1]) or retracts(after):
+    lead_up = _DESCRIBING_NEGATION.sub("", re.split(r"[,;] |\b(?:so|but)\b", before)[-1])
+    if NEGATION.search(lead_up) or retracts(after):
         return None
     next_word = re.match(r" ?[^\W\d_]*", after)
     word = next_word[0] if next_word and next_word[0].strip() else ""

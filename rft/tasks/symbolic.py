@@ -30,6 +30,7 @@ _REWRITES = [
         (r"\^\(([^()]*)\)", r"^{\1}"),
         (r"\^(-?\d{2,}|-\d)", r"^{\1}"),
         (r"(?<![\\a-zA-Z])(pi|sin|cos|tan|cot|log|ln)\b", r"\\\1 "),
+        (r"\\frac ?\\pi ?(\d)", r"\\frac{\\pi}{\1}"),
         (r"π", r"\\pi "),
         (r"∞|(?<!\\)\binf(?:inity)?\b", r"\\infty "),
         (r"[×·]", r"\\cdot "),

@@ -34,7 +34,8 @@ class UserGrader:
         self._meanings = self._meanings_of_parameters(columns)
 
     def __call__(self, example: dict[str, Any], response: str, extracted: str) -> dict[str, Any]:
-        problem = Example(**{k: tuple(v) if isinstance(v, list) else v for k, v in example.items()})
+        example.update({name: tuple(value) for name, value in example.items() if isinstance(value, list)})
+        problem = Example(**example)
         if self._batched:
             return asdict(_as_grade(self._reward(problem, response), self._threshold))
         values = {
@@ -75,8 +76,8 @@ class UserGrader:
         """
         row = dict.fromkeys((*_ANSWER_NAMES, "solution"), example.answer)
         row |= {"question": example.question, **example.columns}
-        values = {name: [value] for name, value in row.items()}
-        values |= {"completion_ids": [[]], "trainer_state": None}  # type: ignore[dict-item]
+        values: dict[str, Any] = {name: [value] for name, value in row.items()}
+        values |= {"completion_ids": [[]], "trainer_state": None}
         as_messages = {
             "prompts": [[*example.context, {"role": "user", "content": example.question}]],
             "completions": [[{"role": "assistant", "content": response}]],

@@ -15,7 +15,8 @@ _KIND = "label|category|class|intent|sentiment|topic|option|choice"
 # A name counts only where an answer can stand, so that an echo of the question, a longer unknown name
 # and a list of names outside the set are not taken for it.
 _LEAD_IN = re.compile(
-    rf"(?:^[-•#(\[ ]*|(?:[:=>]|\b(?:is|are|was|be|s|as|about|under|belongs to|say|choose|pick|select|has|{_KIND}))"
+    rf"(?:^[-•#(\[ ]*|(?:[:=>]|\b(?:is|are|was|be|s|as|about|under|belongs to"
+    rf"|say|choose|pick|select|has|{_KIND}))"
     r"(?: (?:a|an|the|clearly|definitely|probably|likely|most likely))?[ (\[]*)$"
 )
 _LEAD_OUT = re.compile(

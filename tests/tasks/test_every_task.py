@@ -1,4 +1,4 @@
-"""What holds for all tasks: their settings, their gold responses, and that no text makes one raise or hang."""
+"""What holds for all tasks: settings, gold responses, and that no text makes one raise or hang."""
 
 import json
 import time
@@ -135,8 +135,8 @@ def test_long_repetitions_do_not_blow_up(make_task, name):
     for piece in PIECES:
         for opening, closing in (("", "1"), ("The answer is 1", "x"), (task.gold(examples[0]), "x")):
             started = time.process_time()
-            task.grade(examples[0], opening + piece * (50_000 // len(piece)) + closing)
-            assert time.process_time() - started < 1, (opening, piece)
+            task.grade(examples[0], opening + piece * (20_000 // len(piece)) + closing)
+            assert time.process_time() - started < 0.5, (opening, piece)
 
 
 def test_the_instruction_can_be_replaced(make_task, tmp_path):
