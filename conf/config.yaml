@@ -8,8 +8,3 @@ defaults:
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
-
-hydra:
-  sweep:
-    # With microseconds, so that two sweeps started together do not share a folder.
-    dir: outputs/sweep-${now:%Y%m%d-%H%M%S-%f}

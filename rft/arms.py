@@ -12,7 +12,7 @@ from rft.sampling import Draw, Tick
 from rft.types import Attempt, Example
 
 # Tried in this order, each on top of the best so far.
-_LEVERS = {"k": (8,), "per_answer": (1,), "written": (True,), "form": ("notes",)}
+LEVERS = {"k": (8,), "per_answer": (1,), "written": (True,), "form": ("notes",)}
 # Validation sets are small, so a lever must win by more than one problem to be kept.
 _MIN_GAIN = 2
 
@@ -43,10 +43,10 @@ def answer_all(
 def choose_presentation(parts: Parts) -> Presentation:
     """What the user set stands. The rest is chosen once, for the base model, on validation data."""
     if not parts.run.presentation.exists():
-        given = {key: value for key in _LEVERS if (value := getattr(parts.config.memory, key)) is not None}
+        given = {key: value for key in LEVERS if (value := getattr(parts.config.memory, key)) is not None}
         best = Presentation(**given)
         if best.k:
-            for key, values in _LEVERS.items():
+            for key, values in LEVERS.items():
                 for value in () if key in given else values:
                     best = _better(parts, best, replace(best, **{key: value}))  # type: ignore[arg-type]
         parts.run.presentation.write(best)

@@ -42,7 +42,7 @@ def load_config(source: ConfigSource) -> Config:
     }
     groups = [f"{group}={choice}" for group in _GROUPS if (choice := values.pop(group, None))]
     composed = _compose(_with_default_experiment(groups, "data.train" in values))
-    return to_config(dict(flatten(_plain(composed))) | values)
+    return to_config(_plain(composed), values)
 
 
 def changed_values(overrides: Sequence[str]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class MemorySettings:
 @dataclass
 class PairSettings:
     gold: Any = _one_of("auto", True, False)
-    truncated: bool = False
+    truncated: Any = _one_of("auto", True, False)
     per_problem: int = _number(1, least=1)
     replay: float = _number(1.0, least=0, most=1)
     prompt: str = _one_of("bare", "with_lessons")

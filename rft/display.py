@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rft.data.splits import Splits
 from rft.results import Accuracy, RoundResult, RunSummary
 from rft.types import Lesson
 
 _NOISE_LEVEL = 0.05
-_MAX_NOTES = 8
 _ADVICE = {
     "base": "the base model; nothing beat it",
     "memory": "the base model with the memory",
@@ -18,9 +18,13 @@ _ADVICE = {
 }
 
 
-def first_notes(notes: Sequence[str], where_all_are: str) -> list[str]:
-    more = [f"... and {len(notes) - _MAX_NOTES:,} more; {where_all_are}."] if len(notes) > _MAX_NOTES else []
-    return [*notes[:_MAX_NOTES], *more]
+def splits_in_words(splits: Splits) -> str:
+    return f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.eval):,} held-out"
+
+
+def first_notes(notes: Sequence[str], where_all_are: str, limit: int = 8) -> list[str]:
+    more = [f"... and {len(notes) - limit:,} more; {where_all_are}."] if len(notes) > limit else []
+    return [*notes[:limit], *more]
 
 
 def round_line(result: RoundResult) -> str:
@@ -40,7 +44,7 @@ def round_line(result: RoundResult) -> str:
 
 def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> Iterator[str]:
     if summary.eval:
-        yield f"\n{'Held-out':<12}{'correct':>9}{'accuracy':>10}{'95% interval':>15}{'unreadable':>12}   against base"
+        yield "\nHeld-out      correct  accuracy   95% interval  unreadable   against base"
         yield from (_arm_line(arm, score, summary) for arm, score in summary.eval.items())
         yield ""
     if "dpo" in summary.eval:

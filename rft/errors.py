@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class InputError(Exception):
-    """A setting, file or model is wrong. The message names the cause and the cure; the command exits with 2."""
+    """A setting, file or model is wrong. The message names cause and cure; the command exits with 2."""
 
 
 class ServerError(Exception):

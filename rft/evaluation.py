@@ -49,7 +49,7 @@ def recommend(validation: Mapping[str, Accuracy]) -> str | None:
 def possibly_mislabelled(
     examples: Iterable[Example], answers: Mapping[str, Counter[str | None]]
 ) -> Iterator[dict]:
-    """Rows where the model keeps giving one other answer. `answers` counts wrong answers, and others as None."""
+    """Rows where the model keeps giving one other answer. `answers` counts correct answers as None."""
     for example in examples:
         counts = answers.get(example.id)
         if counts:

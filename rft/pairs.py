@@ -19,7 +19,8 @@ from rft.tasks.protocol import Task
 from rft.types import Attempt, Example, Grade, Message, PreferencePair, Source
 
 _CITATION = re.compile(
-    r"\b(?:the|this|that|these|those|your|my|given|provided|above) (?:hint|lesson|note|reflection|advice|feedback)s?\b"
+    r"\b(?:the|this|that|these|those|your|my|given|provided|above) "
+    r"(?:hint|lesson|note|reflection|advice|feedback)s?\b"
     r"|\b(?:previous|earlier|above|other|last|worked) (?:example|problem|case|attempt|try|mistake)s?\b"
     r"|\b(?:example|problem|case)s? above\b|^lesson:|" + re.escape(MASK),
     re.I | re.M,
@@ -50,7 +51,7 @@ class Pairer:
     def pair(
         self, example: Example, prompt: list[Message], attempts: Sequence[Attempt], retries: Sequence[Attempt]
     ) -> list[PreferencePair] | str:
-        """The problem's pairs, or the reason why it has none. Only a problem that the policy failed has any."""
+        """The problem's pairs, or why it has none. Only a problem that the policy failed has any."""
         if not failures(attempts):
             return []
         pool = [*attempts, *(one for one in retries if one.aid != "none" or not self.retries_are_controls)]

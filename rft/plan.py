@@ -17,7 +17,7 @@ from rft.types import Example
 
 _REASONING_TOKENS = 512
 _THINKING_TOKENS = 2048
-_SHORT_ANSWER_MARGIN = 24
+_SHORT_ANSWER_MARGIN = 16
 _REFLECTION_TOKENS = 192
 _MEMORY_TOKENS = {False: 768, True: 1536}
 # Around the cases or a reflection: headings and the like.
@@ -100,6 +100,16 @@ class Plan:
         return longest + max(_SHORT_ANSWER_MARGIN, longest // 2)
 
     @property
+    def pairs_truncated(self) -> bool:
+        """Cut-off reasoning may have been on its way to the right answer. A response that runs far past the
+        longest answer in the data, when asked for the answer alone, was not."""
+        config = self.config
+        if config.pairs.truncated != "auto":
+            return bool(config.pairs.truncated)
+        thinks = self.problems.task.reasoning or (self.chat is not None and self.chat.thinks)
+        return not thinks and config.sampling.max_tokens is None
+
+    @property
     def memory_tokens(self) -> int:
         return self.config.memory.max_tokens or _MEMORY_TOKENS[self.problems.task.reasoning]
 
@@ -151,7 +161,7 @@ class Plan:
         context = self.chat.context_length
         lengths = zip(self.problems.everything, self.prompt_lengths, strict=True)
         notes = [
-            f"{example.origin}: the prompt has {length:,} tokens and the model takes {context:,}, so it is skipped."
+            f"{example.origin}: skipped, as its prompt has {length:,} tokens and the model takes {context:,}."
             for example, length in lengths
             if length >= context
         ]

@@ -74,7 +74,7 @@ class RunSummary:
     format: int = FORMAT
     run_dir: str
     eval: dict[str, Accuracy]
-    """The arms on the held-out set: `base`, `memory`, `dpo` and `dpo+memory`, as far as the method has them."""
+    """On the held-out set: `base`, `memory`, `dpo` and `dpo+memory`, as far as the method has them."""
     against_base: dict[str, Comparison]
     validation: dict[str, Accuracy]
     """The same arms on validation data, where every choice is made."""

@@ -29,7 +29,7 @@ def retry_draws(
     shown: Presentation,
     budget: int,
 ) -> list[Draw]:
-    """`budget` aided samples, shared between lessons and the problem's own reflection, and `budget` unaided."""
+    """`budget` samples shared between lessons and the problem's own reflection, and as many unaided."""
     # A short or enumerable answer is given away by any paraphrase, and no mask can catch those.
     may_reflect = asker.task.reasoning and not example.options and not retrieval.solved
     own = mask_answer(reflection.text, example) if reflection and reflection.lesson and may_reflect else ""

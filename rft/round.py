@@ -171,7 +171,7 @@ class Round:
             return
         pairer = Pairer(
             task=self._task,
-            settings=self._config.pairs,
+            settings=replace(self._config.pairs, truncated=self._parts.plan.pairs_truncated),
             encoder=self._parts.plan.chat,
             max_length=self._parts.plan.max_pair_length,
             retries_are_controls=self._config.remembers,

@@ -48,8 +48,7 @@ class CheckpointFolder:
 
 class RunFolder:
     def __init__(self, path: str | Path | None) -> None:
-        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        self.path = Path("outputs", name) if path is None else Path(path).expanduser()
+        self.path = _new_folder("") if path is None else Path(path).expanduser()
         self.config = self.path / "config.yaml"
         self.manifest = RecordFile(self.path / "manifest.json", dict)
         self.data_notes = self.path / "data" / "notes.txt"
@@ -108,3 +107,17 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+
+class SweepFolder:
+    def __init__(self, path: object) -> None:
+        self.path = _new_folder("sweep-") if path is None else Path(str(path)).expanduser()
+        self.plan = RecordFile(self.path / "sweep.json", list[dict])
+
+    def job(self, number: int) -> RunFolder:
+        return RunFolder(self.path / str(number))
+
+
+def _new_folder(prefix: str) -> Path:
+    # With a random part, so that runs started in the same second do not share a folder.
+    return Path("outputs", f"{prefix}{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")

@@ -12,7 +12,7 @@ from rft.types import SOURCES, Example
 
 _CURES = {
     "no_correct_answer": "no response was correct; try more samples (sampling.n), or pairs.gold=true",
-    "only_truncated": "every failure ran into the token limit; raise sampling.max_tokens, or set pairs.truncated=true",
+    "only_truncated": "every failure was cut off; raise sampling.max_tokens, or set pairs.truncated=true",
     "too_long": "the pairs were too long; raise dpo.max_length",
     "cites_lesson": "the correct responses cited their lessons; try memory.form=turns memory.written=false",
     "control_tokens": "the responses held control tokens; lower sampling.temperature",

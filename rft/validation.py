@@ -55,10 +55,10 @@ def locate(key: str) -> str:
     raise InputError(f"There is no config key {key}. Did you mean {meant}?")
 
 
-def to_config(values: Mapping[str, Any]) -> Config:
-    """`values` may be nested or have dotted keys; what they leave out keeps its default."""
+def to_config(*layers: Mapping[str, Any]) -> Config:
+    """Each layer, nested or with dotted keys, overrides those before it and the defaults."""
     nested: dict[str, Any] = {}
-    for key, value in flatten(values):
+    for key, value in (item for layer in layers for item in flatten(layer)):
         *sections, name = locate(key).split(".")
         target = nested
         for section in sections:

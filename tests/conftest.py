@@ -1,7 +1,18 @@
+import functools
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import rft
+from rft.progress import quieten_libraries
+from tests.memory.embedders import WordEmbedder
+from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, topic_rows, write_rows
+
+quieten_libraries()
+# Tiny models gain nothing from a second thread.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -13,3 +24,46 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Makes a tiny real model, once for each set of arguments, and gives its folder."""
+    from tests.tiny import save_tiny_model
+
+    @functools.cache
+    def make(family="llama", **options):
+        return save_tiny_model(tmp_path_factory.mktemp(family), family, **options)
+
+    return make
+
+
+@pytest.fixture
+def word_embedder(monkeypatch):
+    monkeypatch.setattr("rft.build.make_embedder", lambda config: WordEmbedder())
+
+
+@pytest.fixture
+def scripted_run(tmp_path, monkeypatch, tiny_model, word_embedder):
+    """Runs `rft.train` with scripted models, and everything else real."""
+
+    def run(policy=None, trainer=None, rows=None, **settings):
+        policy, trainer = policy or ScriptedPolicy(copies_nearest_case), trainer or MemorisingTrainer()
+        monkeypatch.setattr("rft.build.make_policy", lambda *args, **kwargs: policy)
+        monkeypatch.setattr("rft.build.make_trainer", lambda *args: trainer)
+        defaults = {
+            "task": "labels",
+            "data.train": write_rows(tmp_path / "rows.csv", rows or topic_rows(45)),
+            "model.name": tiny_model(),
+            "backend": "transformers",
+            "run_dir": tmp_path / "run",
+        }
+        return rft.train(defaults | {key.replace("__", "."): value for key, value in settings.items()})
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def untouched_process(monkeypatch):
+    """Commands that tests call directly must leave pytest's signals and allocator alone."""
+    monkeypatch.setattr("rft.cli.process.prepare_process", lambda: None)

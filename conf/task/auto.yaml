@@ -1,2 +1,2 @@
-# Pick the task from the look of the answers.
+# Transform for the built-in data. Other data must name its task.
 name: auto

@@ -1,6 +1,7 @@
 """The `rft` command. Each subcommand is a module with `main(argv)`, imported only when it runs."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from rft.terminal import printable
 COMMANDS = {
     "train": "[KEY=VALUE ...] [--multirun]  run the loop; with no arguments, the quickstart",
     "check": "[KEY=VALUE ...]               dry run: config, data, grader, one prompt, planned work",
-    "resume": "RUN [rounds=N]                finish or extend a run",
+    "resume": "RUN_OR_SWEEP [rounds=N]       finish or extend",
     "grade": "FILE --task NAME              grade a file of responses",
     "memory": "ACTION STORE ...              read and edit a memory",
 }
@@ -25,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\n".join(f"  rft {name:<7}{usage}" for name, usage in COMMANDS.items()))
         print("\nEach command has its own --help.")
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the text may be in a script that the locale lacks
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command!r}. Did you mean {nearest(command, COMMANDS)}?")

@@ -2,8 +2,6 @@
 
 import argparse
 import gc
-import io
-import sys
 from collections.abc import Sequence
 from typing import NoReturn, get_args
 
@@ -18,8 +16,6 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv or ["--help"])
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a lesson may be in a script that the locale lacks
     # Most of a command's time is LanceDB's import, and part of that is the collector scanning its classes.
     gc.disable()
     try:

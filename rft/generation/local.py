@@ -68,7 +68,11 @@ class TransformersPolicy:
             # Merging into 4-bit weights would round away what was learned.
             model = adapted.get_base_model() if self._settings.quantization else adapted.merge_and_unload()
         # Other families may read a layer's weights directly.
-        if self._backend.share_prefixes and tree_obstacle(model, 1) is None and not self._settings.quantization:
+        if (
+            self._backend.share_prefixes
+            and tree_obstacle(model, 1) is None
+            and not self._settings.quantization
+        ):
             prepack(model)
         return model.eval()
 

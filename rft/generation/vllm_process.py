@@ -100,7 +100,8 @@ class VllmProcess:
                     pass
                 if time.monotonic() > deadline:
                     raise InputError(
-                        f"vLLM did not start within {timeout:.0f} s. Raise backend.startup_timeout. {self.last_words()}"
+                        f"vLLM did not start within {timeout:.0f} s. Raise backend.startup_timeout. "
+                        + self.last_words()
                     )
                 time.sleep(0.2)
         cure = "Mend the cause below, or use backend=transformers."

@@ -10,7 +10,7 @@ class TaskSettings:
     """How to ask and how to grade."""
 
     name: str = "auto"
-    """labels, math, choice, exact, json, transform or custom; auto picks one from the answers."""
+    """labels, math, choice, exact, json, transform or custom. Only the built-in data can do with auto."""
     instruction: str | None = None
     """Text to use instead of the task's own instruction; an empty one means no system turn."""
     instruction_file: str | None = None

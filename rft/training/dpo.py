@@ -48,7 +48,10 @@ class DpoTrainer:
             free_memory()
 
     def trial(self, prompt_length: int, answer_length: int) -> None:
-        count = self.settings.batch_size
+        count, activity = (
+            self.settings.batch_size,
+            f"trying a pair of {prompt_length + answer_length:,} tokens",
+        )
         if pick_device(self.model).type == "cpu":
             # Host memory does not fail cleanly, so here a step can only vouch for the settings.
             count, prompt_length, answer_length = 1, min(prompt_length, 32), min(answer_length, 8)
@@ -60,7 +63,6 @@ class DpoTrainer:
         lengths = {"prompt_ids": prompt_length, "chosen_ids": answer_length, "rejected_ids": answer_length}
         pairs = [{name: noise(length) for name, length in lengths.items()} for _ in range(count)]
         one_step = replace(self.settings, extra=self.settings.extra | {"max_steps": 1, "report_to": "none"})
-        activity = f"trying a pair of {prompt_length + answer_length:,} tokens"
         try:
             with self._explained(activity), tempfile.TemporaryDirectory() as folder:
                 job = TrainingJob(pairs=(), start=None, folder=Path(folder), seed=0)

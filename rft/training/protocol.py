@@ -20,6 +20,6 @@ class TrainingJob:
 
 class Trainer(Protocol):
     def trial(self, prompt_length: int, answer_length: int) -> None:
-        """Take one step on the longest possible pair, so that what cannot be trained fails before sampling."""
+        """One step on the longest possible pair, so that what cannot be trained fails before sampling."""
 
     def train(self, job: TrainingJob) -> None: ...

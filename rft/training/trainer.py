@@ -74,7 +74,7 @@ def longest(pair: TokenPair) -> int:
 
 
 def micro_batch_size(pairs: Sequence[TokenPair], batch_size: int, token_budget: int, packed: bool) -> int:
-    """The most pairs, dividing `batch_size`, of which any choice keeps a pass within the budget. At least 1."""
+    """The most pairs, dividing `batch_size`, that always keep a pass within the budget; at least 1."""
     if packed:
         shared = common_length([pair["prompt_ids"] for pair in pairs])
         costs = [

@@ -1,0 +1,21 @@
+"""`rft check`: what a run would do, without loading any weights."""
+
+USAGE = """usage: rft check [KEY=VALUE ...]
+
+A dry run of `rft train` with the same keys: the columns taken, the counts, one rendered prompt,
+prompts that are too long, correct answers that the grader refuses, and the work planned."""
+
+
+def main(argv: list[str]) -> int:
+    if {"-h", "--help"} & set(argv):
+        print(USAGE)
+        return 0
+    from rft.compose import load_config
+    from rft.dry_run import dry_run
+    from rft.progress import quieten_libraries
+    from rft.terminal import printable
+
+    quieten_libraries()
+    for line in dry_run(load_config(argv)):
+        print(printable(line), flush=True)
+    return 0

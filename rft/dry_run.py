@@ -1,0 +1,121 @@
+"""A run's plan in words."""
+
+import textwrap
+from collections.abc import Iterator
+from contextlib import ExitStack
+from statistics import fmean
+
+from rft.arms import LEVERS
+from rft.build import pick_backend
+from rft.config import Config
+from rft.display import first_notes, splits_in_words
+from rft.errors import InputError
+from rft.memory.banks import bank_path
+from rft.plan import Plan, Problems
+from rft.progress import noise_to
+from rft.run import RunFolder
+from rft.tasks.protocol import Closable
+
+_MAX_LISTED = 50
+_MAX_GRADER_FAILURES = 5
+# A token stands in a file as its id and as its text.
+_BYTES_PER_TOKEN, _BYTES_PER_RECORD = 12, 300
+
+
+def dry_run(config: Config) -> Iterator[str]:
+    """Raises InputError for whatever would stop the run."""
+    RunFolder(config.run_dir).refuse_foreign()
+    problems = Problems.of(config)
+    splits = problems.splits
+    yield f"Problems: {splits_in_words(splits)}."
+    yield from first_notes(splits.notes, "a run lists them all in data/notes.txt", _MAX_LISTED)
+    with ExitStack() as stack:
+        if isinstance(problems.task, Closable):
+            stack.callback(problems.task.close)
+        yield from _grader_report(problems)
+    if config.memory.bank:
+        yield f"Memory: starts from {bank_path(config.memory.bank)}."
+    with noise_to(None):
+        plan, backend = Plan(config, problems), pick_backend(config)
+        lines = [*_prompt_report(plan), *_work_report(config, plan, backend)]
+    yield from lines
+
+
+def _grader_report(problems: Problems) -> Iterator[str]:
+    task, refused, failed = problems.task, [], 0
+    for number, example in enumerate(problems.everything, 1):
+        grade = task.grade(example, task.gold(example))
+        if not grade.correct:
+            answer = textwrap.shorten(example.answer, 80)
+            refused.append(f"  {example.origin}: {answer!r} is {grade.verdict}. {grade.feedback}")
+            failed += grade.verdict == "unknown"
+            if failed >= _MAX_GRADER_FAILURES and failed > number / 2:
+                raise InputError(f"The grader fails on the data's own answers. Fix it.\n{refused[-1]}")
+    total = len(problems.everything)
+    yield f"Grader: accepts {total - len(refused):,} of the {total:,} correct answers as its own."
+    yield from first_notes(refused, "mend these first", _MAX_LISTED)
+
+
+def _prompt_report(plan: Plan) -> Iterator[str]:
+    example = plan.problems.splits.train[0]
+    messages = plan.problems.asker.bare(example)
+    text = plan.chat.render(messages) if plan.chat else "\n".join(turn["content"] for turn in messages)
+    yield f"\nThe prompt for {example.origin}:\n{textwrap.indent(text, '  | ', lambda _: True)}"
+    yield f"A correct response:\n{textwrap.indent(plan.problems.task.gold(example), '  | ')}\n"
+    if plan.chat:
+        lengths = plan.prompt_lengths
+        yield (
+            f"Prompts: {fmean(lengths):,.0f} tokens on average, {max(lengths):,} at most; answers up to "
+            f"{plan.answer_tokens:,}; the model takes {plan.chat.context_length:,}."
+        )
+    yield from first_notes(plan.warnings(), "a run lists them all in data/notes.txt", _MAX_LISTED)
+
+
+def _work_report(config: Config, plan: Plan, backend: str) -> Iterator[str]:
+    """Upper bounds: as if every problem were failed in every round."""
+    splits, sampling = plan.problems.splits, config.sampling
+    rounds = config.rounds if plan.chat else 1
+    problems = rounds * min(len(splits.train), sampling.max_problems or len(splits.train))
+    yield f"\nPlanned, at most, over {rounds} round{'s' * (rounds > 1)} on {backend}:"
+    generated = records = 0
+    if plan.chat:
+        arms = (1 + config.remembers) * (1 + config.trains)
+        stages = {
+            "sample": problems * sampling.n,
+            "retry": problems * (sampling.retries or sampling.n) * (1 + config.remembers),
+            "evaluate": arms * len(splits.eval) + (arms * rounds + _trials(config)) * len(splits.validation),
+        }
+        for stage, samples in stages.items():
+            yield f"  {stage:<9}{samples:>11,} samples {samples * plan.answer_tokens:>14,} tokens"
+        records = sum(stages.values())
+        generated = records * plan.answer_tokens
+    if config.reflects:
+        cap = config.reflector.max_calls
+        calls = problems if cap is None else min(problems, rounds * cap)
+        yield (
+            f"  {'reflect':<9}{calls:>11,} calls   {calls * plan.reflection_tokens:>14,} tokens, from prompts of "
+            f"up to {plan.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
+        )
+        generated += calls * plan.reflection_tokens
+    # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
+    disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
+    if config.trains and plan.chat:
+        yield f"  {'train':<9}{problems * config.pairs.per_problem:>11,} new pairs"
+        # A checkpoint per round, the delivered copy, and a snapshot with Adam's two moments.
+        disk += (rounds + 4) * 4 * _trained_weights(config, plan)
+    yield f"  {'disk':<9}{disk / 1e6:>11,.0f} MB, roughly"
+
+
+def _trials(config: Config) -> int:
+    unset = sum(getattr(config.memory, key) is None for key in LEVERS)
+    return unset + 1 if unset and config.remembers else 0
+
+
+def _trained_weights(config: Config, plan: Plan) -> int:
+    assert plan.chat is not None
+    shape = plan.chat.config.get_text_config()
+    width, layers = shape.hidden_size, shape.num_hidden_layers
+    inner = getattr(shape, "intermediate_size", None) or 4 * width
+    if config.lora.enabled:
+        return layers * config.lora.rank * (11 * width + 3 * inner)
+    return layers * width * (4 * width + 3 * inner) + shape.vocab_size * width

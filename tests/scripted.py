@@ -1,0 +1,92 @@
+"""Stand-ins for the models, to test the loop's own logic."""
+
+import csv
+import json
+import random
+
+from rft.generation.protocol import Completion
+from rft.results import TrainingResult
+from rft.run import CheckpointFolder
+
+REFLECTION = (
+    "Reflection: The attempts guess without weighing the wording.\nError type: misreading\n"
+    "First wrong step: the guess\nLesson: Weigh every word of the message before choosing."
+)
+TOPICS = {"card": "plastic chip visa", "loan": "borrow interest debt", "pin": "code digits secret"}
+
+
+def is_reflection(request):
+    return request.messages[0]["content"].startswith("You review")
+
+
+def copies_nearest_case(request, rng):
+    """Knows nothing, but repeats the last worked case."""
+    shown = [turn["content"] for turn in request.messages if turn["role"] == "assistant"]
+    return shown[-1] if shown else "I cannot tell."
+
+
+class ScriptedPolicy:
+    """Answers by `script(request, rng)`, or by heart where its checkpoint was taught the question."""
+
+    def __init__(self, script, reflect=lambda request, rng: REFLECTION):
+        self.script, self.reflect = script, reflect
+        self.learned = {}
+        self.requests = []
+
+    def generate(self, requests):
+        self.requests += requests
+        for index, request in reversed(list(enumerate(requests))):
+            rng = random.Random(request.seed)
+            yield index, [self._complete(request, rng) for _ in range(request.n)]
+
+    def _complete(self, request, rng):
+        if is_reflection(request):
+            reply = self.reflect(request, rng)
+        else:
+            reply = self.learned.get(request.messages[-1]["content"]) or self.script(request, rng)
+        return reply if isinstance(reply, Completion) else Completion(reply)
+
+    def count_tokens(self, text):
+        return len(text.split())
+
+    def use(self, checkpoint):
+        self.learned = json.loads((checkpoint / "learned.json").read_text()) if checkpoint else {}
+
+    def release(self):
+        pass
+
+    close = release
+
+
+class MemorisingTrainer:
+    """Its checkpoint knows the pairs of its last job, and forgets all before."""
+
+    def __init__(self):
+        self.jobs = []
+
+    def trial(self, prompt_length, answer_length):
+        self.jobs.append("trial")
+
+    def train(self, job):
+        pairs = list(job.pairs)
+        self.jobs.append(pairs)
+        job.folder.mkdir(parents=True, exist_ok=True)
+        learned = {pair.prompt[-1]["content"]: pair.chosen[0]["content"] for pair in pairs}
+        (job.folder / "learned.json").write_text(json.dumps(learned))
+        result = TrainingResult(pairs=len(pairs), learning_rate=0, packed=False, steps=[])
+        CheckpointFolder(job.folder).log.write(result)
+
+
+def write_rows(path, rows, header=("question", "answer")):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return str(path)
+
+
+def topic_rows(count):
+    labels = list(TOPICS)
+    return [(f"{TOPICS[labels[i % 3]]} note{i} item{i} ref{i}", labels[i % 3]) for i in range(count)]
+
+
+def true_label(question):
+    return next(label for label, words in TOPICS.items() if words in question)

@@ -1,0 +1,133 @@
+import subprocess
+import sys
+
+import pytest
+from omegaconf import OmegaConf
+
+import rft
+from rft import InputError
+from rft.compose import CONF_DIR, load_config
+from rft.validation import KEYS
+
+
+def test_without_data_it_is_the_quickstart_and_with_data_none_of_it_applies():
+    quickstart, own = load_config(["seed=3"]), load_config(["task=math", "data.train=rows.csv"])
+    assert (quickstart.data.train, quickstart.task.name, quickstart.seed) == (
+        "builtin:requests",
+        "transform",
+        3,
+    )
+    assert (own.task.name, own.rounds, own.memory.k) == ("math", 2, None)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(CONF_DIR.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}={path.stem}"
+)
+def test_every_shipped_config_composes(path):
+    group, needs = path.parent.name, ["reflector.name=other"] if path.stem == "model" else []
+    config = load_config([f"{group}={path.stem}", *needs])
+    chosen = {"task": config.task.name, "backend": config.backend.name, "reflector": config.reflector.kind}
+    assert chosen[group] == path.stem if group in chosen else config.data.train
+
+
+@pytest.mark.parametrize("plus", ["", "+", "++"])
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("round=3", "rounds"),
+        ("samplng.n=3", "sampling.n"),
+        ("dpo.betta=1", "dpo.beta"),
+        ("dpo.warmup_ratio=0.1", "dpo.warmup_steps"),
+        ("learning_rate=1", "dpo.learning_rate"),
+        ("model=gpt2", "model.name"),
+        ("task=lables", "labels"),
+        ("experiment=quikstart", "quickstart"),
+    ],
+)
+def test_a_typo_is_refused_with_the_nearest_key(plus, typed, meant):
+    with pytest.raises(InputError, match=rf"Did you mean {meant}\?"):
+        load_config([plus + typed])
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("rounds=0", "at least 1"),
+        ("rounds=many", "rounds"),
+        ("dpo.beta=nan", "finite"),
+        ("dpo.beta=0.1,0.2", "--multirun"),
+        ("method=magic", "plain_dpo"),
+        ("pairs.gold=maybe", "auto, true, false"),
+        ("reflector=model", "reflector.name"),
+        ("reflector.name=other", "reflector=model"),
+        ("model.name=null", "data.attempts_key"),
+        ("dpo.num_train_epochs=2", "dpo.epochs"),
+        ("dpo.hub_token=secret", "HF_TOKEN"),
+        ("task.instruction=${price}", "literal"),
+        ("rounds", "KEY=VALUE"),
+    ],
+)
+def test_a_bad_value_is_refused_with_its_cure(override, message):
+    with pytest.raises(InputError, match=message):
+        load_config([override])
+
+
+@pytest.mark.parametrize("path", ["my rows.csv", "a,b.csv", "Größe/数据.csv", "x=1/it's (new).csv"])
+def test_awkward_paths_need_no_quoting(path):
+    assert load_config([f"data.train={path}"]).data.train == path
+
+
+def test_open_keys_pass_through():
+    config = load_config(["dpo.warmup_steps=5", "model.chat_template_kwargs.enable_thinking=false"])
+    assert config.dpo.extra == {"warmup_steps": 5}
+    assert config.model.chat_template_kwargs == {"enable_thinking": False}
+    assert load_config(["model.chat_template_kwargs={enable_thinking:false}"]).model == config.model
+
+
+def test_python_callers_may_pass_mappings(tmp_path):
+    expected = load_config(["task=json", f"data.train={tmp_path}", "dpo.beta=0.2", "pairs.gold=false"])
+    nested = {"task": "json", "data": {"train": str(tmp_path)}, "dpo": {"beta": 0.2}, "pairs.gold": False}
+    assert load_config(nested) == load_config(OmegaConf.create(nested)) == expected
+    assert load_config(nested | {"data": {"train": tmp_path}}) == expected
+    with pytest.raises(InputError, match=r"Did you mean sampling\.n\?"):
+        load_config({"sampling": {"nn": 1}})
+
+
+def test_experiments_in_the_current_folder_are_found(tmp_path, monkeypatch):
+    (tmp_path / "conf" / "experiment").mkdir(parents=True)
+    overlay = "# @package _global_\ndata: {train: mine.csv}\nrounds: 7\n"
+    (tmp_path / "conf" / "experiment" / "mine.yaml").write_text(overlay)
+    (tmp_path / "conf" / "experiment" / "typo.yaml").write_text(overlay.replace("rounds", "runds"))
+    monkeypatch.chdir(tmp_path)
+    assert load_config(["experiment=mine"]).rounds == 7
+    with pytest.raises(InputError, match=r"Did you mean rounds\?"):
+        load_config(["experiment=typo"])
+
+
+def test_every_key_is_documented():
+    manual = "".join(path.read_text() for path in (CONF_DIR.parent / "docs").glob("*.md"))
+    internal = {"task.name", "backend.name", "reflector.kind"}
+    assert [key for key in KEYS if f"`{key}`" not in manual and key not in internal] == []
+
+
+def test_the_public_names():
+    records = [
+        "Attempt",
+        "Example",
+        "Grade",
+        "Lesson",
+        "PreferencePair",
+        "Reflection",
+        "RoundResult",
+        "RunSummary",
+    ]
+    assert sorted(rft.__all__) == sorted([*records, "InputError", "Memory", "Task", "train"])
+    assert all(getattr(rft, name).__name__ == name for name in rft.__all__)
+
+
+def test_importing_and_help_load_nothing_heavy():
+    code = (
+        "import sys, rft, rft.cli; rft.cli.main(['--help']); rft.cli.main(['train', '--help']);"
+        "sys.exit(bool({'torch', 'lancedb', 'hydra', 'numpy'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
