@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rft.evaluation import compare, measure
 from rft.files import RecordStream
@@ -12,7 +13,7 @@ from rft.sampling import Draw, Tick
 from rft.types import Attempt, Example
 
 # Tried in this order, each on top of the best so far.
-LEVERS = {"k": (8,), "per_answer": (1,), "written": (True,), "form": ("notes",)}
+LEVERS: dict[str, Any] = {"background": 12, "k": 8, "per_answer": 1, "written": True, "form": "notes"}
 # Validation sets are small, so a lever must win by more than one problem to be kept.
 _MIN_GAIN = 2
 
@@ -45,10 +46,9 @@ def choose_presentation(parts: Parts) -> Presentation:
     if not parts.run.presentation.exists():
         given = {key: value for key in LEVERS if (value := getattr(parts.config.memory, key)) is not None}
         best = Presentation(**given)
-        if best.k:
-            for key, values in LEVERS.items():
-                for value in () if key in given else values:
-                    best = _better(parts, best, replace(best, **{key: value}))  # type: ignore[arg-type]
+        for key, value in LEVERS.items():
+            if best.k and key not in given:
+                best = _better(parts, best, replace(best, **{key: value}))
         parts.run.presentation.write(best)
     return parts.run.presentation.read()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rft.config import BackendSettings, Config, ModelSettings
 from rft.data.splits import Splits
-from rft.display import first_notes, splits_in_words
+from rft.display import describe_data, first_notes
 from rft.generation.chat import ChatFormat
 from rft.generation.protocol import Generator, Policy
 from rft.manifest import open_run
@@ -49,8 +49,7 @@ def build_parts(config: Config, progress: Progress, stored: Splits | None = None
         run_id = open_run(run, config, plan, notes)
         splits = problems.splits
         progress.say(f"Run {run.path}: {config.model.name or 'logged outputs'} on {backend}.")
-        progress.say(f"Problems: {splits_in_words(splits)}.")
-        for note in first_notes(notes, f"see {run.data_notes}"):
+        for note in (*describe_data(splits), *first_notes(notes, f"see {run.data_notes}")):
             progress.say(note)
 
         memory = Memory.open(run.memory, create=True, embedder=embedder)

@@ -62,6 +62,7 @@ class SamplingSettings:
 @dataclass
 class MemorySettings:
     k: int | None = _number(None, least=0)
+    background: int | None = _number(None, least=0)
     form: str | None = _one_of(None, "turns", "notes")
     written: bool | None = None
     per_answer: int | None = _number(None, least=1)

@@ -18,8 +18,11 @@ _ADVICE = {
 }
 
 
-def splits_in_words(splits: Splits) -> str:
-    return f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.eval):,} held-out"
+def describe_data(splits: Splits) -> Iterator[str]:
+    if splits.columns:
+        yield f"Columns: {', '.join(f'{role} from {name!r}' for role, name in splits.columns.items())}."
+    train, validation, held_out = map(len, (splits.train, splits.validation, splits.eval))
+    yield f"Problems: {train:,} training, {validation:,} validation, {held_out:,} held-out."
 
 
 def first_notes(notes: Sequence[str], where_all_are: str, limit: int = 8) -> list[str]:

@@ -8,7 +8,7 @@ from statistics import fmean
 from rft.arms import LEVERS
 from rft.build import pick_backend
 from rft.config import Config
-from rft.display import first_notes, splits_in_words
+from rft.display import describe_data, first_notes
 from rft.errors import InputError
 from rft.memory.banks import bank_path
 from rft.plan import Plan, Problems
@@ -27,7 +27,7 @@ def dry_run(config: Config) -> Iterator[str]:
     RunFolder(config.run_dir).refuse_foreign()
     problems = Problems.of(config)
     splits = problems.splits
-    yield f"Problems: {splits_in_words(splits)}."
+    yield from describe_data(splits)
     yield from first_notes(splits.notes, "a run lists them all in data/notes.txt", _MAX_LISTED)
     with ExitStack() as stack:
         if isinstance(problems.task, Closable):
@@ -93,8 +93,8 @@ def _work_report(config: Config, plan: Plan, backend: str) -> Iterator[str]:
         cap = config.reflector.max_calls
         calls = problems if cap is None else min(problems, rounds * cap)
         yield (
-            f"  {'reflect':<9}{calls:>11,} calls   {calls * plan.reflection_tokens:>14,} tokens, from prompts of "
-            f"up to {plan.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
+            f"  {'reflect':<9}{calls:>11,} calls   {calls * plan.reflection_tokens:>14,} tokens, "
+            f"from prompts of up to {plan.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
         )
         generated += calls * plan.reflection_tokens
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.

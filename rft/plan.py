@@ -19,7 +19,7 @@ _REASONING_TOKENS = 512
 _THINKING_TOKENS = 2048
 _SHORT_ANSWER_MARGIN = 16
 _REFLECTION_TOKENS = 192
-_MEMORY_TOKENS = {False: 768, True: 1536}
+_MEMORY_TOKENS = 1536
 # Around the cases or a reflection: headings and the like.
 _FRAME_TOKENS = 64
 
@@ -111,7 +111,7 @@ class Plan:
 
     @property
     def memory_tokens(self) -> int:
-        return self.config.memory.max_tokens or _MEMORY_TOKENS[self.problems.task.reasoning]
+        return self.config.memory.max_tokens or min(_MEMORY_TOKENS, self._model_context // 2)
 
     @property
     def reflection_tokens(self) -> int:

@@ -13,6 +13,9 @@ class Presentation:
     """How the memory is shown."""
 
     k: int = 4
+    """How many cases are picked for the problem; 0 switches the memory off."""
+    background: int = 0
+    """How many more are shown before those. They are the same for every problem, and so encoded once."""
     form: str = "turns"
     """Cases as earlier `turns` of the chat, or as `notes` before the question."""
     written: bool = False
@@ -20,9 +23,12 @@ class Presentation:
     per_answer: int = 100
     """How many cases may have the same answer."""
 
+    def advice(self, case: Case) -> str:
+        return case.lesson if self.written or not case.response else ""
+
     @property
     def label(self) -> str:
-        return f"k{self.k}-{self.form}-{'written' if self.written else 'cases'}-{self.per_answer}"
+        return f"k{self.k}+{self.background}-{self.form}-{'written' if self.written else 'cases'}-{self.per_answer}"
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Asker:
                     {"role": "user", "content": case.question},
                     {"role": "assistant", "content": case.response},
                 ]
-            advice = case.lesson if shown.written or not case.response else ""
+            advice = shown.advice(case)
             if advice or not as_turn:
                 worked = bool(case.response) and not as_turn
                 notes.append({"case": case if worked else None, "advice": advice})

@@ -14,6 +14,7 @@ from rich.console import Console
 from rft.terminal import printable
 
 _SECONDS_BETWEEN_LINES = 30
+_SETTLED_AFTER = 64
 _NOISY = ("transformers", "huggingface_hub", "datasets", "sentence_transformers", "torch")
 
 
@@ -62,8 +63,10 @@ class Progress:
                 if not live and time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
                     shown = time.monotonic()
                     pace = (task.elapsed or 0) / (task.completed - done)
-                    left = timedelta(seconds=round(pace * (task.remaining or 0)))
-                    self.console.print(f"  {title}: {task.completed:.0f}/{total}, {left} left")
+                    left = f", {timedelta(seconds=round(pace * (task.remaining or 0)))} left"
+                    # Early on, most of the work so far is in problems that are not finished yet.
+                    settled = task.completed - done >= min(_SETTLED_AFTER, (total or 0) / 4)
+                    self.console.print(f"  {title}: {task.completed:.0f}/{total}{left * settled}")
 
             yield tick
 

@@ -1,17 +1,23 @@
 """Between the loop and the memory: mistakes become lessons, and lessons become cases for a prompt."""
 
+import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from rft.memory.memory import Memory, Query
+from rapidfuzz.distance import Indel
+
+from rft.memory.memory import Hit, Memory, Query
 from rft.presentation import Presentation
 from rft.tasks.protocol import Task
 from rft.types import Attempt, Case, Example, Lesson, Reflection
 
-# More are fetched than shown, since some repeat an answer or outgrow the budget.
-_OVERFETCH = 3
-_TURN_TOKENS = 16
+# So many hits are ranked again by word order.
+_SHORTLIST = 48
+_COMPARED_WORDS = 256
+_BACKGROUND_POOL = 500
+_TURN_TOKENS = 12
 
 
 def to_lesson(
@@ -47,34 +53,82 @@ class Recall:
 
     def cases(self, examples: Sequence[Example], shown: Presentation) -> list[tuple[Case, ...]]:
         """Each problem's cases, best first. None comes from the problem itself, or from its group."""
+        if not shown.k:
+            return [() for _ in examples]
         queries = [Query(self.task.ask(example), withhold=example.source_keys) for example in examples]
-        found = self.memory.retrieve(queries, k=shown.k * _OVERFETCH, min_similarity=self.min_similarity)
-        return [self._select((_case(hit.lesson, hit.similarity) for hit in hits), shown) for hits in found]
+        found = self.memory.retrieve(queries, k=max(_SHORTLIST, shown.k), min_similarity=self.min_similarity)
+        background = self._background(shown.background)
+        count = functools.cache(self.count_tokens)
+        return [self._select(*asked, background, shown, count) for asked in zip(queries, found, strict=True)]
 
-    def _select(self, candidates: Iterable[Case], shown: Presentation) -> tuple[Case, ...]:
-        chosen: list[Case] = []
-        answers: Counter[str] = Counter()
+    def _select(
+        self,
+        query: Query,
+        hits: list[Hit],
+        background: list[Lesson],
+        shown: Presentation,
+        count: Callable[[str], int],
+    ) -> tuple[Case, ...]:
         room = self.max_tokens
-        for case in candidates:
-            if len(chosen) == shown.k:
-                break
-            advice = case.lesson if shown.written or not case.response else ""
-            cost = self.count_tokens(f"{case.question} {case.response} {advice}") + _TURN_TOKENS
-            repeats = bool(case.answer) and answers[case.answer] >= shown.per_answer
-            if (case.response or advice) and cost <= room and not repeats:
-                chosen.append(case)
+
+        def fits(case: Case) -> bool:
+            nonlocal room
+            advice = shown.advice(case)
+            cost = count(f"{case.question} {case.response} {advice}") + _TURN_TOKENS
+            if cost > room or not (case.response or advice):
+                return False
+            room -= cost
+            return True
+
+        nearest: list[Case] = []
+        answers: Counter[str] = Counter()
+        for hit in by_word_order(query.text, hits):
+            case = _case(hit.lesson, hit.similarity)
+            if (not case.answer or answers[case.answer] < shown.per_answer) and fits(case):
+                nearest.append(case)
                 answers[case.answer] += 1
-                room -= cost
-        return tuple(chosen)
+            if len(nearest) == shown.k:
+                break
+        allowed = (_case(lesson, None) for lesson in background if not is_own(lesson, query))
+        return (*nearest, *reversed([case for case in allowed if fits(case)]))
+
+    def _background(self, count: int) -> list[Lesson]:
+        """The oldest cases with different answers and no bad record."""
+        by_answer: dict[str, Lesson] = {}
+        for lesson in self.memory.lessons(status="active", limit=_BACKGROUND_POOL) if count else ():
+            if lesson.answer and lesson.helpful >= lesson.harmful:
+                by_answer.setdefault(lesson.answer, lesson)
+        return list(by_answer.values())[:count]
 
 
-def _case(lesson: Lesson, similarity: float) -> Case:
+def is_own(lesson: Lesson, query: Query) -> bool:
+    """The leak guard for background cases, which do not pass through the memory's search."""
+    return not set(lesson.sources).isdisjoint(query.withhold)
+
+
+def by_word_order(question: str, hits: Sequence[Hit]) -> list[Hit]:
+    """An embedding hardly sees the order of words, but a model copies the structure of the cases it is shown."""
+    words = _words(question)
+
+    def rank(hit: Hit) -> tuple[bool, float]:
+        return not hit.lesson.pinned, -hit.score - Indel.normalized_similarity(
+            words, _words(hit.lesson.question)
+        )
+
+    return sorted(hits, key=rank)
+
+
+@functools.lru_cache(maxsize=2**14)
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+|[^\w\s]", text.casefold())[-_COMPARED_WORDS:])
+
+
+def _case(lesson: Lesson, similarity: float | None) -> Case:
     return Case(
         lesson_id=lesson.id,
         question=lesson.question,
         answer=lesson.answer,
         response=lesson.response or lesson.answer,
-        wrong_answer=lesson.wrong_answer,
         lesson=lesson.lesson,
-        similarity=round(similarity, 4),
+        similarity=similarity,
     )

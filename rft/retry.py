@@ -3,13 +3,15 @@
 More samples solve more problems with or without lessons, so only the unaided ones can show what a lesson did.
 """
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 
 from rft.presentation import Asker, Presentation
 from rft.sampling import Draw
 from rft.tasks.protocol import Task
-from rft.types import Attempt, Credit, Example, Reflection, Retrieval
+from rft.types import Attempt, Credit, Example, Grade, Reflection, Retrieval
 
 MASK = "[hidden]"
 
@@ -73,36 +75,36 @@ def _hides_answer(masked: str, example: Example, task: Task) -> bool:
 def credits(
     example: Example, retrieval: Retrieval, retries: Sequence[Attempt], task: Task, run: str, round: int
 ) -> Iterator[Credit]:
-    """What each lesson did for this problem.
+    """What each lesson did for this problem, by the difference between aided and unaided samples.
 
-    Lessons are shown together, so they share the change in accuracy. But where the model took over the answer
-    of a lesson that is wrong here, more often than it gives that answer unaided, that lesson takes the blame.
+    Lessons are shown together, so they share the change in accuracy. A case whose answer is wrong here is
+    judged apart, by how much more often the model gave that answer, whenever it did give it or another case
+    showed the right one. Under a model that ignores its lessons, each of these differences averages zero.
     """
-    aided, unaided = (
-        [one for one in retries if one.aid == aid and one.grade.verdict != "unknown"]
-        for aid in ("lesson", "none")
-    )
+    graded = [one for one in retries if one.grade.verdict != "unknown"]
+    aided, unaided = ([one.grade for one in graded if one.aid == aid] for aid in ("lesson", "none"))
     if not aided or not unaided:
         return
 
-    def gain(matches: Sequence[bool], baseline: Sequence[bool]) -> float:
-        return sum(matches) / len(matches) - sum(baseline) / len(baseline)
+    def gain(outcome: Callable[[Grade], bool]) -> float:
+        return fmean(map(outcome, aided)) - fmean(map(outcome, unaided))
 
-    change = gain([one.grade.correct for one in aided], [one.grade.correct for one in unaided])
-    misled = {}
-    for case in retrieval.cases:
-        taught = task.grade(example, case.response) if case.response else None
-        if taught and taught.verdict == "wrong" and taught.extracted is not None:
-            misled[case.lesson_id] = gain(
-                *([one.grade.extracted == taught.extracted for one in side] for side in (aided, unaided))
-            )
-    for case in retrieval.cases:
-        worth = -misled[case.lesson_id] if misled.get(case.lesson_id) else change
+    taught = {case.lesson_id: task.grade(example, case.response) for case in retrieval.cases}
+    answer_was_shown = any(grade.correct for grade in taught.values())
+    for lesson_id, grade in taught.items():
+        worth = gain(lambda sample: sample.correct)
+        if grade.verdict == "wrong" and grade.extracted is not None:
+            copied = gain(functools.partial(_same_answer, grade))
+            worth = -copied if copied or answer_was_shown else worth
         yield Credit(
             run=run,
             round=round,
             example_id=example.id,
             question=example.question,
-            lesson_id=case.lesson_id,
+            lesson_id=lesson_id,
             effect=1 if worth > 0 else -1 if worth < 0 else 0,
         )
+
+
+def _same_answer(one: Grade, other: Grade) -> bool:
+    return one.extracted == other.extracted

@@ -161,9 +161,9 @@ class Case:
     question: str
     answer: str
     response: str
-    wrong_answer: str
     lesson: str
-    similarity: float
+    similarity: float | None = None
+    """None for a background case."""
 
 
 @dataclass(frozen=True, kw_only=True)

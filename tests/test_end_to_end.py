@@ -87,7 +87,9 @@ def test_the_tokens_trained_on_are_the_tokens_sampled(
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
     assert len(trained) >= 10
-    assert set(trained) <= sampled
+    # Apart, since an answer that was found with lessons is trained under the bare prompt.
+    for side in (0, 1):
+        assert {one[side] for one in trained} <= {one[side] for one in sampled}
     assert any(tokenizer.encode(tokenizer.decode(answer)) != list(answer) for _, answer in trained)
     # In sampling, reflection, retries and evaluation alike.
     assert all(tokenizer.decode(prompt).endswith(opening) for prompt, _ in sampled)

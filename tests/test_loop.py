@@ -98,8 +98,15 @@ def leak_test(scripted_run, **settings):
     assert [arm.correct for arm in summary.eval.values()] == [0] * 4, "leak"
 
 
-def test_no_answer_reaches_its_own_problem(scripted_run):
-    leak_test(scripted_run)
+@pytest.mark.parametrize("background", [0, 12])
+def test_no_answer_reaches_its_own_problem(scripted_run, background):
+    leak_test(scripted_run, memory__background=background)
+
+
+def test_the_leak_test_fails_without_the_backgrounds_guard(scripted_run, monkeypatch):
+    monkeypatch.setattr("rft.recall.is_own", lambda lesson, query: False)
+    with pytest.raises(AssertionError, match="leak"):
+        leak_test(scripted_run, memory__background=8, sampling__retries=16)
 
 
 def test_the_leak_test_fails_without_the_memorys_guard(scripted_run, monkeypatch):
@@ -116,7 +123,11 @@ def test_the_leak_test_fails_without_the_mask(scripted_run, monkeypatch):
 
 
 def test_rows_of_one_group_do_not_teach_each_other(scripted_run, tmp_path):
-    rows = [(f"{question} Part {part}.", code, code) for question, code in six_digit_rows() for part in "xy"]
+    rows = [
+        (f"Story {'ab' * i} {'cd' * i} part {part}", code, code)
+        for i, (_, code) in enumerate(six_digit_rows(), 1)
+        for part in "xy"
+    ]
     data = {
         "data__train": write_rows(tmp_path / "groups.csv", rows, ("question", "answer", "story")),
         "task": "math",

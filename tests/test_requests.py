@@ -15,7 +15,7 @@ def test_held_out_verbs_do_not_occur_in_training_or_validation():
             for verb in re.findall(r"(\w+) object", one.question)
         }
 
-    assert len(verbs("eval")) == 9
+    assert len(verbs("eval")) == 10
     assert verbs("eval").isdisjoint(verbs("train") | verbs("validation"))
 
 

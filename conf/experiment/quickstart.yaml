@@ -12,6 +12,7 @@ reflector:
   max_calls: 32
 memory:
   k: 3
+  background: 12
   form: turns
   written: false
   per_answer: 1

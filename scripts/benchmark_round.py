@@ -1,0 +1,289 @@
+"""Time a round's sampling and training against the same work written with stock transformers and TRL.
+
+Both sides get the same model, data, dtype, optimizer batch and process settings. Each measurement is a fresh
+process, the sides alternate, and the time includes loading the model. Peak memory is the process's resident
+size, or on CUDA what PyTorch allocated.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from rft.cli.process import prepare_process
+
+prepare_process()
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import GenerationConfig
+from trl import DPOConfig, DPOTrainer
+
+from rft.compose import load_config
+from rft.config import Config
+from rft.generation.local import TransformersPolicy
+from rft.generation.protocol import Request
+from rft.models import load_model, pick_device, pick_dtype
+from rft.plan import Plan, Problems
+from rft.progress import Progress
+from rft.training.dpo import DpoTrainer
+from rft.training.protocol import TrainingJob
+from rft.types import Example, PreferencePair
+
+SAMPLES, TEMPERATURE, PAIRS_PER_STEP = 4, 0.8, 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    task: str
+    file: str
+    problems: int
+    max_tokens: int
+    pairs: int
+    stock_prompts: int
+    stock_pairs: int
+    """The stock side's batch sizes: the fastest that were found on two CPU cores."""
+
+
+WORKLOADS = {
+    "banking77": Workload("labels", "banking77/ten_train.csv", 48, 12, 32, stock_prompts=16, stock_pairs=4),
+    "gsm8k": Workload("math", "gsm8k/test.jsonl", 16, 128, 16, stock_prompts=16, stock_pairs=1),
+}
+
+
+class Bench:
+    """Each side returns the tokens of useful work that it did: prompts once, and every answer."""
+
+    def __init__(self, config: Config, workload: Workload) -> None:
+        self.config, self.workload = config, workload
+        self.problems = Problems.of(config)
+        chat = Plan(config, self.problems).chat
+        assert chat is not None
+        self.chat = chat
+        self.prompts = [
+            self.problems.asker.bare(one) for one in self.problems.splits.train[: workload.problems]
+        ]
+        self.prompt_tokens = sum(len(chat.encode_prompt(prompt)) for prompt in self.prompts)
+        self.trainer = DpoTrainer(config.model, config.lora, config.dpo, chat, Progress())
+        self.pairs = [self._pair(one) for one in self.problems.splits.train[: workload.pairs]]
+        self.pair_tokens = sum(len(ids) for pair in self.pairs for ids in self.trainer.encode(pair).values())
+
+    def sample_rft(self) -> int:
+        policy = TransformersPolicy(self.config.model, self.config.backend, self.chat, print)
+        requests = [
+            Request(
+                messages=prompt,
+                n=SAMPLES,
+                max_tokens=self.workload.max_tokens,
+                temperature=TEMPERATURE,
+                seed=seed,
+            )
+            for seed, prompt in enumerate(self.prompts)
+        ]
+        return sum(len(one.token_ids) for _, completions in policy.generate(requests) for one in completions)
+
+    def sample_stock(self) -> int:
+        model, tokenizer, size = (
+            load_model(self.config.model),
+            self.chat.tokenizer,
+            self.workload.stock_prompts,
+        )
+        texts = sorted((self.chat.render(prompt) for prompt in self.prompts), key=len)
+        generated = 0
+        for start in range(0, len(texts), size):
+            inputs = tokenizer(
+                texts[start : start + size],
+                padding=True,
+                padding_side="left",
+                add_special_tokens=False,
+                return_tensors="pt",
+            ).to(model.device)
+            rows = model.generate(**inputs, **self._sampling(), num_return_sequences=SAMPLES)
+            for row in rows[:, inputs["input_ids"].shape[1] :].tolist():
+                generated += next(
+                    (at + 1 for at, token in enumerate(row) if token in self.chat.stop_ids), len(row)
+                )
+        return generated
+
+    def sample_continuous(self) -> int:
+        """transformers' own continuous batching."""
+        from transformers import ContinuousBatchingConfig
+
+        inputs = [self.chat.encode_prompt(prompt) for prompt in self.prompts]
+        settings = GenerationConfig(
+            **self._sampling(), num_return_sequences=SAMPLES, eos_token_id=self.chat.end_of_turn
+        )
+        cache = ContinuousBatchingConfig(page_size=32, num_blocks=768, max_batch_tokens=512)
+        outputs = load_model(self.config.model).generate_batch(inputs, settings, cache, progress_bar=False)
+        return sum(len(output.generated_tokens) for output in outputs.values())
+
+    def train_rft(self) -> int:
+        with tempfile.TemporaryDirectory() as folder:
+            self.trainer.train(TrainingJob(pairs=self.pairs, start=None, folder=Path(folder), seed=0))
+        return self.pair_tokens
+
+    def train_stock(self) -> int:
+        rows = [
+            {"prompt": pair.prompt, "chosen": pair.chosen, "rejected": pair.rejected} for pair in self.pairs
+        ]
+        device = pick_device(self.config.model).type
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = DPOConfig(
+                folder,
+                loss_type=["sigmoid", "sft"],
+                num_train_epochs=1,
+                per_device_train_batch_size=self.workload.stock_pairs,
+                gradient_accumulation_steps=PAIRS_PER_STEP // self.workload.stock_pairs,
+                activation_checkpointing=False,
+                max_length=None,
+                bf16=pick_dtype(self.config.model) == torch.bfloat16,
+                use_cpu=device == "cpu",
+                save_strategy="no",
+                report_to="none",
+            )
+            trainer = DPOTrainer(
+                load_model(self.config.model),
+                args=arguments,
+                train_dataset=Dataset.from_list(rows),
+                processing_class=self.chat.tokenizer,
+                peft_config=LoraConfig(
+                    r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"
+                ),
+            )
+            trainer.train()
+            trainer.model.save_pretrained(folder)
+        return self.pair_tokens
+
+    def _sampling(self) -> dict[str, object]:
+        return {
+            "do_sample": True,
+            "temperature": TEMPERATURE,
+            "top_k": 0,
+            "max_new_tokens": self.workload.max_tokens,
+        }
+
+    def _pair(self, example: Example) -> PreferencePair:
+        """The problem's own answer, against the next problem's that differs."""
+        train, task = self.problems.splits.train, self.problems.task
+        other = next(one for one in train[train.index(example) :] if one.answer != example.answer)
+        return PreferencePair(
+            prompt=self.problems.asker.bare(example),
+            chosen=[{"role": "assistant", "content": task.gold(example)}],
+            rejected=[{"role": "assistant", "content": task.gold(other)}],
+            example_id=example.id,
+            source="gold",
+        )
+
+
+def timed(work: Callable[[], object]) -> tuple[float, object]:
+    start = time.perf_counter()
+    result = work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def multiply_rate(config: Config) -> float:
+    size = 8192 if pick_device(config.model).type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=pick_device(config.model), dtype=pick_dtype(config.model))
+    return 2 * size**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(8))
+
+
+def measure(bench: Bench, stage: str, side: str) -> dict[str, float]:
+    torch.manual_seed(0)
+    seconds, tokens = timed(getattr(bench, f"{stage}_{side}"))
+    assert isinstance(tokens, int)
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else resident
+    model = load_model(bench.config.model)
+    body, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
+    # What the work takes with each problem's prompt encoded once: reference, forward and backward for training.
+    work = 3 * tokens * body if stage == "train" else (bench.prompt_tokens + tokens) * body + tokens * head
+    return {"seconds": seconds, "tokens": tokens, "peak": peak, "operations": 2 * work}
+
+
+def compare(name: str, stage: str, sides: list[str], repeats: int, rate: float) -> None:
+    runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
+    for _ in range(repeats):
+        for side in sides:
+            child = subprocess.run(
+                [sys.executable, *sys.argv, "--child", name, stage, side], capture_output=True, text=True
+            )
+            if child.returncode:
+                sys.exit(child.stderr[-3000:])
+            runs[side].append(json.loads(child.stdout.splitlines()[-1]))
+    speeds = {side: median(run["tokens"] / run["seconds"] for run in own) for side, own in runs.items()}
+    for side, own in runs.items():
+        seconds = [run["seconds"] for run in own]
+        print(
+            f"{name:<10}{stage:<7}{side:<11}{median(seconds):6.1f} s ({min(seconds):.1f}-{max(seconds):.1f})"
+            f"{speeds[side]:7.0f} tokens/s{speeds[side] / speeds[sides[0]]:6.2f}x"
+            f"{max(run['peak'] for run in own) / 1e9:6.1f} GB"
+            f"{own[0]['operations'] / median(seconds) / rate:6.0%} of the multiply rate",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds banking77/ and gsm8k/")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--stages", nargs="+", choices=("sample", "train"), default=["sample", "train"])
+    parser.add_argument(
+        "--sides", nargs="+", choices=("stock", "rft", "continuous"), default=["stock", "rft"]
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--scale", type=int, default=1, help="multiplies the problems and pairs; raise it on a GPU"
+    )
+    parser.add_argument("--stock-prompts", type=int, help="prompts per call of generate")
+    parser.add_argument(
+        "--stock-pairs", type=int, choices=(1, 2, 4, 8), help="pairs per pass of the stock trainer"
+    )
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+
+    def config_for(workload: Workload) -> Config:
+        source = {
+            "task": workload.task,
+            "data.train": options.data / workload.file,
+            "model.name": options.model,
+        }
+        return load_config(
+            source | {"data.train_limit": 64 * options.scale, "dpo.activation_checkpointing": False}
+        )
+
+    if options.child:
+        name, stage, side = options.child
+        usual = WORKLOADS[name]
+        workload = replace(
+            usual,
+            problems=usual.problems * options.scale,
+            pairs=usual.pairs * options.scale,
+            stock_prompts=options.stock_prompts or usual.stock_prompts,
+            stock_pairs=options.stock_pairs or usual.stock_pairs,
+        )
+        print(json.dumps(measure(Bench(config_for(workload), workload), stage, side)))
+        return
+    config = config_for(WORKLOADS["banking77"])
+    rate = multiply_rate(config)
+    print(
+        f"{pick_device(config.model)}, {pick_dtype(config.model)}: matrix multiply at {rate / 1e9:.0f} GFLOPS"
+    )
+    for name in options.workloads:
+        for stage in options.stages:
+            sides = [side for side in options.sides if stage == "sample" or side != "continuous"]
+            compare(name, stage, sides, options.repeats, rate)
+
+
+if __name__ == "__main__":
+    main()
