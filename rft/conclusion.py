@@ -4,10 +4,11 @@ import shutil
 from collections import Counter, defaultdict
 
 from rft.arms import answer_all
-from rft.evaluation import ARMS, compare, measure, possibly_mislabelled, recommend
-from rft.files import copy_folder
+from rft.evaluation import ARMS, compare, possibly_mislabelled, recommend
+from rft.files import RecordStream, copy_folder
 from rft.parts import Parts
 from rft.results import Accuracy, RoundResult, RunSummary
+from rft.types import Attempt, Example
 
 _STAGES = ("sample", "reflect", "retry", "train", "evaluate")
 
@@ -33,6 +34,15 @@ def conclude(parts: Parts, rounds: list[RoundResult]) -> RunSummary:
     validation |= best.validation if best else {}
 
     held_out = _measure_arms(parts, best) if parts.policy else {}
+    for arm in validation:
+        if "memory" in arm and (
+            arm not in rounds[-1].validation or ("dpo" in arm and best is not rounds[-1])
+        ):
+            # The memory has changed since, and the advice must be about the one that is delivered.
+            output = run.round(rounds[-1].round).validation(f"delivered-{arm}")
+            validation[arm] = _answer(
+                parts, arm, best, output, parts.problems.splits.validation, f"validate {arm}"
+            )
     run.mislabelled.write(possibly_mislabelled(parts.problems.splits.train, _readable_answers(parts, rounds)))
     folders = [run.round(result.round) for result in rounds]
     summary = RunSummary(
@@ -57,7 +67,7 @@ def conclude(parts: Parts, rounds: list[RoundResult]) -> RunSummary:
 
 
 def _measure_arms(parts: Parts, best: RoundResult | None) -> dict[str, Accuracy]:
-    config, run, examples = parts.config, parts.run, parts.problems.splits.eval
+    config, run, scores = parts.config, parts.run, {}
     arms = [
         arm
         for arm in ARMS
@@ -67,10 +77,21 @@ def _measure_arms(parts: Parts, best: RoundResult | None) -> dict[str, Accuracy]
     for arm in sorted(arms, key=lambda arm: ("dpo" in arm) != bool(best)):
         if "dpo" in arm and best is None:
             run.arm(arm).write(run.arm("memory" if "memory" in arm else "base"))
-        checkpoint = run.round(best.round).checkpoint if best and "dpo" in arm else None
-        shown = run.presentation.read() if "memory" in arm else None
-        answer_all(parts, run.arm(arm), examples, checkpoint, shown, arm)
-    return {arm: measure(examples, run.arm(arm), parts.problems.task) for arm in arms}
+        scores[arm] = _answer(parts, arm, best, run.arm(arm), parts.problems.splits.eval, f"held-out {arm}")
+    return {arm: scores[arm] for arm in arms}
+
+
+def _answer(
+    parts: Parts,
+    arm: str,
+    best: RoundResult | None,
+    output: RecordStream[Attempt],
+    examples: list[Example],
+    title: str,
+) -> Accuracy:
+    checkpoint = parts.run.round(best.round).checkpoint if best and "dpo" in arm else None
+    shown = parts.run.presentation.read() if "memory" in arm else None
+    return answer_all(parts, output, examples, checkpoint, shown, title)
 
 
 def _readable_answers(parts: Parts, rounds: list[RoundResult]) -> dict[str, Counter[str | None]]:

@@ -23,7 +23,7 @@ def run_loop(parts: Parts) -> RunSummary:
         parts.progress.heading = f"round {number}/{last}:"
         rounds.append(run_round(parts, number))
         parts.progress.say(round_line(rounds[-1]))
-    parts.progress.heading = "held-out:"
+    parts.progress.heading = ""
     return conclude(parts, rounds)
 
 

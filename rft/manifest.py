@@ -21,19 +21,14 @@ from rft.validation import flatten, to_config
 
 _LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentence-transformers", "vllm")
 
-# Keys that change where or how fast a run goes, and not what it is. The data's files are judged by content.
-_FREE_KEYS = (
-    "run_dir",
-    "rounds",
-    "backend.",
-    "model.device",
-    "data.train",
-    "data.validation",
-    "data.eval",
-    "dpo.pack",
-    "dpo.token_budget",
-    "dpo.activation_checkpointing",
-)
+# Keys that change how far or how fast a run goes, and not what it is.
+_FREE_KEYS = ("rounds", "model.device", "dpo.pack", "dpo.token_budget", "dpo.activation_checkpointing")
+# The data's files are judged by their content.
+_PLACES = ("run_dir", "data.train", "data.validation", "data.eval")
+
+
+def may_change(key: str) -> bool:
+    return key in _FREE_KEYS or key.startswith("backend.")
 
 
 def open_run(run: RunFolder, config: Config, plan: Plan, notes: list[str]) -> str:
@@ -92,11 +87,9 @@ def _refuse_changes(run: RunFolder, config: Config, before: dict, now: dict) -> 
     changes = [
         f"  {key}: {old.get(key)} -> {new.get(key)}"
         for key in old | new
-        if old.get(key) != new.get(key)
-        and key not in _FREE_KEYS
-        and f"{key.split('.')[0]}." not in _FREE_KEYS
+        if old.get(key) != new.get(key) and not may_change(key) and key not in _PLACES
     ]
-    changes += [f"  {name}: its content differs" for name in before if before[name] != now[name]]
+    changes += [f"  {name}: its content differs" for name in before if before[name] not in (None, now[name])]
     if config.rounds < run.rounds_begun():
         changes.append(f"  rounds: {run.rounds_begun()} begun -> {config.rounds}")
     if changes:

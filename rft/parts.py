@@ -86,7 +86,8 @@ class Parts:
                 while batch := list(itertools.islice(remaining, self.problems_per_part)):
                     done += len(batch)
                     with self.timed(stage):
-                        output.write_part(done, work(batch, tick))
+                        # Whole before it is written, so that a first batch that fails leaves no round begun.
+                        output.write_part(done, list(work(batch, tick)))
         output.join_parts()
 
     @contextmanager

@@ -1,10 +1,13 @@
 """Everything that can be known, and refused, before any weights load."""
 
 import heapq
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from rft.config import Config, ModelSettings
+import jinja2
+
+from rft.config import Config, ModelSettings, PairSettings
 from rft.data.splits import Splits, load_splits
 from rft.errors import InputError
 from rft.generation.chat import ChatFormat
@@ -22,6 +25,8 @@ _REFLECTION_TOKENS = 192
 _MEMORY_TOKENS = 1536
 # Around the cases or a reflection: headings and the like.
 _FRAME_TOKENS = 64
+_FEW_ANSWERS = 10
+_OTHER_THINKING = re.compile(r"<\|channel|\[THINK\]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +89,7 @@ class Plan:
     @cached_property
     def prompt_lengths(self) -> list[int]:
         """Of `problems.everything`."""
-        chat, asker = self.chat, self.problems.asker
-        return [len(chat.encode_prompt(asker.bare(one))) if chat else 0 for one in self.problems.everything]
+        return [self._prompt_length(example) for example in self.problems.everything]
 
     @cached_property
     def answer_tokens(self) -> int:
@@ -100,14 +104,27 @@ class Plan:
         return longest + max(_SHORT_ANSWER_MARGIN, longest // 2)
 
     @property
-    def pairs_truncated(self) -> bool:
-        """Cut-off reasoning may have been on its way to the right answer. A response that runs far past the
-        longest answer in the data, when asked for the answer alone, was not."""
-        config = self.config
-        if config.pairs.truncated != "auto":
-            return bool(config.pairs.truncated)
-        thinks = self.problems.task.reasoning or (self.chat is not None and self.chat.thinks)
-        return not thinks and config.sampling.max_tokens is None
+    def pair_settings(self) -> PairSettings:
+        """With each `auto` settled, as far as that does not depend on the problem."""
+        settings, thinks = self.config.pairs, self.chat is not None and self.chat.thinks
+        if settings.truncated == "auto":
+            # Cut-off reasoning may have been on its way to the answer. A response that is asked for the
+            # answer alone, and runs far past the longest in the data, was not.
+            reasons = thinks or self.problems.task.reasoning
+            settings = replace(settings, truncated=not reasons and self.config.sampling.max_tokens is None)
+        # The data's answers have no thinking, and would teach the model to skip it.
+        return replace(settings, gold=False) if thinks and settings.gold == "auto" else settings
+
+    @property
+    def answers_can_be_masked(self) -> bool:
+        """A word, or one of a few answers, is given away by any paraphrase, and no mask can catch those."""
+        train = self.problems.splits.train
+        varied = len({example.answer for example in train}) > min(_FEW_ANSWERS, len(train) / 2)
+        return (
+            self.problems.task.reasoning
+            and varied
+            and self.config.task.name not in ("labels", "choice", "exact")
+        )
 
     @property
     def memory_tokens(self) -> int:
@@ -170,8 +187,20 @@ class Plan:
                 f"No prompt fits the model's {context:,} tokens. Shorten them, or change model.name."
             )
         template = str(self.chat.tokenizer.chat_template)
+        if _OTHER_THINKING.search(template):
+            notes.insert(
+                0, "This model marks its thinking in a way that rft cannot read. Switch thinking off."
+            )
         unused = [name for name in self.chat.template_kwargs if name not in template]
         return [f"model.chat_template_kwargs.{name} has no effect on this model." for name in unused] + notes
+
+    def _prompt_length(self, example: Example) -> int:
+        try:
+            return len(self.chat.encode_prompt(self.problems.asker.bare(example))) if self.chat else 0
+        except jinja2.TemplateError as error:
+            raise InputError(
+                f"{example.origin}: the model's chat template refuses it: {error}. Mend the row."
+            ) from None
 
     @property
     def _model_context(self) -> int:

@@ -28,7 +28,8 @@ class Presentation:
 
     @property
     def label(self) -> str:
-        return f"k{self.k}+{self.background}-{self.form}-{'written' if self.written else 'cases'}-{self.per_answer}"
+        content = "written" if self.written else "cases"
+        return f"k{self.k}+{self.background}-{self.form}-{content}-{self.per_answer}"
 
 
 @dataclass(frozen=True)

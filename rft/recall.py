@@ -107,7 +107,7 @@ def is_own(lesson: Lesson, query: Query) -> bool:
 
 
 def by_word_order(question: str, hits: Sequence[Hit]) -> list[Hit]:
-    """An embedding hardly sees the order of words, but a model copies the structure of the cases it is shown."""
+    """An embedding hardly sees the order of words, but a model copies the structure of its cases."""
     words = _words(question)
 
     def rank(hit: Hit) -> tuple[bool, float]:

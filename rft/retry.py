@@ -32,9 +32,11 @@ def retry_draws(
     budget: int,
 ) -> list[Draw]:
     """`budget` samples shared between lessons and the problem's own reflection, and as many unaided."""
-    # A short or enumerable answer is given away by any paraphrase, and no mask can catch those.
-    may_reflect = asker.task.reasoning and not example.options and not retrieval.solved
-    own = mask_answer(reflection.text, example) if reflection and reflection.lesson and may_reflect else ""
+    own = (
+        mask_answer(reflection.text, example)
+        if reflection and reflection.lesson and not retrieval.solved
+        else ""
+    )
     with_own = (
         (budget // 2 if retrieval.cases else budget) if own and _hides_answer(own, example, asker.task) else 0
     )
@@ -85,6 +87,8 @@ def credits(
     aided, unaided = ([one.grade for one in graded if one.aid == aid] for aid in ("lesson", "none"))
     if not aided or not unaided:
         return
+    # Only the sign is kept, and between samples of unequal size its average is not zero.
+    aided, unaided = aided[: len(unaided)], unaided[: len(aided)]
 
     def gain(outcome: Callable[[Grade], bool]) -> float:
         return fmean(map(outcome, aided)) - fmean(map(outcome, unaided))

@@ -90,10 +90,10 @@ class Round:
         if parts.policy:
             parts.policy.use(self._start)
             if separate and asked:
-                parts.policy.release()
+                parts.policy.close()
         parts.carry_out("reflect", self._files.reflections, self._mistakes, work)
         if parts.reflector and separate:
-            parts.reflector.release()
+            parts.reflector.close()
 
     def remember(self) -> None:
         def lessons() -> Iterator[Lesson]:
@@ -135,6 +135,7 @@ class Round:
 
     def retry(self) -> None:
         budget = self._config.sampling.retries or self._config.sampling.n
+        may_see_own = self._parts.plan.answers_can_be_masked
 
         def planned() -> Iterator[list[Draw]]:
             streams = (
@@ -142,7 +143,9 @@ class Round:
             )
             for example, retrievals, reflections in zip(self._examples, *streams, strict=True):
                 for retrieval in retrievals:
-                    reflection = next(iter(reflections), None)
+                    reflection = (
+                        next(iter(reflections), None) if may_see_own and not example.options else None
+                    )
                     yield retry_draws(example, retrieval, reflection, self._asker, self._shown, budget)
 
         def work(batch: list[list[Draw]], tick: Tick) -> list[Attempt]:
@@ -171,7 +174,7 @@ class Round:
             return
         pairer = Pairer(
             task=self._task,
-            settings=replace(self._config.pairs, truncated=self._parts.plan.pairs_truncated),
+            settings=self._parts.plan.pair_settings,
             encoder=self._parts.plan.chat,
             max_length=self._parts.plan.max_pair_length,
             retries_are_controls=self._config.remembers,

@@ -67,9 +67,15 @@ def run_sweep(overrides: Sequence[str]) -> int:
 
 def resume_sweep(sweep: SweepFolder, changes: dict[str, Any]) -> int:
     """Finish every job in this process, those that never started included."""
-    for number, job in enumerate(sweep.plan.read()):
-        run = sweep.job(number)
-        _run_job(to_config(job["config"], changes), run)
+    jobs = sweep.plan.read()
+    configs = [to_config(job["config"], changes) for job in jobs]
+    if any(config.rounds < sweep.job(number).rounds_begun() for number, config in enumerate(configs)):
+        raise InputError(f"Jobs of {sweep.path} have already begun more rounds than that. Raise rounds.")
+    sweep.plan.write(
+        [job | {"config": dataclasses.asdict(config)} for job, config in zip(jobs, configs, strict=True)]
+    )
+    for number, config in enumerate(configs):
+        _run_job(config, sweep.job(number))
     return _report(sweep)
 
 
@@ -95,13 +101,21 @@ def _run_job(config: Config, run: RunFolder) -> float:
 def _report(sweep: SweepFolder) -> int:
     jobs = sweep.plan.read()
     print(printable("\n".join(_table(sweep, jobs))))
-    failed = [str(number) for number in range(len(jobs)) if not sweep.job(number).summary.exists()]
+    failed = [
+        str(number) for number in range(len(jobs)) if not _finished(sweep.job(number), jobs[number]["config"])
+    ]
     if failed:
         print(
             f"rft: these jobs did not finish: {', '.join(failed)}. `rft resume` tries them again.",
             file=sys.stderr,
         )
     return 1 if failed else 0
+
+
+def _finished(run: RunFolder, config: dict) -> bool:
+    return run.summary.exists() and (
+        run.round(config["rounds"]).result.exists() or not config["model"]["name"]
+    )
 
 
 def _table(sweep: SweepFolder, jobs: list[dict]) -> Iterator[str]:

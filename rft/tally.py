@@ -29,7 +29,8 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
         if failures(attempts) and not solved(attempts):
             unsolved += 1
             aided = [retry for retry in retries if retry.aid != "none"]
-            with_help += solved(aided or retries)
+            # Without a memory, as in plain DPO, the unaided samples are the retry.
+            with_help += solved(aided if files.reflections.exists() else retries)
             without_help += solved(retry for retry in retries if retry.aid == "none")
 
     screened = Counter(reflection.screened for reflection in files.reflections)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -71,6 +72,9 @@ def to_config(*layers: Mapping[str, Any]) -> Config:
         raise InputError(f"{'.'.join(map(str, first['loc']))}={first['input']!r}: {first['msg']}.") from None
     for key, field, value in _fields(config):
         _check_value(key, field.metadata, value)
+    for named in (config.model, config.reflector):
+        if named.name and named.name.startswith("~"):
+            named.name = str(Path(named.name).expanduser())
     config.data.check()
     _check_combinations(config)
     return config

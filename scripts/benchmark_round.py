@@ -205,7 +205,7 @@ def measure(bench: Bench, stage: str, side: str) -> dict[str, float]:
     peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else resident
     model = load_model(bench.config.model)
     body, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
-    # What the work takes with each problem's prompt encoded once: reference, forward and backward for training.
+    # The work with each problem's prompt encoded once; in training for reference, forward and backward.
     work = 3 * tokens * body if stage == "train" else (bench.prompt_tokens + tokens) * body + tokens * head
     return {"seconds": seconds, "tokens": tokens, "peak": peak, "operations": 2 * work}
 

@@ -51,7 +51,8 @@ def measure(problems: int, folder: Path) -> None:
         summary = rft.train(config)
     seconds = time.perf_counter() - start
     print(
-        f"{summary.rounds[0].problems:,} problems: {seconds:.1f} s, peak {peak_megabytes():.0f} MB, of which imports {loaded:.0f} MB"
+        f"{summary.rounds[0].problems:,} problems: {seconds:.1f} s, "
+        f"peak {peak_megabytes():.0f} MB, of which imports {loaded:.0f} MB"
     )
 
 

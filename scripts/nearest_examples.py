@@ -63,7 +63,8 @@ def main() -> None:
     for name, answers in controls.items():
         score = measure(held_out, answers, task)
         print(
-            f"{name}: {score.correct}/{score.total} {score.ci95}; memory against it: {compare(answers, run.arm('memory'))}"
+            f"{name}: {score.correct}/{score.total} {score.ci95}; "
+            f"memory against it: {compare(answers, run.arm('memory'))}"
         )
 
 

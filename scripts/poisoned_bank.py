@@ -1,4 +1,4 @@
-"""Does one run find the wrong lessons in a bank? A fifth of a bank's Banking77 labels are changed on purpose."""
+"""Does one run find the wrong lessons in a bank? A fifth of its Banking77 labels are changed on purpose."""
 
 import argparse
 import csv

@@ -21,6 +21,7 @@ from tests.scripted import (
     true_label,
     write_rows,
 )
+from tests.tiny import THINKING
 
 
 def lessons_of(path):
@@ -316,3 +317,23 @@ def test_a_grader_that_mostly_fails_stops_the_run_with_its_error(scripted_run, t
     (tmp_path / "grader.py").write_text("def grade(response, answer):\n    raise KeyError('no such unit')\n")
     with pytest.raises(InputError, match="no such unit"):
         scripted_run(task="custom", task__function=f"{tmp_path / 'grader.py'}:grade")
+
+
+def test_a_label_is_never_retried_with_its_own_reflection(scripted_run):
+    policy = ScriptedPolicy(lambda request, rng: "<answer>none</answer>")
+    scripted_run(policy, task__reasoning=True, rounds=1)
+    assert any(map(is_reflection, policy.requests))
+    assert not any("earlier try" in request.messages[-1]["content"] for request in policy.requests)
+
+
+def test_gold_answers_do_not_teach_a_thinking_model_to_skip_its_thinking(scripted_run, tiny_model):
+    policy = ScriptedPolicy(lambda request, rng: "<think>Hm.</think>No idea.")
+    (result,) = scripted_run(policy, model__name=tiny_model(template=THINKING), rounds=1).rounds
+    assert result.dropped == {"no_correct_answer": result.problems}
+
+
+def test_a_short_answer_that_runs_on_is_rejected(scripted_run):
+    (result,) = scripted_run(
+        ScriptedPolicy(lambda request, rng: Completion("and so", "length")), rounds=1
+    ).rounds
+    assert result.pairs["gold"] == result.problems

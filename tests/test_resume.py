@@ -135,3 +135,18 @@ def test_a_newer_format_is_refused(scripted_run, tmp_path, capsys):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
     assert main(["resume", str(tmp_path / "run")]) == 2
     assert "Upgrade rft" in capsys.readouterr().err
+
+
+def test_a_run_that_failed_before_its_first_samples_takes_the_cure(scripted_run):
+    def out_of_memory(request, rng):
+        raise InputError("out of memory")
+
+    with pytest.raises(InputError, match="out of memory"):
+        scripted_run(ScriptedPolicy(out_of_memory), **SMALL)
+    assert scripted_run(**SMALL, sampling__max_tokens=5).best_round
+
+
+def test_resuming_cannot_swap_the_data(scripted_run, tmp_path, capsys):
+    scripted_run(**SMALL, rounds=1)
+    assert main(["resume", str(tmp_path / "run"), "data.eval=other.csv"]) == 2
+    assert "cannot change data.eval" in capsys.readouterr().err

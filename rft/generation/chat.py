@@ -24,7 +24,7 @@ class ChatFormat:
     def __init__(self, settings: ModelSettings, key: str = "model.name") -> None:
         self.template_kwargs = dict(settings.chat_template_kwargs)
         self.config, self.tokenizer, eos_ids = _load(settings, key)
-        self.revision: str | None = getattr(self.config, "_commit_hash", None)
+        self.revision = _revision(str(settings.name))
         text_config = self.config.get_text_config()
         self.context_length: int = getattr(text_config, "max_position_embeddings", None) or _ASSUMED_CONTEXT
 
@@ -115,6 +115,14 @@ class ChatFormat:
             return _SENTINEL in self._render([{"role": "system", "content": _SENTINEL}, user])
         except jinja2.TemplateError:
             return False
+
+
+def _revision(name: str) -> str | None:
+    """A Hub model's commit, which names its folder in the cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
+    return Path(cached).parent.name if isinstance(cached, str) else None
 
 
 def _load(settings: ModelSettings, key: str) -> tuple[Any, Any, list[int]]:

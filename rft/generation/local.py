@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from rft.config import BackendSettings, ModelSettings
 from rft.generation.chat import ChatFormat
 from rft.generation.decoding import decode_plain, decode_shared
@@ -12,7 +14,10 @@ from rft.generation.prepacking import prepack
 from rft.generation.protocol import Completion, Request
 from rft.models import explain_out_of_memory, free_memory, is_adapter, load_model, tree_obstacle
 
-_MEMORY_CURE = "a lower backend.batch_size or sampling.max_tokens, or model.quantization=4bit"
+_MEMORY_CURE = (
+    "a lower backend.batch_size; in a run that has no samples yet, also model.quantization=4bit or a lower "
+    "sampling.max_tokens"
+)
 
 
 class TransformersPolicy:
@@ -61,18 +66,15 @@ class TransformersPolicy:
     def _load(self) -> Any:
         # Always from the files: unmerging an adapter would leave rounding errors in the weights.
         model = load_model(self._settings, self._checkpoint)
+        # Merging into bfloat16 or 4-bit weights would round away much of what was learned.
+        exact = model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
         if is_adapter(self._checkpoint):
             from peft import PeftModel
 
             adapted = PeftModel.from_pretrained(model, str(self._checkpoint))
-            # Merging into 4-bit weights would round away what was learned.
-            model = adapted.get_base_model() if self._settings.quantization else adapted.merge_and_unload()
+            model = adapted.merge_and_unload() if exact else adapted.get_base_model()
         # Other families may read a layer's weights directly.
-        if (
-            self._backend.share_prefixes
-            and tree_obstacle(model, 1) is None
-            and not self._settings.quantization
-        ):
+        if exact and self._backend.share_prefixes and tree_obstacle(model, 1) is None:
             prepack(model)
         return model.eval()
 

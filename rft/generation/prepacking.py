@@ -23,9 +23,9 @@ class _PrepackedLinear(torch.nn.Module):
 
 
 def prepack(model: Any) -> None:
-    """Where it was measured to pay. The model can then only be run, not trained or saved."""
+    """For a float32 model, where it was measured to pay. It can then be run, but not trained or saved."""
     supported = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
-    if supported and model.device.type == "cpu" and model.dtype == torch.float32:
+    if supported and model.device.type == "cpu":
         # By name, so that each layer's old weights are freed as soon as it is replaced.
         for name in [name for name, module in model.named_modules() if type(module) is torch.nn.Linear]:
             model.set_submodule(name, _PrepackedLinear(model.get_submodule(name)))

@@ -37,13 +37,13 @@ class Generator(Protocol):
     def count_tokens(self, text: str) -> int:
         """The length of `text` to this model, without loading its weights."""
 
-    def release(self) -> None:
-        """Make the device available to another model. Generating again takes it back."""
-
     def close(self) -> None:
-        """Give up everything, child processes included."""
+        """Give up everything, child processes included. Generating again starts afresh."""
 
 
 class Policy(Generator, Protocol):
     def use(self, checkpoint: Path | None) -> None:
         """From now on answer with this checkpoint, or with the base model."""
+
+    def release(self) -> None:
+        """Make the trainer's device available. Generating again takes it back."""

@@ -40,6 +40,8 @@ class VllmPolicy:
         lora_rank: int | None,
         log: Path,
     ) -> None:
+        if lora_rank:
+            _refuse_renamed_layers(chat.config)
         self._model = model
         self._backend = backend
         self._chat = chat
@@ -118,7 +120,7 @@ class VllmPolicy:
             "served-model-name": _BASE,
             "max-model-len": self._context_length,
             "gpu-memory-utilization": self._backend.gpu_memory_utilization,
-            "dtype": str(pick_dtype(self._model)).removeprefix("torch."),
+            "dtype": self._dtype,
             # Not the model's own sampling defaults.
             "generation-config": "vllm",
         }
@@ -147,6 +149,12 @@ class VllmPolicy:
             transport=transport, base_url="http://localhost/v1/", timeout=None, trust_env=False
         )
         self._server, self._weights = (process, client), weights
+
+    @property
+    def _dtype(self) -> str:
+        dtype = str(pick_dtype(self._model)).removeprefix("torch.")
+        # vLLM's LoRA kernels for GPUs take 16-bit weights only.
+        return "float16" if dtype == "float32" and pick_device(self._model).type == "cuda" else dtype
 
     def _complete(self, served: str, request: Request, prompt: list[int]) -> list[list[int]]:
         room = self._context_length - len(prompt)
@@ -211,6 +219,18 @@ class VllmPolicy:
                 f"vLLM refused a request to {route}: {response.text[:500]} {process.last_words()}"
             )
         return response
+
+
+def _refuse_renamed_layers(config: Any) -> None:
+    """From some multimodal models the trainer loads the language part alone, and vLLM serves the whole."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    trained = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
+    if config.get_text_config() is not config and trained not in (config.architectures or [trained]):
+        raise InputError(
+            f"vLLM names the layers of {config.model_type} models differently from the trainer, and would "
+            "ignore the adapter. Use backend=transformers."
+        )
 
 
 def visible_devices(indices: Sequence[int]) -> str:

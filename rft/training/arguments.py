@@ -42,6 +42,15 @@ def refuse_owned(name: str) -> None:
         raise InputError(f"rft sets dpo.{name} itself. Use {_OWNED[name]}.")
 
 
+def check_trackers(settings: DpoSettings) -> None:
+    from transformers.integrations import get_available_reporting_integrations
+
+    asked = settings.extra.get("report_to") or []
+    for name in [asked] if isinstance(asked, str) else asked:
+        if name not in ("none", "all", *get_available_reporting_integrations()):
+            raise InputError(f"dpo.report_to={name}, but no such tracker is installed. Install it.")
+
+
 def default_learning_rate(hidden_size: int, lora: bool) -> float:
     """TRL's own default, 1e-6, barely moves an adapter."""
     return _LORA_RATE * min(1, _AT_WIDTH / hidden_size) * (1 if lora else _FULL_RATE_SHARE)

@@ -19,16 +19,17 @@ from rft.models import explain_out_of_memory, free_memory, load_model, pick_devi
 from rft.progress import Progress
 from rft.results import TrainingResult
 from rft.run import CheckpointFolder
-from rft.training.arguments import default_learning_rate, dpo_config
+from rft.training.arguments import check_trackers, default_learning_rate, dpo_config
 from rft.training.protocol import TrainingJob
 from rft.training.snapshots import Snapshots
 from rft.training.trainer import EachPass, TokenPair, TokenTrainer, longest, micro_batch_size
 from rft.types import PreferencePair
 
 _MEMORY_CURE = (
-    "model.quantization=4bit, dpo.activation_checkpointing=true, "
-    "or a lower dpo.token_budget, dpo.max_length or sampling.max_tokens"
+    "dpo.activation_checkpointing=true or a lower dpo.token_budget; in a run that has no samples yet, also "
+    "model.quantization=4bit, or a lower dpo.max_length or sampling.max_tokens"
 )
+_NOT_LANGUAGE = r".*(vision|visual|audio|multi_modal).*"
 _PROBE_TOKENS = 32
 
 
@@ -55,6 +56,7 @@ class DpoTrainer:
         if pick_device(self.model).type == "cpu":
             # Host memory does not fail cleanly, so here a step can only vouch for the settings.
             count, prompt_length, answer_length = 1, min(prompt_length, 32), min(answer_length, 8)
+        check_trackers(self.settings)
         rng = random.Random(0)
 
         def noise(length: int) -> list[int]:
@@ -70,7 +72,7 @@ class DpoTrainer:
                 trainer.fix_reference(without_adapter=True)
                 trainer.train()
                 del trainer
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, ImportError) as error:
             raise InputError(f"A trial step of training failed. Check the dpo.* settings: {error}") from error
         finally:
             free_memory()
@@ -111,7 +113,11 @@ class DpoTrainer:
         else:
             alpha = self.lora.alpha or 2 * self.lora.rank
             options["peft_config"] = LoraConfig(
-                r=self.lora.rank, lora_alpha=alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+                r=self.lora.rank,
+                lora_alpha=alpha,
+                target_modules="all-linear",
+                exclude_modules=_NOT_LANGUAGE,
+                task_type="CAUSAL_LM",
             )
         return TokenTrainer(model, pairs, packed=packed, **options)
 

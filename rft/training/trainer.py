@@ -22,6 +22,10 @@ class TokenTrainer(DPOTrainer):
         super().__init__(model=model, train_dataset=Dataset.from_list(list(pairs)), **options)
         self.remove_callback(PrinterCallback)
         self.packed = packed
+        # Beside 4-bit weights TRL keeps the adapter in bfloat16, which rounds small updates away.
+        for weight in self.model.parameters():
+            if weight.requires_grad:
+                weight.data = weight.data.float()
         if packed:
             pack_forward(self.model.get_base_model() if hasattr(self.model, "peft_config") else self.model)
 

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -56,3 +58,13 @@ def test_sampled_tokens_are_kept_unless_the_text_was_edited(chat):
 def test_a_model_without_a_chat_template_is_refused(tiny_model):
     with pytest.raises(InputError, match="instruction-tuned"):
         ChatFormat(ModelSettings(name=tiny_model(template=None)))
+
+
+def test_a_hub_models_revision_is_its_snapshot(tiny_model, tmp_path, monkeypatch):
+    repository = tmp_path / "models--owner--tiny"
+    shutil.copytree(tiny_model(), repository / "snapshots" / ("a1" * 20))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a1" * 20)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert ChatFormat(ModelSettings(name="owner/tiny")).revision == "a1" * 20

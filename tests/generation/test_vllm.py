@@ -11,13 +11,14 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from transformers import AutoConfig
 
 from rft import InputError
 from rft.config import BackendSettings, ModelSettings
 from rft.errors import ServerError
 from rft.generation.chat import ChatFormat
 from rft.generation.protocol import Request
-from rft.generation.vllm import VllmPolicy
+from rft.generation.vllm import VllmPolicy, _refuse_renamed_layers
 from rft.progress import Progress
 from rft.run import CheckpointFolder
 
@@ -131,7 +132,8 @@ def test_no_process_outlives_an_owner_killed_with_sigkill(recorded, tmp_path, mo
     monkeypatch.setenv("FAKE_VLLM_FAULT", "stubborn")
     code = (
         "import os, pathlib, sys; from rft.generation.vllm_process import VllmProcess;"
-        "server = VllmProcess(sys.argv[2:], os.environ, pathlib.Path(sys.argv[1]), 60); print(flush=True); input()"
+        "server = VllmProcess(sys.argv[2:], os.environ, pathlib.Path(sys.argv[1]), 60);"
+        "print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "log", *COMMAND], **pipes) as owner:
@@ -144,3 +146,11 @@ def test_no_process_outlives_an_owner_killed_with_sigkill(recorded, tmp_path, mo
         time.sleep(0.1)
     assert not alive(start["pids"])
     assert not Path(start["socket"]).parent.exists()
+
+
+def test_a_model_whose_layers_vllm_names_differently_is_refused():
+    _refuse_renamed_layers(AutoConfig.for_model("gemma3", architectures=["Gemma3ForConditionalGeneration"]))
+    with pytest.raises(InputError, match="backend=transformers"):
+        _refuse_renamed_layers(
+            AutoConfig.for_model("qwen3_5", architectures=["Qwen3_5ForConditionalGeneration"])
+        )

@@ -210,6 +210,8 @@ def test_a_pass_stays_within_the_token_budget(budget, packed, expected):
 def test_the_trial_step_refuses_settings_that_trl_cannot_train_with(tiny_model):
     with pytest.raises(InputError, match="Unknown loss type"):
         make_trainer(tiny_model(), extra={"loss_type": ["sigmod"]}).trial(8, 4)
+    with pytest.raises(InputError, match="no such tracker"):
+        make_trainer(tiny_model(), extra={"report_to": "wandbb"}).trial(8, 4)
 
 
 def test_running_out_of_memory_names_the_keys_that_help(tiny_model, monkeypatch):
@@ -217,5 +219,5 @@ def test_running_out_of_memory_names_the_keys_that_help(tiny_model, monkeypatch)
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(TokenTrainer, "training_step", exhausted)
-    with pytest.raises(InputError, match=r"3,000 tokens.*model\.quantization=4bit.*dpo\.token_budget"):
+    with pytest.raises(InputError, match=r"3,000 tokens.*dpo\.token_budget.*model\.quantization=4bit"):
         make_trainer(tiny_model()).trial(2000, 1000)
