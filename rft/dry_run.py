@@ -94,7 +94,7 @@ def _work_report(config: Config, plan: Plan, backend: str) -> Iterator[str]:
         calls = problems if cap is None else min(problems, rounds * cap)
         yield (
             f"  {'reflect':<9}{calls:>11,} calls   {calls * plan.reflection_tokens:>14,} tokens, "
-            f"reading up to {plan.reflection_prompt_tokens:,} each, by {config.reflector.name or 'the policy'}"
+            f"reading up to {plan.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
         )
         generated += calls * plan.reflection_tokens
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.

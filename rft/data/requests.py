@@ -25,7 +25,7 @@ _VALUES = {
     "change_position": ("left", "right", "front", "back"),
 }
 
-_WORDINGS = {
+_WORDINGS: dict[str, dict[str, tuple[str, ...]]] = {
     "train": {
         "change_color": ("paint {} {}", "color {} {}", "make {} {}"),
         "change_size": ("resize {} to {}", "make {} {}", "set {} to {}"),
