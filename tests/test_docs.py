@@ -21,7 +21,9 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if re.match("rft (train|check) ", line)]
 
 
-@pytest.mark.parametrize("words", [one for page in PAGES for one in commands(page) if "--multirun" not in one], ids=" ".join)
+@pytest.mark.parametrize(
+    "words", [one for page in PAGES for one in commands(page) if "--multirun" not in one], ids=" ".join
+)
 def test_the_commands_shown_compose(words):
     assert load_config(words[1:]).data.train
 
@@ -33,7 +35,9 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
 
 
 def test_the_walk_from_a_spreadsheet_to_a_run(tmp_path, monkeypatch, tiny_model, word_embedder, capsys):

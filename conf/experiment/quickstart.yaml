@@ -6,13 +6,19 @@ defaults:
 rounds: 1
 data:
   train: builtin:requests
+  train_limit: 120
+  validation_limit: 16
+  eval_limit: 64
 sampling:
-  n: 2
+  n: 1
 reflector:
-  max_calls: 32
+  max_calls: 16
+  max_tokens: 128
 memory:
-  k: 3
+  k: 2
   background: 12
-  form: turns
-  written: false
   per_answer: 1
+  written: false
+  form: turns
+dpo:
+  learning_rate: 1e-3

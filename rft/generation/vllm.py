@@ -120,7 +120,7 @@ class VllmPolicy:
             "served-model-name": _BASE,
             "max-model-len": self._context_length,
             "gpu-memory-utilization": self._backend.gpu_memory_utilization,
-            "dtype": self._dtype,
+            "dtype": self.dtype,
             # Not the model's own sampling defaults.
             "generation-config": "vllm",
         }
@@ -151,7 +151,7 @@ class VllmPolicy:
         self._server, self._weights = (process, client), weights
 
     @property
-    def _dtype(self) -> str:
+    def dtype(self) -> str:
         dtype = str(pick_dtype(self._model)).removeprefix("torch.")
         # vLLM's LoRA kernels for GPUs take 16-bit weights only.
         return "float16" if dtype == "float32" and pick_device(self._model).type == "cuda" else dtype
