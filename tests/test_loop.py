@@ -130,10 +130,10 @@ def test_rows_of_one_group_do_not_teach_each_other(scripted_run, tmp_path):
         for part in "xy"
     ]
     data = {
-        "data__train": write_rows(tmp_path / "groups.csv", rows, ("question", "answer", "story")),
+        "data__train": write_rows(tmp_path / "groups.csv", rows, ("question", "answer", "family")),
         "task": "math",
     }
-    for group_key, leaks in (("story", False), (None, True)):
+    for group_key, leaks in (("family", False), (None, True)):
         policy = ScriptedPolicy(copies_any_number)
         summary = scripted_run(
             policy, **data, data__group_key=group_key, rounds=1, run_dir=tmp_path / str(leaks)
