@@ -15,6 +15,7 @@ from pathlib import Path
 from rft.compose import load_config
 from rft.generation.protocol import Request
 from rft.generation.vllm import VllmPolicy
+from rft.models import pick_device
 from rft.plan import Plan, Problems
 from rft.progress import Progress
 
@@ -89,12 +90,15 @@ def main() -> None:
             "enforce_eager": True,
             "generation_config": "vllm",
         }
-        sampling = {"n": SAMPLES, "temperature": TEMPERATURE}
+        sampling, seeded = (
+            {"n": SAMPLES, "temperature": TEMPERATURE},
+            pick_device(config.model).type == "cuda",
+        )
         encoded = [
             [
                 (
                     chat.encode_prompt(one.messages),
-                    sampling | {"max_tokens": one.max_tokens, "seed": one.seed},
+                    sampling | {"max_tokens": one.max_tokens, "seed": one.seed if seeded else None},
                 )
                 for one in batch
             ]

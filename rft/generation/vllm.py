@@ -43,6 +43,7 @@ class VllmPolicy:
         if lora_rank:
             _refuse_renamed_layers(chat.config)
         self._model = model
+        self._on_gpu = pick_device(model).type == "cuda"
         self._backend = backend
         self._chat = chat
         self._progress = progress
@@ -83,7 +84,7 @@ class VllmPolicy:
     def release(self) -> None:
         """The server stays up where it has GPUs of its own, or none."""
         shares_gpu = not self._backend.devices or 0 in self._backend.devices
-        if pick_device(self._model).type == "cuda" and shares_gpu:
+        if self._on_gpu and shares_gpu:
             self.close()
 
     def close(self) -> None:
@@ -154,7 +155,7 @@ class VllmPolicy:
     def dtype(self) -> str:
         dtype = str(pick_dtype(self._model)).removeprefix("torch.")
         # vLLM's LoRA kernels for GPUs take 16-bit weights only.
-        return "float16" if dtype == "float32" and pick_device(self._model).type == "cuda" else dtype
+        return "float16" if dtype == "float32" and self._on_gpu else dtype
 
     def _complete(self, served: str, request: Request, prompt: list[int]) -> list[list[int]]:
         room = self._context_length - len(prompt)
@@ -173,7 +174,8 @@ class VllmPolicy:
             top_k=0,
             min_p=0,
             repetition_penalty=1,
-            seed=request.seed,
+            # On a CPU, vLLM's engine dies on a seeded request whose prompt it encodes in two chunks.
+            seed=request.seed if self._on_gpu else None,
             stop_token_ids=sorted(self._chat.stop_ids),
             return_token_ids=True,
         )

@@ -38,7 +38,7 @@ def make_policy(tiny_model, tmp_path, monkeypatch, recorded, request):
     def make(fault="", **backend):
         monkeypatch.setenv("FAKE_VLLM_FAULT", fault)
         model, backend = (
-            ModelSettings(name=tiny_model()),
+            ModelSettings(name=tiny_model(), dtype="float32"),
             BackendSettings(command=shlex.join(COMMAND), **backend),
         )
         policy = VllmPolicy(
@@ -69,15 +69,19 @@ def alive(pids):
     return running & set(pids)
 
 
-def test_every_sampling_value_is_sent_and_a_long_prompt_costs_only_itself(make_policy, recorded):
+@pytest.mark.parametrize(("device", "seed", "dtype"), [("cuda", 5, "float16"), ("cpu", None, "float32")])
+def test_every_sampling_value_is_sent_and_a_long_prompt_costs_only_itself(
+    make_policy, recorded, monkeypatch, device, seed, dtype
+):
+    monkeypatch.setattr("rft.generation.vllm.pick_device", lambda model: torch.device(device))
     long = Request(messages=[{"role": "user", "content": "~" * 99}], max_tokens=8)
     answers = dict(make_policy().generate([long, REQUEST]))
     assert [one.finish for one in answers[0]] == ["overflow"]
     assert [one.token_ids for one in answers[1]] == [(50, 2), (51, 2), (52, 2)]
     ((sent,), (start,)) = recorded("body"), recorded("argv")
-    expected = {"temperature": 0.8, "top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "seed": 5}
+    expected = {"temperature": 0.8, "top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "seed": seed}
     assert expected.items() <= sent["body"].items()
-    for words in ("--max-model-len 64", "--max-lora-rank 16", "--generation-config vllm"):
+    for words in ("--max-model-len 64", "--max-lora-rank 16", "--generation-config vllm", f"--dtype {dtype}"):
         assert words in " ".join(start["argv"])
     assert stat.S_IMODE(Path(start["socket"]).parent.stat().st_mode) == 0o700
 
