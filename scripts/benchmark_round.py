@@ -6,16 +6,18 @@ size, or on CUDA what PyTorch allocated.
 """
 
 import argparse
-import json
+import math
+import multiprocessing
 import resource
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 from rft.cli.process import prepare_process
 
@@ -33,12 +35,14 @@ from rft.generation.local import TransformersPolicy
 from rft.generation.protocol import Request
 from rft.models import load_model, pick_device, pick_dtype
 from rft.plan import Plan, Problems
+from rft.prefix_tree import common_length
 from rft.progress import Progress
 from rft.training.dpo import DpoTrainer
 from rft.training.protocol import TrainingJob
 from rft.types import Example, PreferencePair
 
 SAMPLES, TEMPERATURE, PAIRS_PER_STEP = 4, 0.8, 8
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,12 @@ class Workload:
     pairs: int
     stock_prompts: int
     stock_pairs: int
-    """The stock side's batch sizes: the fastest that were found on two CPU cores."""
+    """The stock side's batch sizes: docs/speed.md says how they were chosen."""
 
 
 WORKLOADS = {
-    "banking77": Workload("labels", "banking77/ten_train.csv", 48, 12, 32, stock_prompts=16, stock_pairs=4),
-    "gsm8k": Workload("math", "gsm8k/test.jsonl", 16, 128, 16, stock_prompts=16, stock_pairs=1),
+    "banking77": Workload("labels", "banking77/ten_train.csv", 32, 12, 48, stock_prompts=16, stock_pairs=2),
+    "gsm8k": Workload("math", "gsm8k/test.jsonl", 12, 96, 16, stock_prompts=16, stock_pairs=1),
 }
 
 
@@ -148,6 +152,7 @@ class Bench:
                 use_cpu=device == "cpu",
                 save_strategy="no",
                 report_to="none",
+                disable_tqdm=True,
             )
             trainer = DPOTrainer(
                 load_model(self.config.model),
@@ -191,13 +196,28 @@ def timed(work: Callable[[], object]) -> tuple[float, object]:
     return time.perf_counter() - start, result
 
 
-def multiply_rate(config: Config) -> float:
-    size = 8192 if pick_device(config.model).type == "cuda" else 2048
-    matrix = torch.randn(size, size, device=pick_device(config.model), dtype=pick_dtype(config.model))
-    return 2 * size**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(8))
+def multiply_rate(config: Config) -> tuple[str, float]:
+    """The best of several sizes, since the fastest one depends on the caches."""
+    device, dtype = pick_device(config.model), pick_dtype(config.model)
+
+    def rate(size: int) -> float:
+        matrix = torch.randn(size, size, device=device, dtype=dtype)
+        return (
+            2 * size**3 / min(timed(lambda: torch.nn.functional.linear(matrix, matrix))[0] for _ in range(20))
+        )
+
+    return f"{device}, {dtype}", max(map(rate, (4096, 8192) if device.type == "cuda" else (512, 768, 1024)))
 
 
-def measure(bench: Bench, stage: str, side: str) -> dict[str, float]:
+def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["rft.training.dpo", "rft.generation.local"])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure(config: Config, workload: Workload, stage: str, side: str) -> dict[str, float]:
+    bench = Bench(config, workload)
     torch.manual_seed(0)
     seconds, tokens = timed(getattr(bench, f"{stage}_{side}"))
     assert isinstance(tokens, int)
@@ -205,27 +225,22 @@ def measure(bench: Bench, stage: str, side: str) -> dict[str, float]:
     peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else resident
     model = load_model(bench.config.model)
     body, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
-    # The work with each problem's prompt encoded once; in training for reference, forward and backward.
-    work = 3 * tokens * body if stage == "train" else (bench.prompt_tokens + tokens) * body + tokens * head
+    # The least that the work can take: the instruction once per step, and in training three passes over it all.
+    instruction = common_length([bench.chat.encode_prompt(prompt) for prompt in bench.prompts])
+    if stage == "train":
+        work = 3 * (tokens - instruction * (len(bench.pairs) - len(bench.pairs) // PAIRS_PER_STEP)) * body
+    else:
+        work = (bench.prompt_tokens - instruction * (len(bench.prompts) - 1) + tokens) * body + tokens * head
     return {"seconds": seconds, "tokens": tokens, "peak": peak, "operations": 2 * work}
 
 
-def compare(name: str, stage: str, sides: list[str], repeats: int, rate: float) -> None:
-    runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
-    for _ in range(repeats):
-        for side in sides:
-            child = subprocess.run(
-                [sys.executable, *sys.argv, "--child", name, stage, side], capture_output=True, text=True
-            )
-            if child.returncode:
-                sys.exit(child.stderr[-3000:])
-            runs[side].append(json.loads(child.stdout.splitlines()[-1]))
+def report(name: str, stage: str, runs: dict[str, list[dict[str, float]]], rate: float) -> None:
     speeds = {side: median(run["tokens"] / run["seconds"] for run in own) for side, own in runs.items()}
     for side, own in runs.items():
         seconds = [run["seconds"] for run in own]
         print(
             f"{name:<10}{stage:<7}{side:<11}{median(seconds):6.1f} s ({min(seconds):.1f}-{max(seconds):.1f})"
-            f"{speeds[side]:7.0f} tokens/s{speeds[side] / speeds[sides[0]]:6.2f}x"
+            f"{speeds[side]:7.0f} tokens/s{speeds[side] / next(iter(speeds.values())):6.2f}x"
             f"{max(run['peak'] for run in own) / 1e9:6.1f} GB"
             f"{own[0]['operations'] / median(seconds) / rate:6.0%} of the multiply rate",
             flush=True,
@@ -243,13 +258,12 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "--scale", type=int, default=1, help="multiplies the problems and pairs; raise it on a GPU"
+        "--scale", type=float, default=1, help="multiplies the problems and pairs; raise it on a GPU"
     )
     parser.add_argument("--stock-prompts", type=int, help="prompts per call of generate")
     parser.add_argument(
         "--stock-pairs", type=int, choices=(1, 2, 4, 8), help="pairs per pass of the stock trainer"
     )
-    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
 
     def config_for(workload: Workload) -> Config:
@@ -259,30 +273,30 @@ def main() -> None:
             "model.name": options.model,
         }
         return load_config(
-            source | {"data.train_limit": 64 * options.scale, "dpo.activation_checkpointing": False}
+            source
+            | {
+                "data.train_limit": 2 * max(workload.problems, workload.pairs),
+                "dpo.activation_checkpointing": False,
+            }
         )
 
-    if options.child:
-        name, stage, side = options.child
+    hardware, rate = in_new_process(multiply_rate, config_for(WORKLOADS["banking77"]))
+    print(f"{hardware}: matrix multiply at {rate / 1e9:.0f} GFLOPS", flush=True)
+    for name in options.workloads:
         usual = WORKLOADS[name]
         workload = replace(
             usual,
-            problems=usual.problems * options.scale,
-            pairs=usual.pairs * options.scale,
+            problems=math.ceil(usual.problems * options.scale),
+            pairs=math.ceil(usual.pairs * options.scale),
             stock_prompts=options.stock_prompts or usual.stock_prompts,
             stock_pairs=options.stock_pairs or usual.stock_pairs,
         )
-        print(json.dumps(measure(Bench(config_for(workload), workload), stage, side)))
-        return
-    config = config_for(WORKLOADS["banking77"])
-    rate = multiply_rate(config)
-    print(
-        f"{pick_device(config.model)}, {pick_dtype(config.model)}: matrix multiply at {rate / 1e9:.0f} GFLOPS"
-    )
-    for name in options.workloads:
         for stage in options.stages:
             sides = [side for side in options.sides if stage == "sample" or side != "continuous"]
-            compare(name, stage, sides, options.repeats, rate)
+            runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
+            for side in sides * options.repeats:
+                runs[side].append(in_new_process(measure, config_for(workload), workload, stage, side))
+            report(name, stage, runs, rate)
 
 
 if __name__ == "__main__":

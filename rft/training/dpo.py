@@ -126,7 +126,7 @@ class DpoTrainer:
         trainer = self.build(job, pairs)
         micro_batch = trainer.args.per_device_train_batch_size
         passes = math.ceil(len(pairs) / micro_batch)
-        with self.progress.stage("reference", passes) as tick:
+        with self.progress.stage("reference", math.ceil(len(pairs) / trainer.reference_batch_size)) as tick:
             trainer.fix_reference(without_adapter=self.settings.reference == "base", tick=tick)
         snapshots = Snapshots(job.folder)
         with self.progress.stage("train", math.ceil(passes * self.settings.epochs)) as tick:

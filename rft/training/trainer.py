@@ -11,6 +11,8 @@ from trl import DPOTrainer
 from rft.prefix_tree import common_length, shared_length
 from rft.training.packing import pack_forward
 
+_REFERENCE_BATCHES = 4
+
 TokenPair = dict[str, list[int]]
 """`prompt_ids`, `chosen_ids` and `rejected_ids`."""
 
@@ -29,6 +31,11 @@ class TokenTrainer(DPOTrainer):
         if packed:
             pack_forward(self.model.get_base_model() if hasattr(self.model, "peft_config") else self.model)
 
+    @property
+    def reference_batch_size(self) -> int:
+        """Without gradients, a tree's activations are freed before the next, so a batch may hold many."""
+        return self.args.per_device_train_batch_size * (_REFERENCE_BATCHES if self.packed else 1)
+
     def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
         return dataset
 
@@ -42,7 +49,7 @@ class TokenTrainer(DPOTrainer):
         pairs = self.train_dataset.to_list()
         # In this order, neighbours share the most.
         order = sorted(range(len(pairs)), key=lambda index: pairs[index]["prompt_ids"])
-        size = self.args.per_device_train_batch_size
+        size = self.reference_batch_size
         scores = torch.empty(2, len(pairs))
         for start in range(0, len(pairs), size):
             indices = order[start : start + size]
