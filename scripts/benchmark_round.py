@@ -225,7 +225,7 @@ def measure(config: Config, workload: Workload, stage: str, side: str) -> dict[s
     peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else resident
     model = load_model(bench.config.model)
     body, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
-    # The least that the work can take: the instruction once per step, and in training three passes over it all.
+    # The least that the work can take: the instruction once per step, and three passes to train.
     instruction = common_length([bench.chat.encode_prompt(prompt) for prompt in bench.prompts])
     if stage == "train":
         work = 3 * (tokens - instruction * (len(bench.pairs) - len(bench.pairs) // PAIRS_PER_STEP)) * body

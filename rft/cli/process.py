@@ -1,6 +1,7 @@
 """Settings of the whole process, which the command may make and a library call may not."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -13,6 +14,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def prepare_process() -> None:
     quieten_libraries()
     keep_freed_memory()
+    # A full collection walks the libraries' millions of objects, and by default comes every few steps.
+    gc.set_threshold(50_000, 20, 100)
     # By default a thread spins for milliseconds on its neighbour. With any other busy process on the
     # machine, that makes sampling many times slower.
     if "OMP_WAIT_POLICY" not in os.environ:

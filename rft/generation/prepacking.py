@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from rft.models import trim_heap
+
 _TYPICAL_ROWS = 64
 
 
@@ -29,3 +31,5 @@ def prepack(model: Any) -> None:
         # By name, so that each layer's old weights are freed as soon as it is replaced.
         for name in [name for name, module in model.named_modules() if type(module) is torch.nn.Linear]:
             model.set_submodule(name, _PrepackedLinear(model.get_submodule(name)))
+            # The loader's threads allocated the old weights, and this thread cannot reuse their space.
+            trim_heap()

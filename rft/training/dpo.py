@@ -137,7 +137,8 @@ class DpoTrainer:
         model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
         if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
             raise InputError("Training diverged. Lower dpo.learning_rate, in a new run_dir.")
-        model.save_pretrained(job.folder)
+        # Unless told, PEFT asks the Hub whether the vocabulary has changed.
+        model.save_pretrained(job.folder, **({"save_embedding_layers": False} if self.lora.enabled else {}))
         self.chat.tokenizer.save_pretrained(job.folder)
         checkpoint = CheckpointFolder(job.folder)
         if self.lora.enabled:
