@@ -39,6 +39,7 @@ from rft.prefix_tree import common_length
 from rft.progress import Progress
 from rft.training.dpo import DpoTrainer
 from rft.training.protocol import TrainingJob
+from rft.training.trainer import longest
 from rft.types import Example, PreferencePair
 
 SAMPLES, TEMPERATURE, PAIRS_PER_STEP = 4, 0.8, 8
@@ -130,8 +131,13 @@ class Bench:
         return sum(len(output.generated_tokens) for output in outputs.values())
 
     def train_rft(self) -> int:
+        # A pass may hold as many tokens as the stock side's largest.
+        budget = (
+            2 * self.workload.stock_pairs * max(longest(self.trainer.encode(pair)) for pair in self.pairs)
+        )
+        trainer = replace(self.trainer, settings=replace(self.config.dpo, token_budget=budget))
         with tempfile.TemporaryDirectory() as folder:
-            self.trainer.train(TrainingJob(pairs=self.pairs, start=None, folder=Path(folder), seed=0))
+            trainer.train(TrainingJob(pairs=self.pairs, start=None, folder=Path(folder), seed=0))
         return self.pair_tokens
 
     def train_stock(self) -> int:

@@ -116,7 +116,7 @@ class DpoTrainer:
                 r=self.lora.rank,
                 lora_alpha=alpha,
                 target_modules="all-linear",
-                exclude_modules=_NOT_LANGUAGE,
+                exclude_modules=None if model.config.get_text_config() is model.config else _NOT_LANGUAGE,
                 task_type="CAUSAL_LM",
             )
         return TokenTrainer(model, pairs, packed=packed, **options)
