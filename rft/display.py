@@ -62,7 +62,7 @@ def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> I
         listed = folder / "possibly_mislabelled.jsonl"
         yield f"On {summary.possibly_mislabelled} rows the model insists on another answer; see {listed}."
     if lesson:
-        yield f"\nOne of {summary.lessons} lessons (helped {lesson.helpful} times, harmed {lesson.harmful}):"
+        yield f"\nOne of {summary.lessons} lessons (helped: {lesson.helpful}, harmed: {lesson.harmful}):"
         texts = {
             "problem": lesson.question,
             "wrong": lesson.wrong_answer,
