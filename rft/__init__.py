@@ -6,13 +6,13 @@ The names in `__all__` are the public interface. Every submodule is private and 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rft.errors import InputError, ServerError
-from rft.results import Accuracy, RoundResult, RunSummary
+from rft.core.errors import InputError, ServerError
+from rft.core.results import Accuracy, RoundResult, RunSummary
+from rft.core.types import Attempt, Example, Grade, Lesson, PreferencePair, Reflection
 from rft.tasks.protocol import Task
-from rft.types import Attempt, Example, Grade, Lesson, PreferencePair, Reflection
 
 if TYPE_CHECKING:
-    from rft.api import train
+    from rft.loop.api import train
     from rft.memory.memory import Memory
     from rft.memory.records import Hit
     from rft.serving.model import Answer, Model, load
@@ -39,7 +39,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import rft` loads neither torch nor LanceDB.
-_LAZY = {"train": "rft.api", "Memory": "rft.memory.memory", "Hit": "rft.memory.records"}
+_LAZY = {"train": "rft.loop.api", "Memory": "rft.memory.memory", "Hit": "rft.memory.records"}
 _LAZY |= dict.fromkeys(["load", "Model", "Answer"], "rft.serving.model")
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+from rft.core.types import Credit, Lesson
 from rft.memory.memory import Memory
 from rft.memory.records import Query
-from rft.types import Credit, Lesson
 
 DIMENSION, TOPICS, SUBTOPICS = 384, 77, 2000
 QUERIES, K, BATCH = 500, 5, 256
@@ -113,8 +113,10 @@ def time_round(path: Path, problems: int) -> None:
     for lessons in stored:
         results = memory.retrieve([Query(lesson.question, lesson.sources) for lesson in lessons], k=3)
         memory.credit(
-            Credit(run="", round=1, example_id=asker.id, question="", lesson_id=hit.lesson.id, effect=1)
-            for asker, hits in zip(lessons, results, strict=True)
+            Credit(
+                run="", round=1, example_id=prompt_builder.id, question="", lesson_id=hit.lesson.id, effect=1
+            )
+            for prompt_builder, hits in zip(lessons, results, strict=True)
             for hit in hits
         )
     print(f"add, retrieve and credit {problems:,} problems: {time.perf_counter() - start:.2f} s")

@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
-from rft.process import prepare_process
+from rft.core.process import prepare_process
 
 prepare_process()
 
@@ -29,18 +29,19 @@ from peft import LoraConfig
 from transformers import GenerationConfig
 from trl import DPOConfig, DPOTrainer
 
-from rft.compose import load_config
-from rft.config import Config
-from rft.generation.local import TransformersPolicy
-from rft.generation.protocol import Request
-from rft.models import load_model, pick_device, pick_dtype
-from rft.plan import Plan, Problems
-from rft.prefix_tree import common_length
-from rft.progress import Progress
-from rft.training.dpo import DpoTrainer
-from rft.training.protocol import TrainingJob
-from rft.training.rows import longest
-from rft.types import Example, PreferencePair
+from rft.core.config.schema import Config
+from rft.core.generation import Request
+from rft.core.progress import Progress
+from rft.core.types import Example, PreferencePair
+from rft.models.generation.local import TransformersPolicy
+from rft.models.prefix_tree import common_length
+from rft.models.training.dpo import DpoTrainer
+from rft.models.training.protocol import TrainingJob
+from rft.models.training.rows import longest
+from rft.models.weights import load_model, pick_device, pick_dtype
+from rft.runs.compose import load_config
+from rft.runs.limits import TokenLimits
+from rft.runs.problems import Problems
 
 SAMPLES, TEMPERATURE, PAIRS_PER_STEP = 4, 0.8, 8
 Result = TypeVar("Result")
@@ -70,11 +71,11 @@ class Bench:
     def __init__(self, config: Config, workload: Workload) -> None:
         self.config, self.workload = config, workload
         self.problems = Problems.of(config)
-        chat = Plan(config, self.problems).chat
+        chat = TokenLimits(config, self.problems).chat
         assert chat is not None
         self.chat = chat
         self.prompts = [
-            self.problems.asker.bare(one) for one in self.problems.splits.train[: workload.problems]
+            self.problems.prompt_builder.bare(one) for one in self.problems.splits.train[: workload.problems]
         ]
         self.prompt_tokens = sum(len(chat.encode_prompt(prompt)) for prompt in self.prompts)
         self.trainer = DpoTrainer(config.model, config.lora, config.dpo, chat, Progress())
@@ -186,7 +187,7 @@ class Bench:
         train, task = self.problems.splits.train, self.problems.task
         other = next(one for one in train[train.index(example) :] if one.answer != example.answer)
         return PreferencePair(
-            prompt=self.problems.asker.bare(example),
+            prompt=self.problems.prompt_builder.bare(example),
             chosen=[{"role": "assistant", "content": task.gold(example)}],
             rejected=[{"role": "assistant", "content": task.gold(other)}],
             example_id=example.id,
@@ -217,7 +218,7 @@ def multiply_rate(config: Config) -> tuple[str, float]:
 
 def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rft.training.dpo", "rft.generation.local"])
+    context.set_forkserver_preload(["rft.models.training.dpo", "rft.models.generation.local"])
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments).result()
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import rft
-import rft.build
-import rft.loop
-from rft.process import prepare_process
+import rft.loop.build
+import rft.loop.rounds
+from rft.core.process import prepare_process
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import TOPICS, MemorisingTrainer, ScriptedPolicy, copies_nearest_case, write_rows
 from tests.tiny import save_tiny_model
@@ -43,9 +43,9 @@ def measure(problems: int, folder: Path) -> None:
         "reflector.max_calls": None,
     }
     with (
-        patch("rft.generation.backends.make_policy", return_value=ScriptedPolicy(copies_nearest_case)),
-        patch("rft.build.make_trainer", return_value=MemorisingTrainer()),
-        patch("rft.build.make_embedder", return_value=WordEmbedder()),
+        patch("rft.models.generation.backends.make_policy", return_value=ScriptedPolicy(copies_nearest_case)),
+        patch("rft.loop.build.make_trainer", return_value=MemorisingTrainer()),
+        patch("rft.memory.embedding.make_embedder", return_value=WordEmbedder()),
     ):
         loaded, start = peak_megabytes(), time.perf_counter()
         summary = rft.train(config)

@@ -12,12 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from rft.compose import load_config
-from rft.generation.protocol import Request
-from rft.generation.vllm import VllmPolicy
-from rft.models import pick_device
-from rft.plan import Plan, Problems
-from rft.progress import Progress
+from rft.core.generation import Request
+from rft.core.progress import Progress
+from rft.models.generation.vllm import VllmPolicy
+from rft.models.weights import pick_device
+from rft.runs.compose import load_config
+from rft.runs.limits import TokenLimits
+from rft.runs.problems import Problems
 
 CONTEXT, SAMPLES, TEMPERATURE = 512, 4, 0.8
 WORKLOADS = {"banking77": ("labels", "ten_train.csv", 48, 12), "gsm8k": ("math", "test.jsonl", 12, 64)}
@@ -55,7 +56,7 @@ def main() -> None:
         problems, size = Problems.of(config), count * options.scale
         requests = [
             Request(
-                messages=problems.asker.bare(one),
+                messages=problems.prompt_builder.bare(one),
                 n=SAMPLES,
                 max_tokens=max_tokens,
                 temperature=TEMPERATURE,
@@ -65,7 +66,7 @@ def main() -> None:
         ]
         batches.append(("warm-up", requests[:1]))
         batches += [(name, requests[start : start + size]) for start in range(1, len(requests), size)]
-    chat = Plan(config, problems).chat
+    chat = TokenLimits(config, problems).chat
     assert chat is not None
 
     with tempfile.TemporaryDirectory() as scratch:

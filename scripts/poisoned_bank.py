@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from rft import Lesson, Memory, train
-from rft.process import prepare_process
+from rft.core.process import prepare_process
 
 BANK_SIZE, WRONG_EVERY = 100, 5
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from rft.agent import ReflectionAgent, create_reflection_agent
 from rft.cli import main
+from rft.method.agent import ReflectionAgent, create_reflection_agent
 
 __all__ = ["ReflectionAgent", "create_reflection_agent"]
 

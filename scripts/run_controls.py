@@ -9,42 +9,43 @@ import argparse
 import random
 from dataclasses import replace
 
-from rft.controls import nearest_rows
-from rft.display import verdict
-from rft.evaluation import compare, measure
-from rft.manifest import stored_splits, stored_values
-from rft.plan import Plan, Problems
-from rft.presentation import Presentation
-from rft.process import prepare_process
-from rft.run import RunFolder
-from rft.sampling import Draw, Sampler
-from rft.types import Case, Example
-from rft.validation import to_config
+from rft.core.process import prepare_process
+from rft.core.types import Case, Example
+from rft.method.controls import nearest_rows
+from rft.method.sampling import Draw, Sampler
+from rft.runs.display import verdict
+from rft.runs.evaluation import compare, measure
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.manifest import stored_splits, stored_values
+from rft.runs.problems import Problems
+from rft.runs.validation import to_config
+from rft.tasks.presentation import Presentation
 
 
-def nearest(plan: Plan, k: int) -> list[Draw]:
-    from rft.build import make_embedder
+def nearest(limits: TokenLimits, k: int) -> list[Draw]:
+    from rft.memory.embedding import make_embedder
 
-    problems, task = plan.problems, plan.problems.task
+    problems, task = limits.problems, limits.problems.task
 
     def case(row: Example) -> Case:
         worked = {"question": task.ask(row), "answer": row.answer, "response": task.gold(row)}
         return Case(lesson_id=row.id, images=row.images, lesson="", similarity=None, **worked)
 
-    found = nearest_rows(problems.splits, task, make_embedder(plan.config), k)
+    found = nearest_rows(problems.splits, task, make_embedder(limits.config.memory), k)
     return [
-        Draw.with_cases(problems.asker, one, list(map(case, rows)), Presentation())
+        Draw.with_cases(problems.prompt_builder, one, list(map(case, rows)), Presentation())
         for one, rows in zip(problems.splits.eval, found, strict=True)
     ]
 
 
-def shuffled(plan: Plan) -> list[Draw]:
-    held_out = plan.problems.splits.eval
+def shuffled(limits: TokenLimits) -> list[Draw]:
+    held_out = limits.problems.splits.eval
     # Each takes the images of the next in a random circle, so that none keeps its own.
     circle = random.Random(0).sample(range(len(held_out)), len(held_out))
     donors = dict(zip(circle, circle[1:] + circle[:1], strict=True))
     swapped = [replace(one, images=held_out[donors[index]].images) for index, one in enumerate(held_out)]
-    return [Draw(example=one, messages=plan.problems.asker.bare(one)) for one in swapped]
+    return [Draw(example=one, messages=limits.problems.prompt_builder.bare(one)) for one in swapped]
 
 
 def main() -> None:
@@ -54,20 +55,20 @@ def main() -> None:
     parser.add_argument("-k", type=int, default=4, help="how many nearest rows")
     options = parser.parse_args()
     prepare_process()
-    from rft.generation.local import TransformersPolicy
+    from rft.models.generation.local import TransformersPolicy
 
     run = RunFolder(options.run)
     config = to_config(stored_values(run))
-    plan = Plan(config, Problems.of(config, stored_splits(run)))
-    assert plan.chat is not None
+    limits = TokenLimits(config, Problems.of(config, stored_splits(run)))
+    assert limits.chat is not None
     arm, draws = (
-        ("memory", nearest(plan, options.k)) if options.control == "nearest" else ("dpo", shuffled(plan))
+        ("memory", nearest(limits, options.k)) if options.control == "nearest" else ("dpo", shuffled(limits))
     )
-    policy = TransformersPolicy(config.model, config.backend, plan.chat, print)
+    policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
     policy.use(run.adapter if arm == "dpo" else None)
-    task = plan.problems.task
-    answers = Sampler(policy=policy, task=task, max_tokens=plan.answer_tokens).run(draws, lambda: None)
-    score, change = measure(plan.problems.splits.eval, answers, task), compare(answers, run.arm(arm))
+    task = limits.problems.task
+    answers = Sampler(policy=policy, task=task, max_tokens=limits.answer_tokens).run(draws, lambda: None)
+    score, change = measure(limits.problems.splits.eval, answers, task), compare(answers, run.arm(arm))
     print(f"{options.control}: {score.correct}/{score.total} {score.ci95}")
     print(f"Against it, {arm} is {verdict(change)}, p = {change.p_value:.2g}.")
 

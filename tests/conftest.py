@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import rft
-from rft.progress import quieten_libraries
+from rft.core.progress import quieten_libraries
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, topic_rows, write_rows
 
@@ -41,7 +41,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture
 def word_embedder(monkeypatch):
-    monkeypatch.setattr("rft.build.make_embedder", lambda config: WordEmbedder())
+    monkeypatch.setattr("rft.memory.embedding.make_embedder", lambda config: WordEmbedder())
 
 
 @pytest.fixture
@@ -50,8 +50,8 @@ def scripted_run(tmp_path, monkeypatch, tiny_model, word_embedder):
 
     def run(policy=None, trainer=None, rows=None, **settings):
         policy, trainer = policy or ScriptedPolicy(copies_nearest_case), trainer or MemorisingTrainer()
-        monkeypatch.setattr("rft.generation.backends.make_policy", lambda *args, **kwargs: policy)
-        monkeypatch.setattr("rft.build.make_trainer", lambda *args: trainer)
+        monkeypatch.setattr("rft.models.generation.backends.make_policy", lambda *args, **kwargs: policy)
+        monkeypatch.setattr("rft.loop.build.make_trainer", lambda *args: trainer)
         defaults = {
             "task": "labels",
             "data.train": write_rows(tmp_path / "rows.csv", rows or topic_rows(45)),
@@ -67,4 +67,4 @@ def scripted_run(tmp_path, monkeypatch, tiny_model, word_embedder):
 @pytest.fixture(autouse=True)
 def untouched_process(monkeypatch):
     """Commands that tests call directly must leave pytest's signals and allocator alone."""
-    monkeypatch.setattr("rft.process.prepare_process", lambda: None)
+    monkeypatch.setattr("rft.core.process.prepare_process", lambda: None)

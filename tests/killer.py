@@ -19,10 +19,15 @@ from pathlib import Path
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from rft import build, loop, stages
 from rft.cli import main
-from rft.round import Round
-from rft.training import dpo, snapshots  # noqa: F401
+from rft.loop import build, stages
+from rft.loop import rounds as loop
+from rft.loop.round import Round
+from rft.memory import embedding
+from rft.models.training import (
+    dpo,  # noqa: F401
+    snapshots,
+)
 from tests.memory.embedders import WordEmbedder
 
 MOMENTS = [
@@ -80,7 +85,7 @@ def train_in_fork(run, overrides, *doom):
 
 def kill_and_resume(folder, overrides):
     warnings.filterwarnings("ignore", "lancedb fork support")
-    build.make_embedder = lambda config: WordEmbedder()
+    embedding.make_embedder = lambda config: WordEmbedder()
     build.PROBLEMS_PER_PART["transformers"] = 3
     snapshots.SECONDS_BETWEEN = 0
     # Import here whatever a run imports as it goes, or most moments would fall inside those imports.

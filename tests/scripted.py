@@ -4,9 +4,9 @@ import csv
 import json
 import random
 
-from rft.generation.protocol import Completion
-from rft.results import TrainingResult
-from rft.run import CheckpointFolder
+from rft.core.generation import Completion
+from rft.core.results import TrainingResult
+from rft.models.checkpoint import CheckpointFolder
 
 REFLECTION = (
     "Reflection: The attempts guess without weighing the wording.\nError type: misreading\n"

@@ -13,10 +13,10 @@ from safetensors.numpy import load_file
 import rft
 from rft import Memory
 from rft.cli import main
-from rft.diagnosis.folder import DiagnosisFolder, sweep_figures
 from rft.memory.importing import read_lessons
-from rft.run import RunFolder
-from rft.sweep_results.table import sweep_rows
+from rft.runs.diagnoses.folder import DiagnosisFolder, sweep_figures
+from rft.runs.folder import RunFolder
+from rft.runs.sweeps.table import sweep_rows
 from tests.memory.embedders import WordEmbedder
 
 STORED = Path(__file__).parent / "fixtures" / "format1"

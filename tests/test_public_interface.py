@@ -12,12 +12,13 @@ import pytest
 
 import rft
 from rft.cli import COMMANDS, main
-from rft.config import Config
+from rft.core.config.schema import Config
+from rft.core.prompts import Prompts
+from rft.core.results import Comparison, Fixes, Revision, Slice
+from rft.core.types import Case
 from rft.memory.records import Entry, Event
-from rft.prompts import Prompts
-from rft.results import Comparison, Fixes, Revision, Slice
-from rft.types import Case
-from rft.validation import _fields
+from rft.runs.validation import _fields
+from rft.tasks.kinds import TASKS
 from scripts import reflection_agent
 
 ROOT = Path(__file__).parents[1]
@@ -59,6 +60,7 @@ def config_keys():
         if key != "given":
             yield f"key {key}"
             yield from (f"key {key}={choice}" for choice in field.metadata.get("choices", ()))
+    yield from (f"key task={name}" for name in ("auto", *TASKS))
     for path in (ROOT / "conf").glob("*/*.yaml"):
         yield f"key {path.parent.name}={path.stem}"
 

@@ -63,7 +63,7 @@ def save_tiny_vision_model(folder, family="idefics3"):
     """`idefics3` is SmolVLM's architecture; `qwen2_vl` has positions of its own for an image's tokens."""
     from transformers import AutoModelForImageTextToText, AutoTokenizer
 
-    from rft.generation.vision import _without_video
+    from rft.models.generation.vision import _without_video
 
     save_tiny_model(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder)

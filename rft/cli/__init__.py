@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from rft.errors import InputError, ServerError, nearest
-from rft.terminal import printable
+from rft.core.errors import InputError, ServerError, nearest
+from rft.core.terminal import printable
 
 COMMANDS = {
     "train": "[KEY=VALUE ...] [--multirun]  run the loop; with no arguments, the quickstart",

@@ -10,10 +10,10 @@ def main(argv: list[str]) -> int:
     if {"-h", "--help"} & set(argv):
         print(USAGE)
         return 0
-    from rft.compose import load_config
-    from rft.dry_run import dry_run
-    from rft.progress import quieten_libraries
-    from rft.terminal import printable
+    from rft.core.progress import quieten_libraries
+    from rft.core.terminal import printable
+    from rft.loop.dry_run import dry_run
+    from rft.runs.compose import load_config
 
     quieten_libraries()
     for line in dry_run(load_config(argv)):

@@ -1,7 +1,7 @@
 """`rft diagnose`."""
 
 from rft.cli.parser import SWEEP_FLAGS
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 USAGE = """usage: rft diagnose [KEY=VALUE ...] [--multirun]
 
@@ -30,15 +30,15 @@ def main(argv: list[str]) -> int:
     overrides = [argument for argument in argv if argument not in SWEEP_FLAGS]
     if any(override.lstrip("+").startswith("rounds=") for override in overrides):
         raise InputError("rounds counts rounds of training. For rounds of revision, use diagnose.rounds.")
-    from rft.process import prepare_process
+    from rft.core.process import prepare_process
 
     prepare_process()
     if len(overrides) < len(argv):
-        from rft.sweep import run_sweep
+        from rft.cli.sweep import run_sweep
 
         return run_sweep(overrides, command="diagnose")
-    from rft.compose import load_config
-    from rft.diagnose import run_diagnosis
+    from rft.diagnosis.api import run_diagnosis
+    from rft.runs.compose import load_config
 
     run_diagnosis(load_config(overrides))
     return 0

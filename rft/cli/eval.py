@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from rft.cli.parser import Parser
-from rft.terminal import printable
+from rft.core.terminal import printable
 
 _KEYS = """  rft eval outputs/banking data.eval=last_month.csv         what transfers
   rft eval outputs/banking task=math data.eval=sums.jsonl   what was forgotten
@@ -28,28 +28,33 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--name", help="the results go to RUN/evals/NAME; by default named after the data")
     arguments = parser.parse_intermixed_args(argv)
 
-    from rft.process import prepare_process
+    from rft.core.process import prepare_process
 
     prepare_process()
-    from rft.compose import changed_values
-    from rft.display import first_notes
-    from rft.progress import Progress
-    from rft.run import RunFolder
-    from rft.serving.elsewhere import check_changes, parts_elsewhere
-    from rft.serving.recipe import finished_summary, stored_config
-    from rft.transfer.measuring import measure_transfer, measurement_fingerprint, other_folder, table_lines
+    from rft.core.progress import Progress
+    from rft.loop.transfer.elsewhere import check_changes, context_elsewhere
+    from rft.loop.transfer.measuring import (
+        measure_transfer,
+        measurement_fingerprint,
+        other_folder,
+        table_lines,
+    )
+    from rft.runs.compose import changed_values
+    from rft.runs.display import first_notes
+    from rft.runs.folder import RunFolder
+    from rft.runs.recipe import finished_summary, stored_config
 
     run, progress = RunFolder(arguments.run), Progress()
     stored, summary, changes = stored_config(run), finished_summary(run), changed_values(arguments.overrides)
     check_changes(changes)
-    with parts_elsewhere(run, stored, changes, progress) as (parts, notes):
-        examples = parts.problems.splits.eval
+    with context_elsewhere(run, stored, changes, progress) as (context, notes):
+        examples = context.problems.splits.eval
         stem = re.sub(r"\W+", "-", Path(str(changes.get("data.eval", "held-out"))).stem)[:60]
-        name = arguments.name or f"{stem}-{measurement_fingerprint(parts, examples)[:6]}".lstrip("-")
+        name = arguments.name or f"{stem}-{measurement_fingerprint(context, examples)[:6]}".lstrip("-")
         folder = other_folder(run, name)
         for note in first_notes(notes, f"see {folder.data_notes}"):
             progress.say(note)
-        result = measure_transfer(parts, summary, name, examples, notes)
+        result = measure_transfer(context, summary, name, examples, notes)
     print(
         printable(
             "\n".join([*table_lines(result, folder), f"\nThe answers and summary.json are in {folder.path}"])

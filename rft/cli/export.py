@@ -3,8 +3,8 @@
 import argparse
 
 from rft.cli.parser import Parser
-from rft.errors import InputError
-from rft.terminal import printable
+from rft.core.errors import InputError
+from rft.core.terminal import printable
 
 _MODELS = ("adapter", "merged")
 _DATA = ("pairs", "reflection-tuning", "instructions")
@@ -36,14 +36,14 @@ def main(argv: list[str]) -> int:
     if arguments.no_balance and arguments.kind not in _DATA:
         raise InputError("--no-balance is for data. Remove it.")
 
-    from rft.process import prepare_process
+    from rft.core.process import prepare_process
 
     prepare_process()
-    from rft.export.data import counted, export_data
-    from rft.export.destination import Destination
-    from rft.export.model import export_model
-    from rft.progress import Progress, noise_to
-    from rft.run import RunFolder
+    from rft.core.progress import Progress, noise_to
+    from rft.runs.folder import RunFolder
+    from rft.serving.export.data import counted, export_data
+    from rft.serving.export.destination import Destination
+    from rft.serving.export.model import export_model
 
     run, destination = RunFolder(arguments.run), Destination.checked(arguments.to, arguments.kind)
     with Progress().stage(f"export {arguments.kind}"), noise_to(None):

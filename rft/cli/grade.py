@@ -7,19 +7,20 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from rft.cli.parser import Parser
+from rft.core.config.data import DataSettings
+from rft.core.config.task import TaskSettings
+from rft.core.errors import InputError
+from rft.core.prompts import Prompts
+from rft.core.terminal import remark
+from rft.core.types import Example, Grade
 from rft.data.cells import lookup
 from rft.data.columns import RESPONSE_COLUMNS, Columns, find_columns, match_column, named_columns
 from rft.data.examples import UnusableRowError, example_from_row, output_text
 from rft.data.rows import Row, Table
-from rft.data.settings import DataSettings
 from rft.data.tables import read_rows
-from rft.errors import InputError
-from rft.prompts import Prompts
-from rft.tasks.build import build_task, check_answer
+from rft.tasks.build import build_task
+from rft.tasks.kinds import TASKS, kind_of
 from rft.tasks.protocol import Measured, Task, close_task
-from rft.tasks.settings import TASK_NAMES, TaskSettings
-from rft.terminal import remark
-from rft.types import Example, Grade
 
 
 def main(argv: Sequence[str]) -> int:
@@ -61,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("file", metavar="FILE", help="rows with a response and an answer, in any format that rft reads")
-    add("--task", dest="name", required=True, choices=TASK_NAMES, help="the grader")
+    add("--task", dest="name", required=True, choices=TASKS, help="the grader")
     add("--response-key", metavar="COLUMN", help="the model's output; by default `response`")
     add("--answer-key", metavar="COLUMN", help="the correct answer; by default found by its name")
     add("--question-key", metavar="COLUMN", help="the question, which only choice and custom use")
@@ -104,8 +105,8 @@ def _read(arguments: argparse.Namespace) -> tuple[Table, Columns]:
 def _example(row: Row, columns: Columns, settings: TaskSettings) -> Example | str:
     """The row's problem, or why it has none."""
     try:
-        example = example_from_row(row, columns, keep_columns=settings.name == "custom")
-        check_answer(settings.name, example)
+        example = example_from_row(row, columns, keep_columns=kind_of(settings.name).needs_columns)
+        kind_of(settings.name).check_answers([example])
     except UnusableRowError as error:
         return f"{row.origin} is not graded: {error}."
     except InputError as error:

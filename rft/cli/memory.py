@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from rft.cli.parser import Parser
-from rft.types import LessonStatus
+from rft.core.types import LessonStatus
 
 
 def main(argv: Sequence[str]) -> int:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rft.cli import memory_views as views
-from rft.errors import InputError
-from rft.images import open_image
+from rft.core.errors import InputError
+from rft.core.images import open_image
+from rft.core.terminal import printable, remark
+from rft.core.types import Lesson
 from rft.memory.banks import locate, save_bank
 from rft.memory.embedding import Embedder, SentenceEmbedder, image_embedder_of
 from rft.memory.exporting import entry_json, write_entries
@@ -19,8 +21,6 @@ from rft.memory.startup import collector_paused
 from rft.memory.store import find_store
 from rft.memory.vectors import try_embedder
 from rft.memory.weaknesses import summarize
-from rft.terminal import printable, remark
-from rft.types import Lesson
 
 _TABLE_ROWS = 50
 _TEXTS = ("lesson", "question", "answer", "response", "error_type")

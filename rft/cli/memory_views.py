@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rft.core.terminal import printable
+from rft.core.types import Lesson
 from rft.memory.records import Entry, Event, Hit
-from rft.terminal import printable
-from rft.types import Lesson
 
 _CELL_CHARACTERS = 120
 _JSON_ROWS_AT_ONCE = 500

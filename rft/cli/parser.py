@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 SWEEP_FLAGS = ("--multirun", "-m")
 

@@ -8,15 +8,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rft import process
-from rft.agent.batch import finish_replies, lesson_question, to_lesson
-from rft.agent.cases import KEYS, read_case, read_cases, write_results
-from rft.agent.critic import BACKENDS, AgentSettings, Critic
 from rft.cli.parser import Parser
-from rft.errors import InputError
-from rft.progress import noise_to
-from rft.reflection import Mistake, read_paragraph
-from rft.terminal import printable, remark
+from rft.core import process
+from rft.core.errors import InputError
+from rft.core.progress import noise_to
+from rft.core.terminal import printable, remark
+from rft.method.agent.batch import finish_replies, lesson_question, to_lesson
+from rft.method.agent.cases import KEYS, read_case, read_cases, write_results
+from rft.method.agent.critic import BACKENDS, AgentSettings, Critic
+from rft.method.mistakes import Mistake
+from rft.method.reflection import read_paragraph
 
 if TYPE_CHECKING:
     from rft.memory.memory import Memory
@@ -129,14 +130,14 @@ def _writable(arguments: argparse.Namespace) -> Path:
 
 def _memory(store: str, mistakes: Sequence[Mistake]) -> "Memory":
     """Opened, with its embedders tried, before any reflection is paid for."""
-    from rft import build
-    from rft.config import Config
+    from rft.core.config.schema import MemorySettings
     from rft.memory.banks import locate
+    from rft.memory.embedding import make_embedder
     from rft.memory.memory import Memory
     from rft.memory.store import find_store
     from rft.memory.vectors import try_embedder
 
     path = locate(store)
-    embedder = Memory.open(path).embedder if find_store(path) else build.make_embedder(Config())
+    embedder = Memory.open(path).embedder if find_store(path) else make_embedder(MemorySettings())
     try_embedder(embedder, (one.example.images for one in mistakes))
     return Memory.open(path, create=True, embedder=embedder)

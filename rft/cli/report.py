@@ -1,7 +1,7 @@
 """`rft report`."""
 
 from rft.cli.parser import Parser
-from rft.terminal import printable
+from rft.core.terminal import printable
 
 
 def main(argv: list[str]) -> int:

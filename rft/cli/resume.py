@@ -3,7 +3,7 @@
 from typing import Any
 
 from rft.cli.parser import Parser
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 
 def main(argv: list[str]) -> int:
@@ -19,10 +19,10 @@ def main(argv: list[str]) -> int:
     )
     arguments = parser.parse_args(argv)
 
-    from rft.process import prepare_process
+    from rft.core.process import prepare_process
 
     prepare_process()
-    from rft.run import SweepFolder
+    from rft.runs.folder import SweepFolder
 
     if SweepFolder(arguments.run).plan.exists():
         return _resume_sweep(arguments.run, arguments.overrides)
@@ -31,8 +31,8 @@ def main(argv: list[str]) -> int:
 
 
 def _resume_sweep(path: str, overrides: list[str]) -> int:
-    from rft.sweep import resume_sweep
-    from rft.sweep.launching import is_hydras
+    from rft.cli.sweep import resume_sweep
+    from rft.cli.sweep.launching import is_hydras
 
     # Jobs that never started have no settings of their own to check a change against.
     changes = _changes([one for one in overrides if not is_hydras(one)], refused=("",))
@@ -40,11 +40,11 @@ def _resume_sweep(path: str, overrides: list[str]) -> int:
 
 
 def _resume_one(path: str, overrides: list[str]) -> None:
-    from rft.api import run_config
-    from rft.diagnose import is_diagnosis, resume_diagnosis
-    from rft.manifest import stored_splits, stored_values
-    from rft.run import RunFolder
-    from rft.validation import to_config
+    from rft.diagnosis.api import is_diagnosis, resume_diagnosis
+    from rft.loop.api import run_config
+    from rft.runs.folder import RunFolder
+    from rft.runs.manifest import stored_splits, stored_values
+    from rft.runs.validation import to_config
 
     run = RunFolder(path)
     # A run checks its other settings itself.
@@ -59,8 +59,8 @@ def _changes(overrides: list[str], refused: tuple[str, ...]) -> dict[str, Any]:
     """Keys that start with one of `refused` must be among those that only affect speed."""
     if not overrides:
         return {}
-    from rft.compose import changed_values
-    from rft.manifest import may_change
+    from rft.runs.compose import changed_values
+    from rft.runs.manifest import may_change
 
     changes = changed_values(overrides)
     for key in changes:

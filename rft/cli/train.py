@@ -37,15 +37,15 @@ def main(argv: list[str]) -> int:
     if {"-h", "--help"} & set(argv):
         print(USAGE)
         return 0
-    from rft.process import prepare_process
+    from rft.core.process import prepare_process
 
     prepare_process()
     overrides = [argument for argument in argv if argument not in SWEEP_FLAGS]
     if len(overrides) < len(argv):
-        from rft.sweep import run_sweep
+        from rft.cli.sweep import run_sweep
 
         return run_sweep(overrides)
-    from rft.api import train
+    from rft.loop.api import train
 
     train(overrides)
     return 0

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rft.core.errors import InputError
 from rft.data.names import SPLITS
 from rft.data.rows import Table
-from rft.errors import InputError
 
 
 def read_parquet(path: Path) -> Table:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from rft.core.types import Message
 from rft.data.cells import UnusableRowError, cell_text, structured
 from rft.data.image_cells import image_sources
-from rft.types import Message
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

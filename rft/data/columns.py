@@ -5,14 +5,14 @@ import shlex
 from dataclasses import dataclass
 from string import ascii_lowercase
 
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError, nearest
 from rft.data import names
 from rft.data.cells import lookup
 from rft.data.chat import chat_turns
 from rft.data.image_columns import holds_prose, image_candidates, is_series
 from rft.data.names import plain_name
 from rft.data.rows import Table
-from rft.data.settings import DataSettings
-from rft.errors import InputError, nearest
 
 RESPONSE_COLUMNS = ("response", "completion", "output", "prediction")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")

@@ -13,6 +13,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from rft.core.errors import InputError
+from rft.core.identity import fold
+from rft.core.types import Example, images_of, shown_images
 from rft.data.answers import part_answer, working
 from rft.data.cells import UnusableRowError, cell_list, cell_text, lookup, structured
 from rft.data.chat import chat_messages, chat_turns
@@ -23,9 +26,6 @@ from rft.data.questions import asked_turns, has_images
 from rft.data.rows import Row, Table, left_out
 from rft.data.stamping import identity
 from rft.data.threads import map_in_threads
-from rft.errors import InputError
-from rft.identity import fold
-from rft.types import Example, images_of, shown_images
 
 
 def examples_from_table(

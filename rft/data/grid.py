@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from itertools import chain, repeat
 from typing import NamedTuple
 
+from rft.core.identity import fold
 from rft.data import names
 from rft.data.rows import Table
-from rft.identity import fold
 
 HEADER_SEARCH_LINES = 50
 

@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from rft.core.images import ImageError, image_id, stage_image
 from rft.data.cells import UnusableRowError, cell_text, structured
-from rft.images import ImageError, image_id, stage_image
 
 _SUFFIX = r"\.(?:png|jpe?g|webp|gif|bmp|tiff?|avif|ppm)"
 _FILE_NAME = re.compile(rf"{_SUFFIX}\Z", re.I)

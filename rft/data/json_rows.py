@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, Self
 
+from rft.core.errors import InputError
 from rft.data import names
 from rft.data.rows import TOO_DEEP, Table
-from rft.errors import InputError
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 # What people add to JSON by hand: lines of comment, and a comma before a closing bracket.

@@ -2,7 +2,7 @@
 
 import re
 
-from rft.identity import fold
+from rft.core.identity import fold
 
 CHAT = frozenset({"messages", "conversation", "conversations"})
 QUESTION = CHAT | {

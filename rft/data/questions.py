@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from rft.core.types import Message, user_turn
 from rft.data.cells import UnusableRowError, cell_text, lookup
 from rft.data.chat import chat_messages, chat_turns, turn_images
 from rft.data.columns import IMAGE_QUESTION, PLACEHOLDER, Columns
 from rft.data.image_cells import ImageFinder, UnusableImageError, image_sources
 from rft.data.names import PASSAGE, plain_name
 from rft.data.rows import Row
-from rft.types import Message, user_turn
 
 _MARK = "<image>"
 _LONE_MARKS = re.compile(rf"(?<!\S)(?:{_MARK}\s*)+")

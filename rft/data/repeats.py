@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from rft.core.identity import fold
+from rft.core.types import Example
 from rft.data.cells import cell_text, structured
 from rft.data.rows import left_out
-from rft.identity import fold
-from rft.types import Example
 
 IMAGE_GROUP = "image:"
 

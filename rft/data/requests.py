@@ -8,8 +8,8 @@ learn the mapping and not the sentences, and with hundreds of calls to combine, 
 import random
 from collections.abc import Mapping
 
-from rft.identity import derive_seed, problem_id
-from rft.types import Example
+from rft.core.identity import derive_seed, problem_id
+from rft.core.types import Example
 
 _OBJECTS = range(1, 7)
 _TWO_CALL_SHARE = 0.6

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rft.identity import fold
+from rft.core.identity import fold
 
 MAX_FIELD_CHARACTERS = 1_000_000
 MAX_NESTING = 32

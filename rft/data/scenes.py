@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from dataclasses import astuple, replace
 from typing import NamedTuple
 
+from rft.core.identity import derive_seed, problem_id
+from rft.core.images import image_id, stage_image
+from rft.core.types import Example
 from rft.data.drawing import SIDE, Scene, Thing, draw
 from rft.data.requests import VALUES
 from rft.data.threads import map_in_threads
-from rft.identity import derive_seed, problem_id
-from rft.images import image_id, stage_image
-from rft.types import Example
 
 _SPLITS = ("train", "validation", "eval")
 _CELLS = 3

@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
+from rft.core.types import Example, shown_images
 from rft.data import names, requests, scenes
 from rft.data.columns import Columns, find_columns, match_column, named_columns
 from rft.data.examples import examples_from_table
 from rft.data.image_cells import ImageFinder
 from rft.data.rows import Table
-from rft.data.settings import DataSettings
 from rft.data.stamping import image_group
 from rft.data.tables import read_rows
-from rft.errors import InputError
-from rft.types import Example, shown_images
 
 BUILTINS = frozenset({"builtin:requests", "builtin:scenes"})
 _GENERATED_COUNTS = {"train": 160, "validation": 32, "eval": 96}

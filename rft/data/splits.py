@@ -7,6 +7,10 @@ where a file is too small to fill every side that way are problems moved.
 
 from dataclasses import dataclass, field
 
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
+from rft.core.identity import unit_hash
+from rft.core.types import Example
 from rft.data.repeats import (
     drop_overlap,
     is_grouped_by_image,
@@ -14,11 +18,7 @@ from rft.data.repeats import (
     report_repeats,
     settle_conflicts,
 )
-from rft.data.settings import DataSettings
 from rft.data.sources import BUILTINS, Source, read_source
-from rft.errors import InputError
-from rft.identity import unit_hash
-from rft.types import Example
 
 SPLITS = ("train", "validation", "eval")
 EVAL_SHARE = 0.20

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from rft.core.identity import digest, problem_id
+from rft.core.images import image_id
+from rft.core.types import Example, Message, images_of, user_turn
 from rft.data.repeats import IMAGE_GROUP
-from rft.identity import digest, problem_id
-from rft.images import image_id
-from rft.types import Example, Message, images_of, user_turn
 
 
 def identified(example: Example) -> Example:

@@ -6,12 +6,12 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path
 
+from rft.core.encoding import decode
+from rft.core.errors import InputError, nearest
 from rft.data.delimited import read_delimited
-from rft.data.encoding import decode
 from rft.data.json_rows import read_json
 from rft.data.names import SPLITS
 from rft.data.rows import MAX_FILE_BYTES, Table
-from rft.errors import InputError, nearest
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _FILE_SUFFIXES = _JSON_SUFFIXES | {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".gz"}

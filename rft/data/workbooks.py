@@ -12,10 +12,10 @@ from typing import Any
 
 import openpyxl
 
+from rft.core.errors import InputError
+from rft.core.identity import fold
 from rft.data.grid import Line, fill_table, find_header, known_names
 from rft.data.rows import MAX_FILE_BYTES, Table
-from rft.errors import InputError
-from rft.identity import fold
 
 _DIGITS_FORMAT = re.compile(r"(?:#,##)?(0+)(?:\.(0+))?(%?)")
 

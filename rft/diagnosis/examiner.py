@@ -7,13 +7,13 @@ questions of a call. Each is asked apart: no reply sees another, except that a h
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from rft.core.generation import Completion, Generator, Request
+from rft.core.identity import derive_seed, digest
+from rft.core.types import Attempt, Case, Example, Message, user_turn
 from rft.diagnosis.reading import as_shown, read_step, read_verdict, split_steps, without_step_numbers
-from rft.diagnosis.records import Answer, Reply
-from rft.generation.protocol import Completion, Generator, Request
-from rft.identity import derive_seed, digest
-from rft.presentation import Asker, Presentation
-from rft.sampling import Draw, Sampler, Tick, trusted
-from rft.types import Attempt, Case, Example, Message, user_turn
+from rft.method.sampling import Draw, Sampler, Tick, trusted
+from rft.runs.diagnoses.records import Answer, Reply
+from rft.tasks.presentation import Presentation, PromptBuilder
 
 Replies = Mapping[tuple[str, str, int], Reply]
 """By answer, condition and round."""
@@ -30,7 +30,7 @@ class _Question:
 @dataclass(frozen=True, kw_only=True)
 class Examiner:
     model: Generator
-    asker: Asker
+    prompt_builder: PromptBuilder
     problems: Sequence[Example]
     conditions: Sequence[str]
     rounds: int
@@ -42,7 +42,7 @@ class Examiner:
     seed: int
 
     def first_answers(self, rows: Sequence[int], tick: Tick) -> list[Answer]:
-        task = self.asker.task
+        task = self.prompt_builder.task
         sampler = Sampler(
             policy=self.model,
             task=task,
@@ -52,7 +52,8 @@ class Examiner:
             seed=derive_seed(self.seed, "first"),
         )
         draws = [
-            Draw(example=self.problems[row], messages=self.asker.bare(self.problems[row])) for row in rows
+            Draw(example=self.problems[row], messages=self.prompt_builder.bare(self.problems[row]))
+            for row in rows
         ]
         return [
             Answer(
@@ -79,8 +80,10 @@ class Examiner:
             if answer.steps and answer.mistake_step:
                 yield self._revision(answer, "true_hint", step=answer.mistake_step)
             if own := cases.get(example.id):
-                yield self._revision(answer, "lessons", self.asker.with_cases(example, own, shown))
-            control = self._request(self.asker.bare(example), self.control_temperature, answer.id, "resample")
+                yield self._revision(answer, "lessons", self.prompt_builder.with_cases(example, own, shown))
+            control = self._request(
+                self.prompt_builder.bare(example), self.control_temperature, answer.id, "resample"
+            )
             yield _Question(answer, "resample", control)
 
         wanted = [one for answer in answers for one in questions(answer) if one.condition in self.conditions]
@@ -107,7 +110,7 @@ class Examiner:
         return self._ask(answers, questions, known, tick)
 
     def _short(self, answer: Answer, condition: str) -> _Question:
-        text = self.asker.prompts.render(f"diagnose_{condition}")
+        text = self.prompt_builder.prompts.render(f"diagnose_{condition}")
         return _Question(
             answer, condition, Request(messages=self._turns(answer, text), max_tokens=self.reply_tokens)
         )
@@ -120,7 +123,7 @@ class Examiner:
         step: int | None = None,
         round: int = 1,
     ) -> _Question:
-        text = self.asker.prompts.render("diagnose_revise", step=step)
+        text = self.prompt_builder.prompts.render("diagnose_revise", step=step)
         request = self._request(
             self._turns(answer, text, problem), self.temperature, answer.id, condition, round
         )
@@ -128,7 +131,11 @@ class Examiner:
 
     def _turns(self, answer: Answer, question: str, problem: list[Message] | None = None) -> list[Message]:
         own_turn = Message(role="assistant", content=as_shown(answer.response, answer.steps))
-        return [*(problem or self.asker.bare(self.problems[answer.row])), own_turn, user_turn(question)]
+        return [
+            *(problem or self.prompt_builder.bare(self.problems[answer.row])),
+            own_turn,
+            user_turn(question),
+        ]
 
     def _request(self, messages: list[Message], temperature: float, *purpose: object) -> Request:
         return Request(
@@ -183,7 +190,7 @@ class Examiner:
         if question.answer.steps and "step" not in example.answer.lower():
             text = without_step_numbers(text)
         graded.append(
-            Attempt(example_id=example.id, response=text, grade=self.asker.task.grade(example, text))
+            Attempt(example_id=example.id, response=text, grade=self.prompt_builder.task.grade(example, text))
         )
         return graded[-1].grade.verdict
 

@@ -7,10 +7,11 @@ from statistics import fmean
 import numpy as np
 from scipy.stats import fisher_exact
 
-from rft.arithmetic import slips
-from rft.config import CORRECTIONS
+from rft.core.config.schema import CORRECTIONS
+from rft.core.results import Comparison
+from rft.core.types import Attempt, Grade
 from rft.diagnosis.reading import UNREADABLE
-from rft.diagnosis.records import (
+from rft.runs.diagnoses.records import (
     ERROR_TYPES,
     UNLABELLED,
     Answer,
@@ -25,10 +26,9 @@ from rft.diagnosis.records import (
     Slips,
     Verdicts,
 )
-from rft.evaluation import compare, wilson
-from rft.results import Comparison
+from rft.runs.evaluation import compare, wilson
+from rft.tasks.arithmetic import slips
 from rft.tasks.extraction import without_thinking
-from rft.types import Attempt, Grade
 
 _GRADED = ("correct", "wrong")
 

@@ -3,23 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rft.arithmetic import slips
+from rft.core.generation import Generator, Request
+from rft.core.types import Example, shown_images, user_turn
 from rft.diagnosis.reading import read_error_type
-from rft.diagnosis.records import Answer, Reply
-from rft.generation.protocol import Generator, Request
-from rft.presentation import Asker
-from rft.reflection import shorten
-from rft.sampling import Tick
+from rft.method.mistakes import describe, named_slips
+from rft.method.sampling import Tick
+from rft.runs.diagnoses.records import Answer, Reply
 from rft.tasks.extraction import without_thinking
-from rft.types import Example, shown_images, user_turn
-
-_MAX_SLIPS = 3
+from rft.tasks.presentation import PromptBuilder
 
 
 @dataclass(frozen=True, kw_only=True)
 class Judge:
     model: Generator
-    asker: Asker
+    prompt_builder: PromptBuilder
     problems: Sequence[Example]
     max_tokens: int
     max_prompt_tokens: int
@@ -39,22 +36,16 @@ class Judge:
         return [replies[index] for index in range(len(answers))]
 
     def _request(self, answer: Answer) -> Request:
-        example, task, response = (
-            self.problems[answer.row],
-            self.asker.task,
-            without_thinking(answer.response),
-        )
-        texts = {
-            "question": "\n".join([*(turn["content"] for turn in example.context), task.ask(example)]),
-            "response": response,
-            "answer": task.gold(example) if example.solution else example.answer,
-        }
-        # A quarter each leaves one for the template and the slips.
-        limit, count = self.max_prompt_tokens // 4, self.model.count_tokens
-        prompt = self.asker.prompts.render(
+        example, response = self.problems[answer.row], without_thinking(answer.response)
+        # The question counts twice, which leaves a fifth for the template and the slips.
+        limit = self.max_prompt_tokens // 5
+        told = describe(example, [response], self.prompt_builder.task, limit, self.model.count_tokens)
+        prompt = self.prompt_builder.prompts.render(
             "diagnose_judge",
-            slips=[slip.description for slip in slips(response)[:_MAX_SLIPS]],
-            **{name: shorten(text, limit, count) for name, text in texts.items()},
+            question=told.question,
+            response=told.responses[0],
+            answer=told.answer,
+            slips=named_slips(response),
         )
         images = shown_images(example)
         return Request(messages=[user_turn(prompt, images)], max_tokens=self.max_tokens)

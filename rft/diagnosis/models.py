@@ -5,17 +5,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rft.config import Config, ServerSettings
-from rft.diagnosis.folder import DiagnosisFolder
-from rft.diagnosis.records import Answer
-from rft.generation import backends
-from rft.generation.endpoint import Endpoint
-from rft.generation.protocol import Generator
+from rft.core.config.schema import Config
+from rft.core.generation import Generator, Probed
+from rft.core.progress import Progress
 from rft.memory.memory import Memory
-from rft.plan import Plan, Problems
-from rft.progress import Progress
-from rft.recall import Recall
-from rft.run import RunFolder
+from rft.method.retrieval import Retriever
+from rft.method.setup import make_retriever, open_policy, open_reflector
+from rft.models.generation import backends
+from rft.models.generation.endpoint import Endpoint
+from rft.runs.diagnoses.folder import DiagnosisFolder
+from rft.runs.diagnoses.records import Answer
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.problems import Problems
 
 _REPLY_TOKENS = 16
 _THINKING_TOKENS = 2048
@@ -26,18 +28,22 @@ _QUESTION_TOKENS = 192
 
 @dataclass(frozen=True, kw_only=True)
 class Models:
-    plan: Plan
+    limits: TokenLimits
     backend: str
     subject: Generator
     judge: Generator | None
     answer_tokens: int
     reply_tokens: int
     judge_tokens: int
-    untried: Sequence[Endpoint]
+    untried: Sequence[Probed]
 
-    def recall(self, store: Path) -> Recall:
-        recall = self.plan.recall(Memory.open(store), self.subject.count_tokens)
-        return recall if self.plan.chat else replace(recall, max_images=self.plan.config.model.max_images)
+    def retriever(self, store: Path) -> Retriever:
+        retriever = make_retriever(self.limits, Memory.open(store), self.subject.count_tokens)
+        return (
+            retriever
+            if self.limits.chat
+            else replace(retriever, max_images=self.limits.config.model.max_images)
+        )
 
 
 def make_models(
@@ -53,78 +59,54 @@ def make_models(
     # A run's adapter goes to the user's server as it does in training. Any other server is spoken to in text.
     hosted = config.backend.name == "server" and settings.run is None
     backend = backends.pick_backend(config)
-    plan = Plan(
-        replace(
-            config,
-            method="reflect" if settings.judge else "cases_only",
-            # Under a warm-up a run may never reflect, and its plan would have no judge.
-            warmup=replace(config.warmup, file=None),
-            model=replace(config.model, name=None) if hosted else config.model,
-        ),
+    limits = TokenLimits(
+        replace(config, model=replace(config.model, name=None)) if hosted else config,
         replace(
             problems, splits=replace(problems.splits, train=problems.splits.eval, validation=[], eval=[])
         ),
+        reflects=settings.judge,
+        remembers=True,
     )
-    endpoints: list[Endpoint] = []
-
-    def endpoint(name: str | None, server: ServerSettings, section: str) -> Generator:
-        endpoints.append(Endpoint(str(name), server, section))
-        return endpoints[-1]
-
     # A hosted model may reason without showing it, and those tokens count against the limit.
-    thinks = plan.chat is None or plan.chat.thinks
-    answer_tokens = plan.answer_tokens
+    thinks = limits.chat is None or limits.chat.thinks
+    answer_tokens = limits.answer_tokens
     if config.sampling.max_tokens is None:
         answer_tokens += _THINKING_TOKENS if hosted else _PREAMBLE_TOKENS * (not problems.task.reasoning)
     reply_tokens = settings.reply_tokens or _REPLY_TOKENS + _THINKING_TOKENS * thinks
-    judge_thinks = plan.reflector_chat is None or plan.reflector_chat.thinks
+    judge_thinks = limits.reflector_chat is None or limits.reflector_chat.thinks
     judge_tokens = reflector.max_tokens or _REPLY_TOKENS + _THINKING_TOKENS * judge_thinks
 
     subject: Generator
-    if plan.chat is None:
-        subject = endpoint(config.model.name, config.backend, "backend")
+    if limits.chat is None:
+        subject = Endpoint(str(config.model.name), config.backend, "backend")
     else:
         # Numbering the steps lengthens an answer.
-        shown = 2 * max(answer_tokens, *(plan.chat.count_tokens(answer.response) for answer in given), 0)
-        needed = plan.context_length + shown + _QUESTION_TOKENS + reply_tokens
+        shown = 2 * max(answer_tokens, *(limits.chat.count_tokens(answer.response) for answer in given), 0)
+        needed = limits.context_length + shown + _QUESTION_TOKENS + reply_tokens
         adapter = _adapter(settings.run)
-        subject = policy = backends.make_policy(
-            config.model,
-            replace(config.backend, name=backend),
-            plan.chat,
+        subject = policy = open_policy(
+            limits,
+            backend,
             progress,
-            context_length=min(needed, plan.chat.context_length),
-            lora_rank=config.lora.rank if adapter and config.lora.enabled else None,
             log=folder.vllm_log,
+            lora_rank=config.lora.rank if adapter and config.lora.enabled else None,
+            context_length=min(needed, limits.chat.context_length),
         )
         policy.use(adapter)
     stack.callback(subject.close)
 
-    judge = subject if settings.judge else None
-    if settings.judge and reflector.kind == "server":
-        judge = endpoint(reflector.name, reflector, "reflector")
-    elif settings.judge and reflector.kind == "model" and plan.reflector_chat:
-        local = replace(config.backend, name="auto" if backend == "server" else backend)
-        judge = backends.make_policy(
-            plan.reflector_model,
-            replace(local, name=backends.pick_backend(replace(config, backend=local))),
-            plan.reflector_chat,
-            progress,
-            context_length=plan.reflection_length,
-            lora_rank=None,
-            log=folder.vllm_log,
-        )
+    judge = open_reflector(limits, subject, backend, progress, log=folder.vllm_log)
     if judge and judge is not subject:
         stack.callback(judge.close)
     return Models(
-        plan=plan,
+        limits=limits,
         backend=backend,
         subject=subject,
         judge=judge,
         answer_tokens=answer_tokens,
         reply_tokens=reply_tokens,
         judge_tokens=judge_tokens,
-        untried=endpoints,
+        untried=list(dict.fromkeys(one for one in (subject, judge) if isinstance(one, Probed))),
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rft.diagnosis.records import ERROR_TYPES
+from rft.runs.diagnoses.records import ERROR_TYPES
 from rft.tasks.extraction import without_thinking
 
 UNREADABLE = "unreadable"

@@ -6,25 +6,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from rft.arms import LEVERS
-from rft.batches import Item, Record, fill
-from rft.config import Config
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.files import RecordStream
+from rft.core.progress import Progress
+from rft.core.types import Attempt, Retrieval
 from rft.diagnosis.examiner import Examiner
 from rft.diagnosis.figures import Readings, count_slips, first_slip
-from rft.diagnosis.folder import DiagnosisFolder
+from rft.diagnosis.inputs import DiagnosisInputs, choose, data_source
 from rft.diagnosis.judge import Judge
-from rft.diagnosis.material import Material, choose, data_source
 from rft.diagnosis.models import Models
-from rft.diagnosis.records import Answer, Diagnosis, ErrorTypes, Reply
-from rft.errors import InputError
-from rft.files import RecordStream
-from rft.plan import Problems
-from rft.presentation import Presentation
-from rft.progress import Progress
-from rft.recall import Recall
-from rft.run import RunFolder
-from rft.sampling import Tick, trusted
-from rft.types import Attempt, Retrieval
+from rft.method.batches import Item, Record, fill
+from rft.method.retrieval import Retriever
+from rft.method.sampling import Tick, trusted
+from rft.runs.diagnoses.folder import DiagnosisFolder
+from rft.runs.diagnoses.records import Answer, Diagnosis, ErrorTypes, Reply
+from rft.runs.folder import RunFolder
+from rft.runs.problems import Problems
+from rft.tasks.presentation import LEVERS, Presentation
 
 # How much work a crash can cost. An answer makes up to six requests, and a server needs many to stay busy.
 _ANSWERS_PER_PART = {"transformers": 64, "vllm": 1024, "server": 256}
@@ -34,7 +33,7 @@ _ANSWERS_PER_PART = {"transformers": 64, "vllm": 1024, "server": 256}
 class Stages:
     config: Config
     conditions: tuple[str, ...]
-    material: Material
+    inputs: DiagnosisInputs
     problems: Problems
     models: Models
     memory: Path | None
@@ -43,15 +42,15 @@ class Stages:
 
     def run(self) -> Diagnosis:
         examiner, folder, shown = self._examiner(), self.folder, self._presentation()
-        if self.material.given:
-            self._fill("grade", folder.answers, self.material.given, self._grade)
+        if self.inputs.given:
+            self._fill("grade", folder.answers, self.inputs.given, self._grade)
         else:
             self._fill("answer", folder.answers, range(len(examiner.problems)), examiner.first_answers)
         answers = self._choose()
 
         if self.memory:
             rows = list({examiner.problems[answer.row].id: answer.row for answer in answers}.values())
-            retrieve = partial(self._retrieve, self.models.recall(self.memory), shown)
+            retrieve = partial(self._retrieve, self.models.retriever(self.memory), shown)
             self._fill("retrieve", folder.retrieved, rows, retrieve)
         cases = {found.example_id: found.cases for found in folder.retrieved}
 
@@ -82,7 +81,7 @@ class Stages:
         config = self.config
         return Examiner(
             model=self.models.subject,
-            asker=self.problems.asker,
+            prompt_builder=self.problems.prompt_builder,
             problems=self.problems.splits.eval,
             conditions=self.conditions,
             rounds=config.diagnose.rounds,
@@ -125,10 +124,10 @@ class Stages:
         return replace(usual, **{key: value for key, value in own.items() if value is not None})
 
     def _retrieve(
-        self, recall: Recall, shown: Presentation, rows: Sequence[int], tick: Tick
+        self, retriever: Retriever, shown: Presentation, rows: Sequence[int], tick: Tick
     ) -> Iterable[Retrieval]:
         examples = [self.problems.splits.eval[row] for row in rows]
-        found = recall.cases(examples, shown)
+        found = retriever.cases(examples, shown)
         for example, cases in zip(examples, found, strict=True):
             tick()
             yield Retrieval(example_id=example.id, solved=False, cases=cases)
@@ -141,10 +140,10 @@ class Stages:
             models.subject.close()  # one model holds the device at a time
         judge = Judge(
             model=models.judge,
-            asker=self.problems.asker,
+            prompt_builder=self.problems.prompt_builder,
             problems=self.problems.splits.eval,
             max_tokens=models.judge_tokens,
-            max_prompt_tokens=models.plan.reflection_prompt_tokens,
+            max_prompt_tokens=models.limits.reflection_prompt_tokens,
         )
         wrong = [answer for answer in answers if not answer.right][: self.config.reflector.max_calls]
         return self._fill("judge", self.folder.replies("judge"), wrong, judge.label)
@@ -164,7 +163,7 @@ class Stages:
             run=config.diagnose.run,
             task=self.problems.task_name,
             data=data_source(config),
-            answers="given" if self.material.given else "own",
+            answers="given" if self.inputs.given else "own",
             conditions=self.conditions,
             first_verdicts=dict(Counter(answer.verdict for answer in self.folder.answers)),
             problems=len({self.problems.splits.eval[answer.row].id for answer in answers}),

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from rft.errors import InputError
-from rft.identity import problem_id
+from rft.core.errors import InputError
+from rft.core.identity import problem_id
 from rft.memory.crediting import counted
 from rft.memory.embedding import image_embedder_of
 from rft.memory.memory import Memory

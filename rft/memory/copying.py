@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rft.identity import digest
+from rft.core.identity import digest
 from rft.memory.ledger import Ledger
 from rft.memory.merging import addition, own_id, own_problem, stamped
 from rft.memory.records import Entry, Event

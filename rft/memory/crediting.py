@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from rft.errors import InputError
-from rft.identity import digest
+from rft.core.errors import InputError
+from rft.core.identity import digest
+from rft.core.types import Credit, Lesson
 from rft.memory.ledger import Ledger
 from rft.memory.ranking import clearly_harmful
 from rft.memory.records import Event
-from rft.types import Credit, Lesson
 
 
 def apply_credits(ledger: Ledger, credits: Iterable[Credit]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from rft.config import MemorySettings
+from rft.core.config.schema import MemorySettings
 from rft.memory.encoders import RecentVectors, load_encoder
 from rft.memory.image_embedding import DEFAULT_IMAGE_EMBEDDER, ImageEncoder
 from rft.memory.records import encodable
@@ -96,3 +96,7 @@ class SentenceEmbedder:
 
         expected = f"a sentence-transformers model, such as {DEFAULT_EMBEDDER}"
         return load_encoder("embedder", self.name, load, expected)
+
+
+def make_embedder(settings: MemorySettings) -> Embedder:
+    return SentenceEmbedder(settings.embedder, image_embedder=settings.image_embedder)

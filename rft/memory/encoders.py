@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from rft.errors import InputError
-from rft.hub import offline
+from rft.core.errors import InputError
+from rft.core.hub import offline
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TextIO
 
-from rft.errors import InputError
-from rft.files import inert, publish
-from rft.images import ImageError
+from rft.core.errors import InputError
+from rft.core.files import inert, publish
+from rft.core.images import ImageError
+from rft.core.types import Lesson
 from rft.memory.records import Entry
-from rft.types import Lesson
 
 # JSON allows these raw, but some readers split lines at them and terminals act on them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

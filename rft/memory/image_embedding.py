@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rft.config import MemorySettings
-from rft.images import image_id, open_image
+from rft.core.config.schema import MemorySettings
+from rft.core.images import image_id, open_image
 from rft.memory.encoders import RecentVectors, load_encoder
 
 DEFAULT_IMAGE_EMBEDDER = MemorySettings.image_embedder

@@ -10,10 +10,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
 
-from rft.errors import InputError
-from rft.images import ImageError, open_image, stage_image
+from rft.core.errors import InputError
+from rft.core.images import ImageError, open_image, stage_image
+from rft.core.types import Lesson, LessonStatus
 from rft.memory.records import Entry, Event, EventKind, encodable
-from rft.types import Lesson, LessonStatus
 
 _EXPECTED = 'Each line must be a JSON object such as {"lesson": "...", "question": "..."}.'
 _LESSON_KEYS = {field.name for field in fields(Lesson)}

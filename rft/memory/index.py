@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from rft.core.types import Lesson
 from rft.memory.ranking import record_term
 from rft.memory.records import Hit, Query
 from rft.memory.schema import Row
-from rft.types import Lesson
 
 _SIMILARITIES_AT_ONCE = 4_000_000
 # Equal vectors can differ in the last bits of a matrix product. Rounded, they tie, and the older wins.

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rft.errors import InputError
-from rft.identity import digest
+from rft.core.errors import InputError
+from rft.core.identity import digest
+from rft.core.types import Lesson
 from rft.memory.embedding import Embedder, image_embedder_of
 from rft.memory.index import Index
 from rft.memory.records import Event, EventKind
 from rft.memory.schema import Header, Row
 from rft.memory.store import Store
-from rft.types import Lesson
 
 T = TypeVar("T")
 

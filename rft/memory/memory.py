@@ -7,7 +7,8 @@ from typing import Self, get_args
 
 import numpy as np
 
-from rft.errors import InputError
+from rft.core.errors import InputError
+from rft.core.types import Credit, Lesson, LessonStatus
 from rft.memory.copying import adopt_entries, read_entries
 from rft.memory.crediting import apply_credits, deserves_retirement
 from rft.memory.embedding import DEFAULT_EMBEDDER, Embedder, SentenceEmbedder, image_embedder_of
@@ -19,7 +20,6 @@ from rft.memory.records import Entry, Hit, Query, image_paths, storable
 from rft.memory.schema import Header
 from rft.memory.store import Store, create_store, find_store
 from rft.memory.vectors import embed_queries
-from rft.types import Credit, Lesson, LessonStatus
 
 _VISIBLE = ("active", "retired")
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from rft.identity import digest, problem_id
-from rft.images import image_id
+from rft.core.identity import digest, problem_id
+from rft.core.images import image_id
+from rft.core.types import Lesson
 from rft.memory.index import Index, teaching
 from rft.memory.ledger import Ledger
 from rft.memory.records import Event, storable
-from rft.types import Lesson
 
 MERGE_SIMILARITY = 0.95
 

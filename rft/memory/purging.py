@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from rft.identity import digest, fold, problem_id
+from rft.core.identity import digest, fold, problem_id
+from rft.core.types import Lesson
 from rft.memory.merging import CONTENT, case_id, own_problem
 from rft.memory.records import Event
 from rft.memory.store import Store
-from rft.types import Lesson
 
 
 def purge_lessons(store: Store, ids: set[str]) -> None:

@@ -4,7 +4,7 @@ Effects are noisy and shared: lessons are shown together, so a good one is now a
 one credited. Demotion is therefore quick but bounded, and retirement waits for clear evidence.
 """
 
-from rft.types import Lesson
+from rft.core.types import Lesson
 
 # Neighbouring questions differ by about 0.02 to 0.1 in similarity, so one net harm loses to the closer
 # neighbours and two lose to most. Promotion is slight, or one much-used lesson would crowd out the rest.

@@ -1,13 +1,15 @@
 """What goes into and comes out of the memory, beside `Lesson` and `Credit`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from rft.types import Credit, Lesson
+from rft.core.identity import digest
+from rft.core.types import Credit, Lesson
 
 EventKind = Literal[
     "added", "merged", "credited", "retired", "reinstated", "edited", "deleted", "restored", "purged"
@@ -81,3 +83,11 @@ def storable(record: Record) -> Record:
     if isinstance(record, Lesson):
         texts["images"] = image_paths(record.images)
     return replace(record, **texts)
+
+
+def lessons_fingerprint(lessons: Iterable[Lesson]) -> str:
+    """The same wherever their folder is."""
+    content = hashlib.sha256()
+    for lesson in lessons:
+        content.update(digest(asdict(replace(lesson, images=()))).encode())
+    return content.hexdigest()

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from rft.errors import InputError
+from rft.core.errors import InputError
+from rft.core.types import Lesson
 from rft.memory.records import Event
-from rft.types import Lesson
 
 FORMAT = 1
 

@@ -20,12 +20,12 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
-from rft.errors import InputError
-from rft.images import keep_image, open_image
+from rft.core.errors import InputError
+from rft.core.images import keep_image, open_image
+from rft.core.types import Lesson
 from rft.memory import schema
 from rft.memory.records import Event, encodable
 from rft.memory.schema import Header, Row
-from rft.types import Lesson
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 from rft.memory.embedding import Embedder, ImageEmbedder
 from rft.memory.records import Query
 

@@ -5,7 +5,7 @@ It is made from the folder's files alone: no model loads, nothing is graded agai
 
 from pathlib import Path
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 __all__ = ["closing_line", "write_report"]
 
@@ -20,15 +20,15 @@ def closing_line(path: Path) -> str:
 
 def write_report(path: str | Path) -> Path:
     """Write `report.html` into the folder, which may be unfinished or in use, and return its path."""
-    from rft.diagnosis.folder import DiagnosisFolder
-    from rft.run import RunFolder, SweepFolder
+    from rft.runs.diagnoses.folder import DiagnosisFolder
+    from rft.runs.folder import RunFolder, SweepFolder
 
     run = RunFolder(path)
     try:
         if SweepFolder(path).plan.exists():
             from rft.report.sweep_page import write_sweep_page
 
-            return write_sweep_page(run.path)
+            return write_sweep_page(run.path, write_report)
         if (diagnosis := DiagnosisFolder(path)).manifest.exists():
             from rft.report.diagnosis_page import write_diagnosis_page
 

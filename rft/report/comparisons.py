@@ -10,16 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from rft.display import verdict
-from rft.evaluation import compare
+from rft.core.arms import DPO, MEMORY
+from rft.core.config.methods import DEFAULT_METHOD
+from rft.core.results import Accuracy, Comparison
+from rft.core.types import Attempt, Grade, Verdict
 from rft.report.wording import counted, p_value, standing
-from rft.results import Accuracy, Comparison
-from rft.run import RunFolder
-from rft.sweep_results.plan import Sweep
-from rft.sweep_results.table import HELD_OUT, RECOMMENDED, Row, sweep_rows
-from rft.types import Attempt, Grade, Verdict
+from rft.runs.display import verdict
+from rft.runs.evaluation import compare
+from rft.runs.folder import RunFolder
+from rft.runs.sweeps.plan import Sweep
+from rft.runs.sweeps.table import HELD_OUT, RECOMMENDED, Row, sweep_rows
 
-_ARMS = ("dpo", "memory", RECOMMENDED)
+_ARMS = (DPO.name, MEMORY.name, RECOMMENDED)
 _MOST_PRINTED = 10
 
 
@@ -151,7 +153,9 @@ def _pairs(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
             families[key, frozenset(row.setting.items() - {(key, row.setting[key])})].append(row)
     pairs = []
     for (key, _), family in sorted(families.items(), key=lambda item: item[0][0] != "method"):
-        anchor = next((row for row in family if key == "method" and row.setting[key] == "reflect"), family[0])
+        anchor = next(
+            (row for row in family if key == "method" and row.setting[key] == DEFAULT_METHOD), family[0]
+        )
         pairs += [(anchor, row) for row in family if row is not anchor]
     paired = {row.jobs for pair in pairs for row in pair}
     best = next((row for row in rows if row.best), None)

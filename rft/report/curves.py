@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from rft.evaluation import ALL_ARMS
+from rft.core.arms import ARMS
+from rft.core.results import RoundResult, TrainingResult
 from rft.report.charts import Chart, Point, Series, thinned
-from rft.results import RoundResult, TrainingResult
 
 _POINTS_PER_CURVE = 300
 _MOST_MARKS = 5
@@ -25,7 +25,7 @@ def validation_chart(rounds: Sequence[RoundResult]) -> Chart:
             if (score := one.validation.get(arm))
         ]
 
-    return Chart([Series(arm, style, [line(arm)]) for style, arm in enumerate(ALL_ARMS)], rounds=True)
+    return Chart([Series(arm, style, [line(arm)]) for style, arm in enumerate(ARMS)], rounds=True)
 
 
 def training_charts(logs: Mapping[int, TrainingResult]) -> dict[str, Chart]:

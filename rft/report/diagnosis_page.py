@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rft.diagnosis.folder import DiagnosisFolder
-from rft.diagnosis.records import Diagnosis, Figures, Rate
-from rft.diagnosis.table import headline
 from rft.report.charts import Chart, Point, Series
 from rft.report.page import shown_settings, write_page
 from rft.report.wording import Conclusion, counted, is_noise, p_value, percent, relation
-from rft.validation import flatten
+from rft.runs.diagnoses.folder import DiagnosisFolder
+from rft.runs.diagnoses.records import Diagnosis, Figures, Rate
+from rft.runs.diagnoses.table import headline
+from rft.runs.validation import flatten
 
 CONDITIONS = {
     "check_again": "told to check its work",

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rft.errors import InputError
+from rft.core.errors import InputError
+from rft.core.types import Lesson
 from rft.memory.records import Entry
 from rft.memory.store import Store, find_store
 from rft.memory.weaknesses import clusters_of, describe
 from rft.report.thumbnails import Thumbnails
 from rft.report.wording import clip
-from rft.types import Lesson
 
 _MOST_LESSONS = 20_000
 _MOST_CHARACTERS = 8_000_000

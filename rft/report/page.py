@@ -15,9 +15,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from rft.files import publish
+from rft.core.arms import ARMS, DPO
+from rft.core.files import publish
+from rft.core.terminal import printable
 from rft.report import wording
-from rft.terminal import printable
 
 _HERE = Path(__file__).parent
 # A page gets passed around, and these can name a private host or hold a key.
@@ -86,6 +87,8 @@ def _environment() -> jinja2.Environment:
         "script": Markup(script),
         "policy": Markup(policy),
         "ARMS": wording.ARMS,
+        "ARM_STYLES": {name: place for place, name in enumerate(ARMS)},
+        "TRAINED_ARM": DPO.name,
     }
     return environment
 

@@ -3,17 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rft.identity import unit_hash
+from rft.core.arms import ARMS, BASE, DPO, DPO_MEMORY, PREVIOUS
+from rft.core.identity import unit_hash
+from rft.core.types import Attempt, Example, shown_images
 from rft.report.thumbnails import Thumbnails
 from rft.report.wording import clip
-from rft.types import Attempt, Example, shown_images
+from rft.runs.doubts import Answers
 
 MOST_PER_LIST = 100
 _TEXT_LIMIT = 2000
 _KINDS = {(False, True): "fixed", (True, False): "broken", (False, False): "still wrong"}
-
-Answers = Mapping[str, Sequence[Attempt]]
-"""Each arm's, in the order of the held-out problems."""
 
 
 def changed_problems(
@@ -41,8 +40,9 @@ def changed_problems(
 
 
 def _pairs_of_arms(answers: Answers, recommended: str | None) -> list[tuple[str, str]]:
-    others = sorted((arm for arm in answers if arm != "base"), key=lambda arm: arm != recommended)
-    pairs = [*(("base", arm) for arm in others), ("previous", "dpo"), ("dpo", "dpo+memory")]
+    others = sorted(answers, key=lambda arm: arm != recommended)
+    pairs = [(BASE.name, arm) for arm in others if ARMS[arm] is not BASE]
+    pairs += [(PREVIOUS.name, DPO.name), (DPO.name, DPO_MEMORY.name)]
     return [pair for pair in pairs if set(pair) <= answers.keys()]
 
 

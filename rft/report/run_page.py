@@ -4,15 +4,17 @@ import itertools
 import shlex
 from pathlib import Path
 
-from rft.errors import InputError
-from rft.manifest import stored_values
+from rft.core.config.methods import DEFAULT_METHOD, METHODS
+from rft.core.errors import InputError
+from rft.core.results import Accuracy, RunSummary, Slice
+from rft.models.checkpoint import CheckpointFolder
 from rft.report import curves, findings, weaknesses
 from rft.report.lessons import lesson_rows, read_memory
 from rft.report.page import shown_settings, write_page
 from rft.report.problems import MOST_PER_LIST, changed_problems
 from rft.report.thumbnails import Thumbnails
-from rft.results import Accuracy, RunSummary, Slice
-from rft.run import CheckpointFolder, RunFolder
+from rft.runs.folder import RunFolder
+from rft.runs.manifest import stored_values
 
 _MOST_ROWS = 20
 
@@ -36,7 +38,7 @@ def write_run_page(run: RunFolder) -> Path:
     changed = changed_problems(examples, answers, summary.recommended if summary else None, thumbnails)
     shown_answers = (answer for one in changed["problems"].values() for answer in one["arms"].values())
     lessons = lesson_rows(memory, (id for answer in shown_answers for id in answer["lessons"]), thumbnails)
-    nearest = {} if config.get("method") == "random_lessons" else answers
+    nearest = {} if METHODS[config.get("method", DEFAULT_METHOD)].retrieves_at_random else answers
     clusters = zip(
         memory.clusters, weaknesses.by_cluster(failures, memory, nearest), central_images, itertools.count(1)
     )

@@ -1,19 +1,18 @@
 """A sweep's page: its settings side by side, against each other, and a link to each job's own page."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rft.diagnosis.folder import DiagnosisFolder
-from rft.errors import InputError
-from rft.report import write_report
+from rft.core.errors import InputError
+from rft.core.results import RunSummary
 from rft.report.comparisons import SettingComparison, compare_settings, setting_name
 from rft.report.page import write_page
 from rft.report.wording import Conclusion, counted, percent
-from rft.results import RunSummary
-from rft.sweep_results.plan import Job, Sweep
-from rft.sweep_results.table import DIAGNOSIS, HELD_OUT, RECOMMENDED, VALIDATION, Figure, Row, sweep_rows
+from rft.runs.diagnoses.folder import DiagnosisFolder
+from rft.runs.sweeps.plan import Job, Sweep
+from rft.runs.sweeps.table import DIAGNOSIS, HELD_OUT, RECOMMENDED, VALIDATION, Figure, Row, sweep_rows
 
 _MOST_FINDINGS = 6
 
@@ -28,10 +27,10 @@ class JobRow:
     """Why its page could not be written."""
 
 
-def write_sweep_page(path: Path) -> Path:
+def write_sweep_page(path: Path, write_job_page: Callable[[Path], Path]) -> Path:
     sweep, rows, comparisons = Sweep(path), sweep_rows(path), compare_settings(path)
     finished = {number for row in rows for number in row.finished}
-    jobs = [_job_row(sweep, job, job.number in finished) for job in sweep.jobs()]
+    jobs = [_job_row(sweep, job, job.number in finished, write_job_page) for job in sweep.jobs()]
     return write_page(
         sweep.report,
         "sweep",
@@ -46,7 +45,7 @@ def write_sweep_page(path: Path) -> Path:
     )
 
 
-def _job_row(sweep: Sweep, job: Job, finished: bool) -> JobRow:
+def _job_row(sweep: Sweep, job: Job, finished: bool, write_job_page: Callable[[Path], Path]) -> JobRow:
     """Writes the job's own page, unless it is there and newer than the job's result."""
     diagnoses = job.command == "diagnose"
     run = DiagnosisFolder(sweep.job(job.number).path) if diagnoses else sweep.job(job.number)
@@ -56,7 +55,7 @@ def _job_row(sweep: Sweep, job: Job, finished: bool) -> JobRow:
     trouble = ""
     if not (finished and run.report.exists() and run.report.stat().st_mtime >= result.path.stat().st_mtime):
         try:
-            write_report(run.path)
+            write_job_page(run.path)
         except InputError as error:
             trouble = str(error)
     link = run.report.relative_to(sweep.path).as_posix() if run.report.exists() else None

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 from scipy.stats import binomtest
 
+from rft.core.arms import BASE, DPO, MEMORY
+from rft.core.results import Comparison, Fixes, RoundResult
 from rft.report.lessons import Remembered
-from rft.report.problems import Answers
-from rft.results import Comparison, Fixes, RoundResult
-from rft.run import RunFolder
+from rft.runs.doubts import Answers
+from rft.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,11 @@ def by_cluster(failures: Mapping[int, Failures], memory: Remembered, answers: An
     numbers = memory.cluster_numbers()
     homes = {source: numbers[lesson.id] for lesson in memory.lessons for source in lesson.sources}
     placed = []
-    if {"base", "dpo", "memory"} <= answers.keys():
+    compared = [answers.get(arm.name, ()) for arm in (MEMORY, BASE, DPO)]
+    if all(compared):
         placed = [
             (numbers.get(aided.lesson_ids[0]), base.grade.correct, trained.grade.correct)
-            for aided, base, trained in zip(answers["memory"], answers["base"], answers["dpo"], strict=True)
+            for aided, base, trained in zip(*compared, strict=True)
             if aided.lesson_ids
         ]
     found = []

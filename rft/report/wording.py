@@ -2,18 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from rft.display import NOISE_LEVEL
-from rft.results import Comparison
+from rft.core import arms
+from rft.core.results import Comparison
+from rft.runs.display import NOISE_LEVEL
 
 _LABEL_LENGTH = 200
 
-ARMS = {
-    "base": "the base model",
-    "previous": "the earlier run's model",
-    "memory": "the base model with the memory",
-    "dpo": "the trained model alone",
-    "dpo+memory": "the trained model with the memory",
-    "nearest_copy": "copying the nearest training row's answer",
+ARMS = {name: arm.description for name, arm in arms.ARMS.items()} | {
+    "nearest_copy": "copying the nearest training row's answer"
 }
 
 

@@ -7,12 +7,12 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rft.errors import InputError, ServerError, nearest
-from rft.images import image_id
+from rft.core.errors import InputError, ServerError, nearest
+from rft.core.images import image_id
+from rft.core.terminal import printable, remark
+from rft.core.types import Message
 from rft.serving.model import MEMORY_CHANGED, Answer, Model
 from rft.serving.sections import Sections
-from rft.terminal import printable, remark
-from rft.types import Message
 
 _HELP = """\
 /image FILE     add an image to the next message

@@ -10,26 +10,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from rft import build
-from rft.config import BackendSettings, Config, ModelSettings
+from rft.core.arms import ARMS
+from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.errors import InputError
+from rft.core.generation import Completion, Policy, Request
+from rft.core.images import data_url
+from rft.core.progress import Progress, quieten_libraries
+from rft.core.types import Case, Example, Lesson, Message
 from rft.data.stamping import identified
-from rft.errors import InputError
-from rft.generation import backends
-from rft.generation.protocol import Completion, Policy, Request
-from rft.images import data_url
-from rft.memory.embedding import image_embedder_of
-from rft.memory.memory import Memory
 from rft.memory.merging import own_id, stamped
-from rft.presentation import Presentation
-from rft.progress import Progress, quieten_libraries
-from rft.run import CheckpointFolder, RunFolder
-from rft.serving.delivery import Delivery
+from rft.method.setup import make_retriever, open_memory, open_policy
+from rft.models.checkpoint import CheckpointFolder
+from rft.runs.folder import RunFolder
+from rft.runs.model_manifest import ModelManifest
+from rft.runs.recipe import Recipe
+from rft.runs.validation import check_url
 from rft.serving.prompting import Picture, Prompt, Prompter
-from rft.serving.recipe import Recipe
 from rft.serving.sections import split
 from rft.tasks.extraction import final_answer
-from rft.types import Case, Example, Lesson, Message
-from rft.validation import check_url
+from rft.tasks.kinds import kind_of
+from rft.tasks.presentation import Presentation
 
 MEMORY_CHANGED = "The memory has changed, so the accuracy that was measured with it no longer describes it."
 _DEVICES = ("auto", "cuda", "mps", "cpu")
@@ -116,8 +116,8 @@ class Model:
         options: Sequence[str] = (),
     ) -> Lesson:
         """Save a question's right `answer`, a written `lesson` or both, for good, in the folder's memory."""
-        recall, shown = self._prompter.recall, self._prompter.shown
-        if recall is None or not shown.k:
+        retriever, shown = self._prompter.retriever, self._prompter.shown
+        if retriever is None or not shown.k:
             cure = (
                 "Choose an arm with the memory."
                 if self._recipe.presentation and shown.k
@@ -144,7 +144,7 @@ class Model:
             )
         )
         # With an id of its own it is not merged into a run's lesson, which would hide the user's words.
-        (stored,) = recall.memory.add([replace(new, id=own_id(new))])
+        (stored,) = retriever.memory.add([replace(new, id=own_id(new))])
         if stored.status != "active":
             raise InputError(
                 f"That lesson, {stored.id}, was {stored.status}. Reword it, or see `rft memory restore`."
@@ -179,7 +179,7 @@ class Model:
     def _answer(self, prompt: Prompt, completion: Completion) -> Answer:
         sections, final = split(completion.text), final_answer(completion.text)
         # In JSON, or in a format of the user's own, "the answer is" may be part of the answer.
-        whole = final.mark == "statement" and self._recipe.task in ("json", "custom")
+        whole = final.mark == "statement" and kind_of(self._recipe.task).own_format
         return Answer(
             text=completion.text,
             final=sections["output"] if whole else final.text,
@@ -219,49 +219,41 @@ def load(
     if dtype not in (None, *_DTYPES):
         raise InputError(f"There is no dtype {dtype!r}. The choices are {', '.join(_DTYPES)}.")
     folder = Path(path).expanduser().absolute()
-    delivery = Delivery.read(folder)
-    recipe, arm = delivery.recipe, arm or delivery.recommended
-    if arm not in delivery.arms:
-        raise InputError(f"{folder} has no arm {arm!r} to load. Its arms are {', '.join(delivery.arms)}.")
-    settings, checkpoint = delivery.weights(folder, arm)
+    manifest = ModelManifest.read(folder)
+    recipe, arm = manifest.recipe, arm or manifest.recommended
+    if arm not in manifest.arms:
+        raise InputError(f"{folder} has no arm {arm!r} to load. Its arms are {', '.join(manifest.arms)}.")
+    settings, checkpoint = manifest.weights(folder, arm)
     settings = _allowed(replace(settings, device=device, dtype=dtype or settings.dtype), trust_remote_code)
     if base_model is not None and settings.name != str(folder):
         settings = replace(settings, name=os.fspath(base_model))
 
-    plan, progress = recipe.plan(settings), Progress()
-    chat = plan.chat
+    backend = BackendSettings(name="server" if url else "transformers", url=url, api_key_env=api_key_env)
+    limits, progress = recipe.limits(settings, backend), Progress()
+    chat = limits.chat
     assert chat is not None
     if recipe.revision and chat.revision and recipe.revision != chat.revision:
         progress.say(f"{settings.name} is now at revision {chat.revision}; the run used {recipe.revision}.")
-    memory = open_memory(folder, plan.config) if "memory" in arm else None
-    policy = backends.make_policy(
-        settings,
-        BackendSettings(name="server" if url else "transformers", url=url, api_key_env=api_key_env),
-        chat,
+    memory = open_memory(folder, limits.config) if ARMS[arm].with_memory else None
+    policy = open_policy(
+        limits,
+        backend.name,
         progress,
-        context_length=chat.context_length,
-        lora_rank=_rank(checkpoint),
         log=RunFolder(folder).vllm_log,
+        lora_rank=_rank(checkpoint),
+        context_length=chat.context_length,
     )
     policy.use(checkpoint)
     prompter = Prompter(
-        asker=plan.problems.asker,
+        prompt_builder=limits.problems.prompt_builder,
         system=recipe.system,
         chat=chat,
         max_tokens=recipe.max_tokens,
         max_images=settings.max_images,
-        recall=None if memory is None else plan.recall(memory, policy.count_tokens),
+        retriever=None if memory is None else make_retriever(limits, memory, policy.count_tokens),
         shown=recipe.presentation or Presentation(k=0),
     )
     return Model(arm, recipe, prompter, policy)
-
-
-def open_memory(folder: Path, config: Config) -> Memory:
-    """Under the store's own embedder, which a user may have changed since the run."""
-    store = RunFolder(folder).memory
-    own = Memory.open(store).embedder
-    settings = replace(config.memory, embedder=own.name, image_embedder=image_embedder_of(own))
-    return Memory.open(store, embedder=build.make_embedder(replace(config, memory=settings)))
 
 
 def _allowed(settings: ModelSettings, trusted: bool) -> ModelSettings:

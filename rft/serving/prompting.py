@@ -8,14 +8,14 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from rft.core.errors import InputError
+from rft.core.images import image_id, stage_image
+from rft.core.types import Case, Example, Message, images_of, user_turn
 from rft.data.stamping import identified, under_system
-from rft.errors import InputError
-from rft.generation.chat import ChatFormat
-from rft.images import image_id, stage_image
-from rft.presentation import Asker, Presentation
-from rft.recall import Recall
+from rft.method.retrieval import Retriever
+from rft.models.generation.chat import ChatFormat
 from rft.tasks.choice import LETTERS
-from rft.types import Case, Example, Message, images_of, user_turn
+from rft.tasks.presentation import Presentation, PromptBuilder
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
 _FIELDS = ("question", "images", "options", "history")
@@ -39,12 +39,12 @@ class Prompt:
 
 @dataclass(frozen=True, kw_only=True)
 class Prompter:
-    asker: Asker
+    prompt_builder: PromptBuilder
     system: tuple[str, ...]
     chat: ChatFormat
     max_tokens: int
     max_images: int
-    recall: Recall | None
+    retriever: Retriever | None
     shown: Presentation
 
     def question(self, given: str | Mapping[str, Any] | Example) -> Question:
@@ -67,9 +67,9 @@ class Prompter:
         example = under_system(example, self.system)
         # The leak guard protects measurements. A user who asks again wants the lesson from last time, so
         # the question has an identity only where random lessons are drawn by it.
-        if self.recall and self.recall.random_seed is not None:
+        if self.retriever and self.retriever.random_seed is not None:
             example = identified(example)
-        if self.asker.task.ask(example) == text and not all(option in text for option in options):
+        if self.prompt_builder.task.ask(example) == text and not all(option in text for option in options):
             raise InputError("This run's task shows no options. Put them in the question, or leave them out.")
         # An earlier answer's history holds the data's system turn already.
         history = (turn for turn in map(_turn, fields.get("history") or ()) if turn not in example.context)
@@ -77,7 +77,7 @@ class Prompter:
 
     def prompts(self, questions: Sequence[Question]) -> list[Prompt]:
         examples = [question.example for question in questions]
-        found = self.recall.cases(examples, self.shown) if self.recall else [() for _ in examples]
+        found = self.retriever.cases(examples, self.shown) if self.retriever else [() for _ in examples]
         try:
             return [self._fitted(*pair) for pair in zip(questions, found, strict=True)]
         except jinja2.TemplateError as error:
@@ -88,11 +88,11 @@ class Prompter:
         example, history = question.example, question.history
         while len(images_of(history)) + len(example.images) > self.max_images:
             history = _without_oldest(history)
-        if self.recall and (seen := len(images_of(history))):
-            (cases,) = replace(self.recall, max_images=self.max_images - seen).cases([example], self.shown)
+        if self.retriever and (seen := len(images_of(history))):
+            (cases,) = replace(self.retriever, max_images=self.max_images - seen).cases([example], self.shown)
         while True:
             asked = replace(example, context=(*example.context, *history))
-            messages = self.asker.with_cases(asked, cases, self.shown)
+            messages = self.prompt_builder.with_cases(asked, cases, self.shown)
             shorter = _without_oldest(history)
             if not history or self._leaves_room(messages) or shorter == history:
                 break
@@ -100,7 +100,7 @@ class Prompter:
         return Prompt(
             messages=messages,
             cases=cases,
-            conversation=(*asked.context, user_turn(self.asker.task.ask(example), example.images)),
+            conversation=(*asked.context, user_turn(self.prompt_builder.task.ask(example), example.images)),
             dropped_turns=len(question.history) - len(history),
         )
 

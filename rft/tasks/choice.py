@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Literal
 
-from rft.errors import InputError
+from rft.core.errors import InputError
+from rft.core.types import Example, Grade
 from rft.tasks.extraction import (
     NEGATION,
     Final,
@@ -16,9 +17,9 @@ from rft.tasks.extraction import (
     split_explanation,
     unwrap,
 )
-from rft.tasks.prompted import PromptedTask, brief, place
+from rft.tasks.labels import find_labels
+from rft.tasks.prompted import PromptedTask, TaskSetup, brief, place
 from rft.tasks.vocabulary import Vocabulary, name_key
-from rft.types import Example, Grade
 
 LETTERS = ascii_uppercase
 Notation = Literal["text", "letter", "from 0", "from 1"]
@@ -205,3 +206,13 @@ def _lists_others(following: str, letter: str) -> bool:
         if not ruled_out and {_letter_of(line.lstrip("-*, ")), *_MARKER.findall(line)} - {None, letter}:
             return True
     return False
+
+
+def build(setup: TaskSetup) -> ChoiceTask:
+    unlettered = [example for example in setup.examples if not is_lettered(example)]
+    return ChoiceTask(
+        instruction=setup.instruction(lettered=not unlettered),
+        reasoning=setup.reasoning,
+        notation=find_notation(setup.examples),
+        unlettered=find_labels(unlettered),
+    )

@@ -4,32 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from rft.errors import InputError
+from rft.core.config.task import TaskSettings
+from rft.core.errors import InputError
+from rft.core.types import Example, Grade
 from rft.tasks.extraction import final_answer, unwrap
-from rft.tasks.prompted import PromptedTask, brief
-from rft.tasks.settings import TaskSettings
+from rft.tasks.prompted import PromptedTask, TaskSetup, brief
 from rft.tasks.worker import Worker, WorkerError
-from rft.types import Example, Grade
-
-
-def checked_worker(settings: TaskSettings, examples: Sequence[Example]) -> Worker:
-    """A worker for `task.function`, which has loaded once and is stopped until it is needed."""
-    if not settings.function:
-        raise InputError("task=custom needs a grader. Name it, as in task.function=grader.py:grade.")
-    worker = Worker(
-        "rft.tasks.user_function:UserGrader",
-        settings.timeout,
-        spec=settings.function,
-        folder=str(Path.cwd()),
-        threshold=settings.threshold,
-        columns=sorted({column for example in examples for column in example.columns}),
-    )
-    try:
-        worker.start()
-    except WorkerError as error:
-        raise InputError(f"task.function={settings.function} cannot be used: {error}.") from None
-    worker.close()
-    return worker
 
 
 @dataclass(kw_only=True)
@@ -51,3 +31,31 @@ class CustomTask(PromptedTask):
 
     def close(self) -> None:
         self.worker.close()
+
+
+def build(setup: TaskSetup) -> CustomTask:
+    worker = _worker(setup.settings, setup.examples)
+    if setup.grades:
+        _try_loading(worker, setup.settings.function)
+    return CustomTask(instruction=setup.instruction(), reasoning=setup.reasoning, worker=worker)
+
+
+def _worker(settings: TaskSettings, examples: Sequence[Example]) -> Worker:
+    return Worker(
+        "rft.tasks.user_function:UserGrader",
+        settings.timeout,
+        spec=settings.function,
+        folder=str(Path.cwd()),
+        threshold=settings.threshold,
+        columns=sorted({column for example in examples for column in example.columns}),
+    )
+
+
+def _try_loading(worker: Worker, function: str | None) -> None:
+    if not function:
+        raise InputError("task=custom needs a grader. Name it, as in task.function=grader.py:grade.")
+    try:
+        worker.start()
+    except WorkerError as error:
+        raise InputError(f"task.function={function} cannot be used: {error}.") from None
+    worker.close()

@@ -5,7 +5,8 @@ Digits, accents and other punctuation count: `7` is not `007`, and `C` is not `C
 
 from dataclasses import dataclass
 
-from rft.identity import fold
+from rft.core.identity import fold
+from rft.core.types import Example, Grade
 from rft.tasks.extraction import (
     final_answer,
     offers_alternative,
@@ -14,8 +15,7 @@ from rft.tasks.extraction import (
     unwrap,
     without_thinking,
 )
-from rft.tasks.prompted import NO_ANSWER, NOT_COMMITTED, PromptedTask, brief
-from rft.types import Example, Grade
+from rft.tasks.prompted import NO_ANSWER, NOT_COMMITTED, PromptedTask, TaskSetup, brief
 
 _TYPOGRAPHY = str.maketrans("‘’“”–−", "''\"\"--")
 
@@ -46,3 +46,7 @@ class ExactTask(PromptedTask):
             return right
         feedback = f"The answer is {brief(example.answer)!r}, not {brief(unwrap(claim))!r}."
         return Grade("wrong", 0.0, feedback, given)
+
+
+def build(setup: TaskSetup) -> ExactTask:
+    return ExactTask(instruction=setup.instruction(), reasoning=setup.reasoning)

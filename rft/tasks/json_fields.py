@@ -4,9 +4,11 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rft.errors import InputError
+from rft.core.errors import InputError
+from rft.core.types import Example, Grade
 from rft.tasks.extraction import (
     ends_in_denial,
     final_answer,
@@ -16,8 +18,7 @@ from rft.tasks.extraction import (
     without_thinking,
 )
 from rft.tasks.json_values import bracketed, canonical, parse
-from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, brief, place
-from rft.types import Example, Grade
+from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 
 if TYPE_CHECKING:
     from rft.tasks.json_schema import Schema
@@ -26,7 +27,7 @@ _MOST_KEYS = 50
 _MOST_REMARKS = 12
 
 
-def find_keys(examples: Sequence[Example], schema: "Schema | None") -> tuple[list[str], bool]:
+def find_keys(examples: Sequence[Example], schema: "Schema | None" = None) -> tuple[list[str], bool]:
     """The answers' top-level keys, and whether some answers lack some. Checks every answer on the way."""
     counts: Counter[str] = Counter()
     for example in examples:
@@ -154,3 +155,14 @@ def _compare(given: Any, expected: Any) -> tuple[float, list[str]]:
     ]
     remarks += [f"{brief(key)} should be left out" for key in have if key not in want]
     return len(right) / len(have | want), remarks + [f"{key} is right" for key in right]
+
+
+def build(setup: TaskSetup) -> JsonTask:
+    schema = None
+    if setup.settings.schema is not None:
+        from rft.tasks.json_schema import Schema  # jsonschema is slow to import
+
+        schema = Schema(Path(setup.settings.schema).expanduser())
+    keys, optional = find_keys(setup.examples, schema)
+    text = setup.instruction(keys=keys, optional=optional, schema=schema.text if schema else None)
+    return JsonTask(instruction=text, reasoning=setup.reasoning, keys=keys, schema=schema)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rft.errors import InputError
+from rft.core.errors import InputError
+from rft.core.types import Example, Grade
 from rft.tasks.extraction import final_answer
-from rft.tasks.prompted import PromptedTask, brief, place
+from rft.tasks.prompted import PromptedTask, TaskSetup, brief, place
 from rft.tasks.vocabulary import Vocabulary, name_key
-from rft.types import Example, Grade
 
 
 def find_labels(examples: Sequence[Example]) -> Vocabulary:
@@ -58,3 +58,9 @@ def _fault(mentioned: tuple[str, ...]) -> str:
     if len(mentioned) > 1:
         return f"The response names several labels ({brief(', '.join(mentioned))}) instead of one."
     return f"The response mentions {mentioned[0]} but does not give it as its one answer."
+
+
+def build(setup: TaskSetup) -> LabelsTask:
+    labels = find_labels(setup.examples)
+    instruction = setup.instruction(labels=sorted(labels.names, key=str.casefold))
+    return LabelsTask(instruction=instruction, reasoning=setup.reasoning, labels=labels)

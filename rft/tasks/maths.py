@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from rft.identity import fold
+from rft.core.identity import fold
+from rft.core.types import Example, Grade, Verdict
 from rft.tasks.extraction import final_answer, unwrap
 from rft.tasks.math_prose import claimed_math
-from rft.tasks.prompted import PromptedTask, brief, worked_steps
+from rft.tasks.prompted import PromptedTask, TaskSetup, brief, worked_steps
 from rft.tasks.quantities import QUALIFIER, Quantity, parse_quantity, plain_math
 from rft.tasks.worker import Worker, WorkerError
-from rft.types import Example, Grade, Verdict
 
 _WORDS = re.compile(r"\(([A-Za-z])\)|((?!inf|sqrt)[A-Za-z]{3,}+(?:[ '-][A-Za-z]{2,}+)*+|[Nn]o)")
 _IN_BASE = re.compile(r"([0-9A-F]++)_\{?(\d++)\}?")
@@ -17,10 +17,6 @@ _ARITHMETIC = re.compile(r"(?:[\d.,()+*/×÷ -]|\\times|\\cdot|\\div)++")
 _OPERATION = re.compile(r"[\d)] ?(?:[-+*×÷]|\\)")
 _TRAILING_UNIT = re.compile(r"(?: (?:[a-z]{3,}+|cm|mm|km|ft|sq)){1,3}(?:\^\{?[23]\}?)?\Z")
 _LONGEST_EXPRESSION = 2000
-
-
-def symbolic_worker(timeout: float) -> Worker:
-    return Worker("rft.tasks.symbolic:comparer", timeout)
 
 
 @dataclass(kw_only=True)
@@ -143,3 +139,8 @@ def _balanced(text: str) -> bool:
 
 def _of(same: bool) -> Verdict:
     return "correct" if same else "wrong"
+
+
+def build(setup: TaskSetup) -> MathTask:
+    worker = Worker("rft.tasks.symbolic:comparer", setup.settings.timeout)
+    return MathTask(instruction=setup.instruction(), reasoning=setup.reasoning, worker=worker)

@@ -1,9 +1,13 @@
 """What the built-in tasks share: an instruction, the question as it is, and the form of a gold response."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from rft.types import Example, Grade
+from rft.core.config.task import TaskSettings
+from rft.core.prompts import Prompts, read_text
+from rft.core.types import Example, Grade
 
 _ANSWER_BLOCK = re.compile(r"<(answer|output)>[^<]*+</\1>", re.I)
 _TAG = re.compile(r"</?(?:think|thinking|reflection|answer|output)\s*+>", re.I)
@@ -13,6 +17,28 @@ _LONGEST_QUOTE = 200
 
 NO_ANSWER = Grade("unreadable", feedback="The response gives no final answer outside its thinking.")
 NOT_COMMITTED = Grade("unreadable", feedback="The response denies, hedges or takes back its answer.")
+
+
+@dataclass(frozen=True)
+class TaskSetup:
+    """What a task is built from."""
+
+    settings: TaskSettings
+    examples: Sequence[Example]
+    prompts: Prompts
+    reasoning: bool
+    grades: bool
+    """If not, the task will only ask and write answers."""
+
+    def instruction(self, **values: object) -> str:
+        """The user's, or the task's template with these values."""
+        if self.settings.instruction is not None:
+            return self.settings.instruction
+        if self.settings.instruction_file is not None:
+            return read_text(Path(self.settings.instruction_file).expanduser()).strip()
+        own = f"task_{self.settings.name}"
+        template = own if own in self.prompts.sources else "task_custom"
+        return self.prompts.render(template, reasoning=self.reasoning, **values)
 
 
 @dataclass(kw_only=True)

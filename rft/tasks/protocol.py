@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from rft.types import Example, Grade
+from rft.core.types import Example, Grade
 
 
 class Task(Protocol):

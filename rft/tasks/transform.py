@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rft.errors import InputError
-from rft.identity import fold
+from rft.core.errors import InputError
+from rft.core.identity import fold
+from rft.core.types import Example, Grade
 from rft.tasks.extraction import NEGATION, final_answer, offers_alternative, retracts
-from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, brief, place
-from rft.types import Example, Grade
+from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 
 # A space before the bracket is allowed only in snake case, or "the cube (obj1)" would be a call.
 _CALL = re.compile(r"\b(?:(?=[^\W_]*+_)(\w++) ?|(\w++))\(([^()]*+)\)")
@@ -122,3 +122,8 @@ def _compare(given: list[Call], expected: list[Call]) -> tuple[float, list[str]]
     remarks += [f"{call} is missing" for call in missing]
     remarks += [f"{brief(str(call))} is {'repeated' if call in expected else 'extra'}" for call in extra]
     return total / max(len(given), len(expected)), remarks
+
+
+def build(setup: TaskSetup) -> TransformTask:
+    instruction = setup.instruction(calls=find_signatures(setup.examples))
+    return TransformTask(instruction=instruction, reasoning=setup.reasoning)

@@ -11,8 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rft.errors import InputError, nearest
-from rft.types import Example, Grade
+from rft.core.errors import InputError, nearest
+from rft.core.types import Example, Grade
 
 _RESPONSE_NAMES = ("response", "completion", "output", "prediction")
 _ANSWER_NAMES = ("answer", "gold", "target", "expected", "reference", "label", "ground_truth")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from rft.identity import fold
+from rft.core.identity import fold
 from rft.tasks.extraction import NEGATION, Final, offers_alternative, retracts, split_explanation, unwrap
 
 _TOKEN = re.compile(r"(?<![\w-])-\d++(?:\.\d++)*+|\d++(?:\.\d++)++|[^\W_]++|[^\s_]")

@@ -18,7 +18,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 _START_SECONDS = 300.0
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from rft.tasks.worker import serve; serve(*sys.argv[1:3])"

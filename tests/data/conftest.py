@@ -1,8 +1,8 @@
 import pytest
 
+from rft.core.config.data import DataSettings
 from rft.data.columns import find_columns, named_columns
 from rft.data.examples import examples_from_table
-from rft.data.settings import DataSettings
 from rft.data.tables import read_rows
 
 

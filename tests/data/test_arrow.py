@@ -3,8 +3,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from rft.core.errors import InputError
 from rft.data.tables import read_rows
-from rft.errors import InputError
 
 NAMED = [("a", "bad"), ("b", "good")]
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
 from rft.data.answers import part_answer
 from rft.data.columns import find_columns
 from rft.data.examples import example_from_row, examples_from_table
 from rft.data.rows import Table
-from rft.data.settings import DataSettings
-from rft.errors import InputError
 
 CHAT = [
     {"role": "system", "content": "Be brief."},

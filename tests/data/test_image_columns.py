@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
+from rft.core.identity import problem_id
+from rft.core.images import image_id, open_image
 from rft.data.columns import find_columns
 from rft.data.examples import example_from_row, examples_from_table
 from rft.data.image_cells import ImageFinder
 from rft.data.rows import Table
-from rft.data.settings import DataSettings
 from rft.data.sources import read_source
 from rft.data.splits import load_splits
-from rft.errors import InputError
-from rft.identity import problem_id
-from rft.images import image_id, open_image
 
 
 def png(shade):

@@ -1,6 +1,6 @@
 import pytest
 
-from rft.data.settings import DataSettings
+from rft.core.config.data import DataSettings
 from rft.data.splits import load_splits
 from rft.tasks.choice import find_notation
 

@@ -4,14 +4,14 @@ from itertools import islice, product
 
 import pytest
 
-from rft.compose import load_config
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
+from rft.core.images import open_image
 from rft.data.drawing import Scene, Thing, draw
 from rft.data.requests import VALUES
 from rft.data.scenes import generate, transformations
-from rft.data.settings import DataSettings
 from rft.data.splits import load_splits
-from rft.errors import InputError
-from rft.images import open_image
+from rft.runs.compose import load_config
 from rft.tasks.transform import parse_calls
 
 SIZES = {18: "small", 28: "medium", 40: "large"}

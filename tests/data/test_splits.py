@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from rft.data.settings import DataSettings
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
 from rft.data.splits import load_splits
-from rft.errors import InputError
 
 
 def numbered(numbers):

@@ -3,7 +3,7 @@ import datetime
 import openpyxl
 import pytest
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 
 @pytest.fixture

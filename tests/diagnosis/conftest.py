@@ -1,8 +1,8 @@
 import pytest
 
-from rft.diagnose import run_diagnosis
-from rft.diagnosis.folder import DiagnosisFolder
-from rft.validation import to_config
+from rft.diagnosis.api import run_diagnosis
+from rft.runs.diagnoses.folder import DiagnosisFolder
+from rft.runs.validation import to_config
 from tests.diagnosis.known import RIGHT, WRONG, trace, write_jsonl
 from tests.memory.embedders import WordEmbedder
 

@@ -5,15 +5,15 @@ import pytest
 from PIL import Image
 
 from rft.cli import main
-from rft.diagnose import is_diagnosis, resume_diagnosis, run_diagnosis
-from rft.diagnosis.folder import DiagnosisFolder, sweep_figures
-from rft.errors import InputError
-from rft.generation.protocol import Request
-from rft.types import images_of
-from rft.validation import to_config
+from rft.core.errors import InputError
+from rft.core.generation import Request
+from rft.core.types import images_of
+from rft.diagnosis.api import is_diagnosis, resume_diagnosis, run_diagnosis
+from rft.runs.diagnoses.folder import DiagnosisFolder, sweep_figures
+from rft.runs.validation import to_config
 from tests.diagnosis.known import counts, kind, model, perfect, trace, write_jsonl
-from tests.generation.mock_server import answer, serving
 from tests.memory.embedders import WordEmbedder
+from tests.models.generation.mock_server import answer, serving
 from tests.scripted import ScriptedPolicy, copies_nearest_case
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from rft.diagnosis.folder import sweep_figures
-from rft.generation.protocol import Completion
+from rft.core.generation import Completion
+from rft.core.types import Lesson
 from rft.memory.memory import Memory
-from rft.types import Lesson
+from rft.runs.diagnoses.folder import sweep_figures
 from tests.diagnosis.known import (
     WRONG,
     box,

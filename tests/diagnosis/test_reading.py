@@ -76,7 +76,7 @@ def test_error_types():
         ("Just this.", ()),
         ("<think>a\nb</think>One.\n\nTwo.", ("One.", "Two.")),
         ("We add:\n\\[\n1 + 1\n\\]\nSo 2.", ("We add:\n\\[\n1 + 1\n\\]", "So 2.")),
-        ("Plan.\n**Step 1:** Add.\nMore.\n**Step 2:** Stop.", ("Plan.\nAdd.\nMore.", "Stop.")),
+        ("TokenLimits.\n**Step 1:** Add.\nMore.\n**Step 2:** Stop.", ("TokenLimits.\nAdd.\nMore.", "Stop.")),
         ("1. Add 1.5\n2. Stop", ("Add 1.5", "Stop")),
     ],
 )

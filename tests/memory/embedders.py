@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rft.images import open_image
+from rft.core.images import open_image
 
 
 class WordEmbedder:

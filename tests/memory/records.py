@@ -2,7 +2,7 @@
 
 from PIL import Image, ImageDraw
 
-from rft.types import Credit, Lesson
+from rft.core.types import Credit, Lesson
 
 
 def case(question, answer="a", **fields):

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from rft.errors import InputError
-from rft.identity import problem_id
+from rft.core.errors import InputError
+from rft.core.identity import problem_id
 from rft.memory.banks import bank_path, locate, save_bank, start_from_bank
 from rft.memory.memory import Memory
 from tests.memory.embedders import WordEmbedder

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 from rft.memory import embedding
 from rft.memory.embedding import SentenceEmbedder
 from tests.memory.embedders import WordEmbedder

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 from rft.memory.exporting import write_entries
 from rft.memory.importing import read_lessons
 from rft.memory.merging import addition

@@ -6,7 +6,7 @@ import torch
 import transformers
 from PIL import Image
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 from rft.memory.embedding import SentenceEmbedder
 from rft.memory.image_embedding import with_colours
 from tests.memory.records import picture

@@ -8,9 +8,9 @@ import lancedb
 import numpy as np
 import pytest
 
-from rft.errors import InputError
-from rft.identity import problem_id
-from rft.images import image_id, open_image
+from rft.core.errors import InputError
+from rft.core.identity import problem_id
+from rft.core.images import image_id, open_image
 from rft.memory.banks import save_bank, start_from_bank
 from rft.memory.exporting import write_entries
 from rft.memory.importing import read_lessons

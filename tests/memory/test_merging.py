@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from rft.identity import problem_id
+from rft.core.identity import problem_id
 from rft.memory.records import Query
 from tests.memory.records import case, credits, files, words
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rft.errors import InputError
-from rft.identity import problem_id
+from rft.core.errors import InputError
+from rft.core.identity import problem_id
 from rft.memory import index, ranking
 from rft.memory.records import Query
 from rft.memory.schema import Row

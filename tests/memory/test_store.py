@@ -7,7 +7,7 @@ import lancedb
 import numpy as np
 import pytest
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 from rft.memory import schema
 from rft.memory.memory import Memory
 from rft.memory.store import Store

@@ -7,14 +7,15 @@ from html.parser import HTMLParser
 
 import yaml
 
-from rft.config import Config
-from rft.evaluation import compare, measure, recommend, slices
+from rft.core.config.schema import Config
+from rft.core.results import Fixes, RoundResult, RunSummary, TrainingResult
+from rft.core.types import Attempt, Example, Grade, Lesson, Reflection
 from rft.memory.memory import Memory
-from rft.presentation import Presentation
-from rft.results import Fixes, RoundResult, RunSummary, TrainingResult
-from rft.run import CheckpointFolder, RunFolder
-from rft.sweep_results.plan import Job, Sweep
-from rft.types import Attempt, Example, Grade, Lesson, Reflection
+from rft.models.checkpoint import CheckpointFolder
+from rft.runs.evaluation import compare, measure, recommend, slices
+from rft.runs.folder import RunFolder
+from rft.runs.sweeps.plan import Job, Sweep
+from rft.tasks.presentation import Presentation
 from tests.memory.embedders import WordEmbedder
 
 TOPICS = {"card": "plastic chip visa wallet", "loan": "borrow interest debt mortgage"}

@@ -2,13 +2,13 @@
 
 import pytest
 
-from rft.files import publish
+from rft.core.files import publish
 from rft.report import write_report
 from tests.diagnosis.conftest import diagnose, traces  # noqa: F401
 from tests.diagnosis.known import model, perfect
+from tests.loop.test_from_run import QUICK
 from tests.report.folders import Page
 from tests.scripted import ScriptedPolicy, topic_rows, true_label, write_rows
-from tests.test_from_run import QUICK
 
 SMALL = QUICK | {"rows": topic_rows(24), "rounds": 2}
 
@@ -26,7 +26,7 @@ def watch(monkeypatch):
                 texts.append(Page(write_report(folder)).text)
 
         monkeypatch.setattr("rft.report.page.publish", publish)
-        monkeypatch.setattr("rft.files.publish", publish_and_report)
+        monkeypatch.setattr("rft.core.files.publish", publish_and_report)
         return texts
 
     return start

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rft.cli import main
+from rft.core.results import Comparison
 from rft.memory.memory import Memory
+from rft.models.checkpoint import CheckpointFolder
 from rft.report import write_report
 from rft.report.charts import ticks
-from rft.results import Comparison
-from rft.run import CheckpointFolder
 from tests.memory.embedders import WordEmbedder
 from tests.memory.records import picture
 from tests.report.folders import ARMS, Page, write_run
@@ -177,7 +177,7 @@ def test_the_command_reports_on_the_first_releases_run_without_torch(tmp_path):
     run = shutil.copytree(STORED, tmp_path / "moved here")
     script = (
         "import sys; from rft.cli import main; assert main(['report', sys.argv[1]]) == 0;"
-        "import rft.report.sweep_page, rft.report.diagnosis_page, rft.diagnose;"
+        "import rft.report.sweep_page, rft.report.diagnosis_page, rft.diagnosis.api;"
         "assert not {'torch', 'transformers', 'sentence_transformers'} & sys.modules.keys()"
     )
     printed = subprocess.run([sys.executable, "-c", script, run], check=True, capture_output=True, text=True)

@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from rft.config import Config
+from rft.core.config.schema import Config
 from rft.report import write_report
 from rft.report.comparisons import compare_settings, comparison_lines
-from rft.sweep_results.plan import Job, Sweep
+from rft.runs.sweeps.plan import Job, Sweep
 from tests.diagnosis.conftest import diagnose, traces  # noqa: F401
 from tests.diagnosis.known import model, perfect
 from tests.report.folders import Page, write_sweep

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from rft.cli import main
-from rft.run import RunFolder
+from rft.runs.folder import RunFolder
 from tests.diagnosis.known import write_jsonl
 from tests.scripted import ScriptedPolicy, copies_nearest_case, topic_rows
 
@@ -47,7 +47,7 @@ def policies(monkeypatch, policy):
             made.append(options | {"backend": backend.name})
             return policy
 
-        monkeypatch.setattr("rft.generation.backends.make_policy", make)
+        monkeypatch.setattr("rft.models.generation.backends.make_policy", make)
         return made
 
     return watch

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rft.generation.protocol import Completion
+from rft.core.generation import Completion
 from tests.scripted import TOPICS
 
 TRACE = "<thinking>\ncard\n</thinking>\n<reflection>\nNo.\n</reflection>\n<output>\nloan\n</output>"

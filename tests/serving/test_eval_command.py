@@ -2,7 +2,7 @@ import pytest
 
 import rft
 from rft.cli import main
-from rft.run import RunFolder
+from rft.runs.folder import RunFolder
 from tests.scripted import TOPICS, write_rows
 
 

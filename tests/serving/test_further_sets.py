@@ -37,7 +37,7 @@ def test_a_sets_new_label_and_long_prompt_change_nothing_for_the_run(
     run.set_summary_aside()
     shutil.rmtree(run.other_eval("later").path)
     made = policies()
-    monkeypatch.setattr("rft.generation.backends.pick_backend", lambda config: "vllm")
+    monkeypatch.setattr("rft.models.generation.backends.pick_backend", lambda config: "vllm")
     assert main(["resume", str(run.path)]) == 0
     longest = max(len(one.messages[-1]["content"]) for one in policy.requests)
     assert made[0]["context_length"] < 300 < made[1]["context_length"] and longest > 1000

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 import rft
 from rft.cli import main
-from rft.data.settings import DataSettings
+from rft.core.config.data import DataSettings
+from rft.core.generation import Completion
+from rft.core.types import images_of
 from rft.data.sources import read_source
-from rft.generation.protocol import Completion
-from rft.run import RunFolder
-from rft.serving.recipe import Recipe, stored_config
+from rft.runs.folder import RunFolder
+from rft.runs.recipe import Recipe, stored_config
 from rft.serving.sections import Sections, split
-from rft.types import images_of
 from tests.scripted import TOPICS, topic_rows, write_rows
 from tests.tiny import save_picture
 
@@ -185,7 +185,8 @@ def test_a_correction_is_withheld_from_its_row_and_its_images_rows(finished, tin
 def test_a_url_selects_the_server_and_the_runs_own_is_never_used(finished, policy, monkeypatch):
     run, backends = finished(backend="server", **{"backend.url": "http://stored.invalid/v1"}), []
     monkeypatch.setattr(
-        "rft.generation.backends.make_policy", lambda _, backend, *a, **k: backends.append(backend) or policy
+        "rft.models.generation.backends.make_policy",
+        lambda _, backend, *a, **k: backends.append(backend) or policy,
     )
     rft.load(run.path, url="http://mine.invalid/v1", api_key_env="MY_KEY").answer("Hello")
     rft.load(run.path)

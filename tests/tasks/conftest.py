@@ -1,10 +1,10 @@
 import pytest
 
-from rft.prompts import Prompts
+from rft.core.config.task import TaskSettings
+from rft.core.prompts import Prompts
+from rft.core.types import Example
 from rft.tasks.build import build_task
 from rft.tasks.protocol import Closable
-from rft.tasks.settings import TaskSettings
-from rft.types import Example
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 GRADERS = """
 import os, sys, time
-from rft.types import Grade
+from rft.core.types import Grade
 
 def by_position(text, truth):
     print("noise")

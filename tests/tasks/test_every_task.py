@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rft.errors import InputError
-from rft.tasks.settings import TASK_NAMES
-from rft.types import Example
+from rft.core.errors import InputError
+from rft.core.types import Example
+from rft.runs.compose import load_config
+from rft.tasks.kinds import TASKS
 
 ANSWERS = {
     "labels": ["card_arrival", "not spam", "no", "1", "-1", "A/B", "other (misc)", "的", "N/A", "?"],
@@ -164,9 +164,8 @@ def test_bad_input_is_explained(make_task, name, changes, complaint):
 
 
 def test_each_task_is_a_config_option():
-    folder = Path(__file__).parents[2] / "conf" / "task"
-    options = {path.stem: yaml.safe_load(path.read_text()) for path in folder.glob("*.yaml")}
-    assert options == {name: {"name": name} for name in ("auto", *TASK_NAMES)}
+    for name in TASKS:
+        assert load_config([f"task={name}", "data.train=rows.csv"]).task.name == name
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 ANSWER = '{"n": 1, "tags": ["a", "b"]}'
 

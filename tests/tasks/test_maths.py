@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rft.types import Example
+from rft.core.types import Example
 
 NUMBERS_ACCEPTED = [
     ("1250", ["\\boxed{\\$1{,}250}", "1,250.00", "A: 1250", "The answer is $\\$1,250$.", "€1250", "1.25e3"]),

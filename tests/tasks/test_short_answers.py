@@ -2,7 +2,7 @@
 
 import pytest
 
-from rft.errors import InputError
+from rft.core.errors import InputError
 
 LABELS = ("card_arrival", "card", "change_pin", "spam", "not spam", "C", "C++", "refund?")
 COLOURS = {"options": ("red", "dark red", "green", "blue"), "answer": "green"}

@@ -1,2 +1,0 @@
-# Transform for the built-in data. Other data must name its task.
-name: auto

@@ -1,2 +1,0 @@
-# One of several options, by letter or by text.
-name: choice

@@ -1,2 +1,0 @@
-# Your own grader: set task.function=file.py:name.
-name: custom

@@ -1,2 +1,0 @@
-# A short text, equal apart from case, spacing and quotes.
-name: exact

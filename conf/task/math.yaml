@@ -1,2 +1,0 @@
-# A number or a LaTeX expression, reached step by step.
-name: math

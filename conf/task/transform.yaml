@@ -1,2 +1,0 @@
-# Calls such as change_color(obj1, red), in any order.
-name: transform

@@ -1,0 +1,73 @@
+"""The `data.*` config keys."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rft.core.errors import InputError
+
+COLUMN_KEYS = tuple(
+    f"data.{role}_key" for role in ("question", "answer", "solution", "options", "aliases", "group", "image")
+)
+
+
+@dataclass
+class DataSettings:
+    """Where the problems come from, which columns hold what, and how many to use."""
+
+    train: str | None = None
+    """A file, a `datasets` folder, a Hub data set or `builtin:NAME`; `:NAME` picks a sheet or split."""
+    validation: str | None = None
+    """What choices are made on; by default about 15% of `train`."""
+    eval: str | None = None
+    """What is measured once, at the end; by default about 20% of `train`."""
+    hub_config: str | None = None
+    """The configuration of a Hub data set that has several, such as `main`."""
+    difficulty: int = 1
+    """Of `builtin:scenes`, from 1 to 4."""
+    question_key: Any = None  # str | list[str] | None, which OmegaConf cannot express
+    """The question's column; several, as `Body+Question` or a list; or a template, `{Body} {Question}`."""
+    image_key: str | None = None
+    """The images' column, or columns as `before+after`; `none` to take none."""
+    image_root: str | None = None
+    """The folder that the images' paths start from; by default the data file's."""
+    eval_image_root: str | None = None
+    """The same for `eval`, if its images lie elsewhere."""
+    answer_key: str | None = None
+    """The correct answer's column."""
+    solution_key: str | None = None
+    """The column with a written reference solution; `none` to take none."""
+    options_key: str | None = None
+    """The column that lists the options, or one column each, as `A+B+C+D`; `none` to take none."""
+    aliases_key: str | None = None
+    """The column that lists other answers that count as correct; `none` to take none."""
+    group_key: str | None = None
+    """The column whose equal values keep rows on one side of the split, and their lessons apart.
+
+    By default rows with the same images belong together; `none` parts them.
+    """
+    attempts_key: str | None = None
+    """The column, or columns as `a+b`, with outputs that are already logged."""
+    train_limit: int | None = None
+    """Train on a seeded subset of this size."""
+    validation_limit: int | None = None
+    """Validate on a seeded subset of this size; by default at most 500, fewer with a `train_limit`."""
+    eval_limit: int | None = None
+    """Evaluate on a seeded subset of this size."""
+    seed: int = 0
+    """Decides the split and the subsets. It is apart from the run's seed, so that runs stay comparable."""
+
+    def check(self) -> None:
+        """Raise InputError for a value that no data could make right."""
+        for name, value in vars(self).items():
+            if name.endswith("_limit") and value is not None and value < 1:
+                raise InputError(f"data.{name} is {value}. Give 1 or more, or null for the default.")
+            if isinstance(value, str) and not value.strip():
+                raise InputError(f"data.{name} is empty. Give a value, or null for the default.")
+        if self.difficulty not in range(1, 5):
+            raise InputError(f"data.difficulty is {self.difficulty}. Give 1, 2, 3 or 4.")
+        names = self.question_key if isinstance(self.question_key, list) else [self.question_key]
+        if self.question_key is not None and not (names and all(isinstance(n, str | int) for n in names)):
+            raise InputError(
+                f"data.question_key is {self.question_key!r}. Give a column, several as Body+Question, "
+                "or a template in two pairs of quotes: \"data.question_key='{Body} {Question}'\"."
+            )

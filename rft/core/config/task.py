@@ -1,0 +1,25 @@
+"""The `task` section of the config."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class TaskSettings:
+    """How to ask and how to grade."""
+
+    name: str = "auto"
+    """One of `rft.tasks.kinds.TASKS`. Only the built-in data can do with auto."""
+    instruction: str | None = None
+    """Text to use instead of the task's own instruction; an empty one means no system turn."""
+    instruction_file: str | None = None
+    """A file whose text is used instead of the task's own instruction."""
+    reasoning: bool | None = None
+    """Whether responses work their way to the answer; by default only for math."""
+    schema: str | None = None
+    """For json: a JSON Schema file that every response must satisfy."""
+    function: str | None = None
+    """For custom: the grader, as `file.py:name` or `package.module:name`."""
+    threshold: float = 1.0
+    """For custom: the lowest score that counts as correct."""
+    timeout: float = 5.0
+    """For math and custom: seconds to grade one response, after which its verdict is unknown."""

@@ -1,0 +1,67 @@
+"""What the loop needs from a back end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol, runtime_checkable
+
+from rft.core.types import Message
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Every sampling value is stated here; none may come from the model's `generation_config.json`."""
+
+    messages: list[Message]
+    max_tokens: int
+    n: int = 1
+    temperature: float = 0.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    finish: Literal["stop", "length", "overflow"] = "stop"
+    """`overflow`: the prompt left no room for an answer, and nothing was sampled."""
+    token_ids: tuple[int, ...] = ()
+    """As sampled, the end-of-turn token included. Empty from a server that speaks text alone."""
+    prompt_tokens: int = 0
+    reported_tokens: int = 0
+    """The length that a server gave in place of `token_ids`, hidden reasoning included."""
+
+    @property
+    def tokens(self) -> int:
+        return len(self.token_ids) or self.reported_tokens
+
+
+class Generator(Protocol):
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        """Each request's index with its `n` completions, as they finish. Loads the model if need be."""
+
+    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
+        """One completion, with `write` called on each new piece of its text."""
+
+    def count_tokens(self, text: str) -> int:
+        """The length of `text` to this model, without loading its weights."""
+
+    def close(self) -> None:
+        """Give up everything, child processes included. Generating again starts afresh."""
+
+
+class Policy(Generator, Protocol):
+    def use(self, checkpoint: Path | None) -> None:
+        """From now on answer with this checkpoint, or with the base model."""
+
+    def release(self) -> None:
+        """Make the trainer's device available. Generating again takes it back."""
+
+
+@runtime_checkable
+class Probed(Protocol):
+    """A generator at someone else's address."""
+
+    def probe(self, images: Sequence[str] = ()) -> None:
+        """Ask once, and raise InputError if the address, name or key is wrong, or `images` are refused."""

@@ -1,0 +1,73 @@
+"""Prompt templates: the files beside this module, any of which a user's folder can replace."""
+
+from pathlib import Path
+
+import jinja2
+from jinja2.sandbox import SandboxedEnvironment
+
+from rft.core.errors import InputError, nearest
+
+LESSONS_TEMPLATE = "retry_lessons"
+
+_SHIPPED = Path(__file__).parent
+_SUFFIX = ".jinja"
+
+
+class Prompts:
+    """Renders templates by name. Values are inserted as text and never read as templates themselves."""
+
+    def __init__(self, folder: str | Path | None = None) -> None:
+        self._paths = {path.stem: path for path in _SHIPPED.glob(f"*{_SUFFIX}")}
+        own = {} if folder is None else self._replacements(Path(folder))
+        self._paths |= own
+        self.sources = {name: read_text(path) for name, path in self._paths.items()}
+        self.replaced = {name: self.sources[name] for name in own}
+        self._templates: dict[str, jinja2.Template] = {}
+        for name, source in self.sources.items():
+            self.put(name, source, self._paths[name])
+
+    def put(self, name: str, source: str, origin: Path) -> None:
+        """Use `source` as a template. `origin` stands for it in messages."""
+        environment = SandboxedEnvironment(
+            undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
+        try:
+            self._templates[name], self._paths[name] = environment.from_string(source), origin
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(
+                f"{origin}:{error.lineno}: {error.message}. "
+                "Put literal braces between {% raw %} and {% endraw %}."
+            ) from None
+
+    def render(self, name: str, /, **values: object) -> str:
+        try:
+            return self._templates[name].render(values).strip()
+        except (jinja2.TemplateError, TypeError) as error:
+            raise InputError(
+                f"{self._paths[name]}: {error}. This template can use: {', '.join(values) or 'no values'}."
+            ) from None
+
+    def _replacements(self, folder: Path) -> dict[str, Path]:
+        found = {path.stem: path for path in folder.glob(f"*{_SUFFIX}")}
+        if not found:
+            raise InputError(
+                f"prompts={folder} holds no {_SUFFIX} files. Start from a copy of one in {_SHIPPED}."
+            )
+        for name, path in found.items():
+            if name not in self._paths:
+                raise InputError(
+                    f"{path} replaces no template. Did you mean {nearest(name, self._paths)}{_SUFFIX}?"
+                )
+        return found
+
+
+def read_text(path: Path) -> str:
+    """A prompt file as an editor may have saved it."""
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n")

@@ -1,0 +1,216 @@
+"""The records that pass between stages. Their fields are the columns of the run folder's files."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NotRequired
+
+# pydantic, which reads the files, takes no other before Python 3.12.
+from typing_extensions import TypedDict
+
+Verdict = Literal["correct", "wrong", "unreadable", "truncated", "unknown"]
+Source = Literal["own", "lesson", "reflection", "gold"]
+LessonStatus = Literal["active", "retired", "deleted"]
+
+FAILURES: tuple[Verdict, ...] = ("wrong", "unreadable", "truncated")
+SOURCES: tuple[Source, ...] = ("own", "lesson", "reflection", "gold")
+REASONING_ERRORS = ("calculation", "setup", "logic")
+ERROR_TYPES = (*REASONING_ERRORS, "misreading", "knowledge", "format", "other")
+
+
+class Message(TypedDict):
+    """One chat turn."""
+
+    role: str
+    content: str
+    images: NotRequired[list[str]]
+    """Paths of the images that come before the text. The key is absent where there are none."""
+
+
+def user_turn(content: str, images: Sequence[str] = ()) -> Message:
+    turn = Message(role="user", content=content)
+    if images:
+        turn["images"] = list(images)
+    return turn
+
+
+def images_of(messages: Iterable[Message]) -> list[str]:
+    return [path for turn in messages for path in turn.get("images", ())]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """A problem with a checkable answer."""
+
+    id: str
+    """Equal where the pixels are, and the questions differ only in Unicode form, case or spacing."""
+    question: str
+    images: tuple[str, ...] = ()
+    """Paths."""
+    answer: str
+    """The final answer alone, as typed."""
+    solution: str | None = None
+    """A written reference solution, if the data has one."""
+    aliases: tuple[str, ...] = ()
+    """Other answers that count as correct."""
+    options: tuple[str, ...] = ()
+    context: tuple[Message, ...] = ()
+    """Chat turns that come before the question."""
+    group: str | None = None
+    attempts: tuple[str, ...] = ()
+    """Outputs that the user had already logged."""
+    origin: str = ""
+    """Where the row came from, such as `train.csv:12`."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """The whole row, kept only for a custom grader."""
+
+    @property
+    def source_keys(self) -> tuple[str, ...]:
+        """What a lesson from this problem is stamped with, and so withheld from."""
+        return (self.id,) if self.group is None else (self.id, f"group:{self.group}")
+
+
+def shown_images(example: Example) -> list[str]:
+    return [*images_of(example.context), *example.images]
+
+
+@dataclass(frozen=True)
+class Grade:
+    """A grader's judgement of one response."""
+
+    verdict: Verdict
+    score: float = 0.0
+    """Partial credit from 0 to 1. Only the verdict decides what is trained on."""
+    feedback: str = ""
+    """What is right and wrong, in words, for the reflector. It may reveal the correct answer."""
+    extracted: str | None = None
+    """The final answer as found in the response, in a canonical spelling."""
+
+    @property
+    def correct(self) -> bool:
+        return self.verdict == "correct"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One graded response to one problem."""
+
+    example_id: str
+    response: str
+    grade: Grade
+    aid: Literal["none", "lesson", "reflection"] = "none"
+    """What the prompt held beside the question."""
+    lesson_ids: tuple[str, ...] = ()
+    token_ids: tuple[int, ...] = ()
+    """The response exactly as sampled; empty for a logged output."""
+    prompt_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reflection:
+    """What the reflector made of one problem's failures."""
+
+    example_id: str
+    wrong_answer: str
+    text: str = ""
+    error_type: str = "other"
+    first_wrong_step: str = ""
+    lesson: str = ""
+    """Advice for other problems; empty if the screen refused it."""
+    screened: str | None = None
+    """Why there is no written lesson."""
+    tokens: int = 0
+    """Tokens generated for it; 0 if the reflector was not asked, or had seen this mistake before."""
+    prompt_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    """An entry in the memory: written advice, the worked case behind it, and its record."""
+
+    id: str = ""
+    """Given by the memory when empty."""
+    lesson: str
+    question: str
+    images: tuple[str, ...] = ()
+    """Paths of the question's images. The memory keeps copies, and returns the paths of those."""
+    answer: str = ""
+    """The case's correct final answer."""
+    response: str = ""
+    """A whole correct response, in the format that the model is asked for."""
+    wrong_answer: str = ""
+    reflection: str = ""
+    error_type: str = "other"
+    run: str = ""
+    round: int = 0
+    sources: tuple[str, ...] = ()
+    """The problems and groups that contributed to it. It is never retrieved for them."""
+    uses: int = 0
+    helpful: int = 0
+    harmful: int = 0
+    status: LessonStatus = "active"
+    pinned: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credit:
+    """What one use of a lesson on one problem did, against fresh unaided samples of that problem."""
+
+    run: str
+    round: int
+    example_id: str
+    question: str
+    lesson_id: str
+    effect: Literal[-1, 0, 1]
+    """Harmed, made no difference, or helped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreferencePair:
+    """A row of TRL's conversational preference format, with where it came from."""
+
+    prompt: list[Message]
+    chosen: list[Message]
+    rejected: list[Message]
+    example_id: str
+    source: Source
+    chosen_token_ids: tuple[int, ...] = ()
+    rejected_token_ids: tuple[int, ...] = ()
+    """The answers as sampled. Training uses them as long as they spell the text."""
+    chat_template_kwargs: dict[str, Any] | None = None
+    images: list[str] | None = None
+    """All of the prompt's, in order. None without any, since TRL takes even an empty list for vision data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demonstration:
+    """A row of TRL's conversational prompt-completion format, for supervised training."""
+
+    prompt: list[Message]
+    completion: list[Message]
+    example_id: str = ""
+    kind: Literal["corrected", "kept", "gold", "given"]
+    """A trace that corrects its first answer or keeps it, the data's answer, or a row of the user's file."""
+    images: list[str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """A lesson as it stood when it was retrieved, so that a later edit does not rewrite the record."""
+
+    lesson_id: str
+    question: str
+    images: tuple[str, ...] = ()
+    answer: str
+    response: str
+    lesson: str
+    similarity: float | None = None
+    """None for a case that was not picked for the problem."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retrieval:
+    """A problem chosen for a retry, with the lessons for it, best first."""
+
+    example_id: str
+    solved: bool
+    cases: tuple[Case, ...]

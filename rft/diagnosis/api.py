@@ -1,0 +1,179 @@
+"""Starting and resuming a diagnosis. What can be refused cheaply is refused before any model loads."""
+
+import dataclasses
+import math
+import shlex
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.files import write_lines
+from rft.core.identity import digest
+from rft.core.progress import Progress, noise_to
+from rft.core.terminal import printable
+from rft.diagnosis.inputs import DiagnosisInputs, load_inputs, with_run_settings
+from rft.memory.banks import bank_path
+from rft.report import closing_line
+from rft.runs.diagnoses.folder import DiagnosisFolder, Start
+from rft.runs.diagnoses.records import Diagnosis
+from rft.runs.diagnoses.table import table_lines
+from rft.runs.display import first_notes
+from rft.runs.folder import RunFolder
+from rft.runs.manifest import stored_splits
+from rft.runs.problems import Problems
+from rft.runs.recipe import Recipe, stored_config
+from rft.runs.validation import to_config
+from rft.tasks.protocol import close_task
+
+
+def check_config(config: Config) -> None:
+    """Raise InputError for settings that no data could make right."""
+    config = with_run_settings(config)
+    if config.model.name is None:
+        raise InputError("There is no model to diagnose. Name one with model.name.")
+    asked = config.diagnose.chosen_conditions()
+    if _memory(config) is None and "lessons" in asked and config.diagnose.conditions != "all":
+        raise InputError("The condition lessons needs a memory. Add memory.bank or diagnose.run.")
+
+
+def run_diagnosis(config: Config) -> float:
+    """Diagnose into `config.run_dir`, or go on there, and print the table.
+
+    Returns the accuracy after the last revision; without any, detection's balanced accuracy; else NaN.
+    """
+    return _diagnose(config, None)
+
+
+def is_diagnosis(path: str | Path) -> bool:
+    return DiagnosisFolder(path).manifest.exists()
+
+
+def resume_diagnosis(path: str | Path, changes: dict[str, Any]) -> float:
+    """The data's files are no longer needed."""
+    folder = DiagnosisFolder(path)
+    if "rounds" in changes:
+        raise InputError("A diagnosis cannot be given more rounds. Start a new one with diagnose.rounds=N.")
+    start = folder.start()
+    config = to_config(start.config, changes, {"run_dir": str(folder.path)})
+    if not folder.is_begun():
+        return _diagnose(config, None)
+    return _diagnose(
+        config, DiagnosisInputs(splits=stored_splits(folder), given=list(folder.given_answers), notes=[])
+    )
+
+
+def _diagnose(config: Config, stored: DiagnosisInputs | None) -> float:
+    folder, progress = DiagnosisFolder(config.run_dir), Progress()
+    folder.refuse_foreign()
+    check_config(config)
+    config = replace(with_run_settings(config), run_dir=str(folder.path))
+    try:
+        with ExitStack() as stack:
+            diagnosis = _carry_out(config, stored or load_inputs(config), folder, progress, stack)
+    except KeyboardInterrupt:
+        if folder.manifest.exists():
+            progress.say(f"Stopped. To go on: rft resume {shlex.quote(str(folder.path))}")
+        raise
+    lines = [
+        *table_lines(diagnosis),
+        "",
+        *diagnosis.notes,
+        f"All figures are in {folder.result.path}.",
+        closing_line(folder.path),
+    ]
+    print(printable("\n".join(lines)))
+    return _score(diagnosis)
+
+
+def _carry_out(
+    config: Config, inputs: DiagnosisInputs, folder: DiagnosisFolder, progress: Progress, stack: ExitStack
+) -> Diagnosis:
+    with progress.stage("loading libraries"), noise_to(None):
+        from rft.diagnosis.models import make_models
+        from rft.diagnosis.stages import Stages
+
+        problems = _problems(config, inputs, stack)
+        models = make_models(config, problems, inputs.given, folder, progress, stack)
+        notes = [*inputs.notes, *models.limits.warnings()]
+
+    stack.enter_context(folder.locked())
+    stack.enter_context(noise_to(folder.log))
+    fingerprints = {
+        "the data": inputs.fingerprint,
+        "the instruction": digest(problems.task.instruction),
+        "the prompts folder": digest(problems.prompts.replaced),
+        "the model's revision": models.limits.chat.revision if models.limits.chat else None,
+        "diagnose.run": _run_fingerprint(config.diagnose.run),
+    }
+    if folder.is_begun():
+        folder.refuse_changes(config, fingerprints)
+    else:
+        folder.clear()
+    folder.manifest.write(Start(config=dataclasses.asdict(config), fingerprints=fingerprints))
+    if folder.result.exists():
+        return folder.result.read()
+    if not folder.is_begun():
+        folder.split("train").write(inputs.splits.train)
+        folder.split("eval").write(inputs.splits.eval)
+        folder.given_answers.write(inputs.given)
+        write_lines(folder.data_notes, (f"{note}\n" for note in notes))
+
+    progress.say(f"Diagnosis {folder.path}: {config.model.name} on {models.backend}.")
+    for note in first_notes(notes, f"see {folder.data_notes}"):
+        progress.say(note)
+    # So that a wrong address, name or key costs no sampling.
+    for endpoint in models.untried:
+        endpoint.probe(next((one.images for one in inputs.splits.eval if one.images), ()))
+    memory = _memory(config)
+    conditions = tuple(name for name in config.diagnose.chosen_conditions() if memory or name != "lessons")
+    diagnosis = Stages(
+        config=config,
+        conditions=conditions,
+        inputs=inputs,
+        problems=problems,
+        models=models,
+        memory=memory if "lessons" in conditions else None,
+        folder=folder,
+        progress=progress,
+    ).run()
+    folder.result.write(diagnosis)
+    return diagnosis
+
+
+def _problems(config: Config, inputs: DiagnosisInputs, stack: ExitStack) -> Problems:
+    """`stack` closes their grader."""
+    if config.diagnose.run:
+        run = RunFolder(config.diagnose.run)
+        if (stored := stored_config(run)).prompts and config.prompts is None:
+            return stack.enter_context(Recipe.of(run, stored).graded(config, inputs.splits))
+    elif config.task.reasoning is None and any(one.marked for one in inputs.given):
+        config = replace(config, task=replace(config.task, reasoning=True))
+    problems = Problems.of(config, inputs.splits)
+    stack.callback(close_task, problems.task)
+    return problems
+
+
+def _memory(config: Config) -> Path | None:
+    if config.memory.bank:
+        return bank_path(config.memory.bank)
+    return RunFolder(config.diagnose.run).memory if config.diagnose.run else None
+
+
+def _run_fingerprint(run: str | None) -> str | None:
+    """A run that is extended delivers another model and memory."""
+    if run is None:
+        return None
+    folder = RunFolder(run)
+    return digest(folder.manifest.read()["id"], len(folder.summary.read().rounds))
+
+
+def _score(diagnosis: Diagnosis) -> float:
+    figures = diagnosis.overall
+    if figures.curve:
+        return figures.curve[-1].correct.count / figures.curve[-1].correct.total
+    if (found := figures.detection) and figures.wrong and figures.right:
+        return (found.wrong.flagged.count / figures.wrong + found.right.passed.count / figures.right) / 2
+    return math.nan

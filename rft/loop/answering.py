@@ -1,0 +1,85 @@
+"""Greedy answers from a checkpoint, with or without the memory, and the choice of how to show that memory."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rft.core.files import RecordStream
+from rft.core.identity import derive_seed
+from rft.core.results import Accuracy
+from rft.core.types import Attempt, Example
+from rft.loop.context import RunContext
+from rft.method.sampling import Draw, Tick
+from rft.runs.evaluation import compare, measure
+from rft.tasks.presentation import LEVERS, Presentation
+
+# Validation sets are small, so a lever must win by more than one problem to be kept.
+_MIN_GAIN = 2
+
+
+def answer_all(
+    context: RunContext,
+    output: RecordStream[Attempt],
+    examples: list[Example],
+    checkpoint: Path | None,
+    shown: Presentation | None,
+    title: str,
+) -> Accuracy:
+    """`shown` is how the memory is shown; None answers without it."""
+    sample_all(context, output, examples, checkpoint, shown, title)
+    return measure(examples, output, context.problems.task)
+
+
+def sample_all(
+    context: RunContext,
+    output: RecordStream[Attempt],
+    examples: list[Example],
+    checkpoint: Path | None,
+    shown: Presentation | None,
+    title: str,
+    n: int | None = None,
+) -> None:
+    """`n` samples of each problem, or without it the greedy answer."""
+    prompt_builder, seed = (
+        context.problems.prompt_builder,
+        derive_seed(context.config.seed, "pass@k") if n else None,
+    )
+
+    def answer(batch: list[Example], tick: Tick) -> list[Attempt]:
+        if shown is None:
+            draws = [Draw(example=example, messages=prompt_builder.bare(example)) for example in batch]
+        else:
+            found = zip(batch, context.retriever.cases(batch, shown), strict=True)
+            draws = [Draw.with_cases(prompt_builder, example, cases, shown) for example, cases in found]
+        return context.sampler(checkpoint, seed).run([replace(draw, n=n or 1) for draw in draws], tick)
+
+    context.run_stage("evaluate", output, lambda: examples, answer, title)
+
+
+def choose_presentation(context: RunContext) -> Presentation:
+    """What the user set stands. The rest is chosen once, for the base model, on validation data."""
+    if not context.run.presentation.exists():
+        given = {key: value for key in LEVERS if (value := getattr(context.config.memory, key)) is not None}
+        best = Presentation(**given)
+        for key, value in LEVERS.items():
+            if best.k and key not in given:
+                best = _better(context, best, replace(best, **{key: value}))
+        context.run.presentation.write(best)
+    return context.run.presentation.read()
+
+
+def _better(context: RunContext, best: Presentation, rival: Presentation) -> Presentation:
+    examples, prompt_builder = context.problems.splits.validation, context.problems.prompt_builder
+
+    def prompts(shown: Presentation) -> list[object]:
+        found = zip(examples, context.retriever.cases(examples, shown), strict=True)
+        return [prompt_builder.with_cases(example, cases, shown) for example, cases in found]
+
+    def tried(shown: Presentation) -> Accuracy:
+        title = f"try the memory as {shown}"
+        return answer_all(context, context.run.trial(shown.label), examples, None, shown, title)
+
+    if prompts(best) == prompts(rival) or len(examples) - tried(best).correct < _MIN_GAIN:
+        return best
+    tried(rival)
+    change = compare(context.run.trial(best.label), context.run.trial(rival.label))
+    return rival if change.fixed - change.broken >= _MIN_GAIN else best

@@ -1,0 +1,63 @@
+"""Running the loop from Python. The command line is a thin layer on this."""
+
+import errno
+import os
+import shlex
+from dataclasses import replace
+
+from rft.core.config.schema import Config
+from rft.core.errors import InputError, ServerError
+from rft.core.progress import Progress, quieten_libraries
+from rft.core.results import RunSummary
+from rft.core.terminal import printable
+from rft.data.splits import Splits
+from rft.report import closing_line
+from rft.runs.compose import ConfigSource, load_config
+from rft.runs.display import summary_lines
+from rft.runs.folder import RunFolder
+from rft.runs.validation import refuse_idle_keys
+
+
+def train(config: ConfigSource = None) -> RunSummary:
+    """Run the loop, or go on with the run in `run_dir`, and return its summary.
+
+    `config` is a list of overrides as on the command line, `["task=labels", "data.train=rows.csv"]`, or a
+    mapping with nested or dotted keys. Without it, the quickstart runs. Bad input raises `InputError`.
+    """
+    quieten_libraries()
+    return run_config(load_config(config))
+
+
+def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
+    from rft.loop.build import build_context
+    from rft.loop.inheritance import with_inherited_settings
+    from rft.loop.rounds import run_loop
+
+    config = with_inherited_settings(config)
+    run, progress = RunFolder(config.run_dir), Progress()
+    if not run.has_begun():
+        refuse_idle_keys(config)
+    resume = f"rft resume {shlex.quote(str(run.path))}"
+    try:
+        with build_context(replace(config, run_dir=str(run.path)), progress, stored) as context:
+            summary = replace(run_loop(context), run_dir=str(run.path))
+            lessons = context.memory.lessons(status="active", limit=500)
+    except (KeyboardInterrupt, ServerError):
+        if run.config.exists():
+            progress.say(f"Stopped. Finished work is kept; to go on: {resume}")
+        raise
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            then = resume if os.access(run.config, os.R_OK) else "start again."
+            raise InputError(
+                f"Cannot use {error.filename or run.path}: {error.strerror}. Mend that, then: {then}"
+            ) from error
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(f"The disk is full. Finished work is kept; make room, then: {resume}") from error
+    if run.presentation.exists() and not run.presentation.read().written:
+        # Their credit was earned by their cases, since the model never saw these words.
+        lessons = [replace(one, lesson="") if one.answer else one for one in lessons]
+    sample = max(lessons, key=lambda one: (bool(one.lesson), one.helpful - one.harmful), default=None)
+    print(printable("\n".join([*summary_lines(summary, run.path, sample), f"  {closing_line(run.path)}"])))
+    return summary

@@ -1,0 +1,124 @@
+"""Config to parts. What can be refused cheaply is refused first, and every part is closed at the end."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rft.core.config.schema import Config
+from rft.core.generation import Probed
+from rft.core.progress import Progress, noise_to
+from rft.data.splits import Splits, load_splits
+from rft.loop.context import PROBLEMS_PER_PART, RunContext
+from rft.loop.further_data import FurtherData
+from rft.loop.inheritance import take_over, with_inherited_split
+from rft.memory import embedding
+from rft.memory.banks import bank_path, start_from_bank
+from rft.memory.memory import Memory
+from rft.memory.vectors import try_embedder
+from rft.method.setup import open_policy, open_reflector
+from rft.models.generation import backends
+from rft.models.generation.chat import ChatFormat
+from rft.models.training.protocol import Trainer
+from rft.runs.display import describe_data, first_notes
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.manifest import as_first_asked, open_run, stored_splits
+from rft.runs.problems import Problems
+from rft.runs.tracking import check_tracker
+from rft.tasks.kinds import kind_of
+from rft.tasks.protocol import close_task
+
+
+@contextmanager
+def build_context(config: Config, progress: Progress, stored: Splits | None = None) -> Iterator[RunContext]:
+    """`stored` stands in for the data's files, which a run that is resumed no longer needs."""
+    run = RunFolder(config.run_dir)
+    run.refuse_foreign()
+    with ExitStack() as stack:
+        problems = load_problems(config, stored)
+        stack.callback(close_task, problems.task)
+        if config.memory.bank and not run.bank.exists():
+            bank_path(config.memory.bank)
+        check_tracker(config.tracker)
+        further = FurtherData() if run.has_begun() else FurtherData.read(config, problems.splits)
+        with progress.stage("loading libraries"), noise_to(None):
+            backend = backends.pick_backend(config)
+            limits = TokenLimits(config, problems)
+            notes = [*problems.splits.notes, *further.notes, *limits.warnings()]
+            embedder = embedding.make_embedder(config.memory)
+            if not run.rounds_begun():
+                try_embedder(embedder, (one.images for one in problems.splits.train))
+
+        policy = None
+        if limits.chat:
+            rank = config.lora.rank if config.lora.enabled and (config.trains or config.from_run) else None
+            policy = open_policy(limits, backend, progress, log=run.vllm_log, lora_rank=rank)
+            stack.callback(policy.close)
+        if reflector := open_reflector(limits, policy, backend, progress, log=run.vllm_log):
+            stack.callback(reflector.close)
+        if isinstance(reflector, Probed) and not run.round(config.last_round).reflections.exists():
+            # So that a wrong address, name or key costs no sampling.
+            with progress.stage("trying the reflector"):
+                reflector.probe(next((one.images for one in problems.splits.train if one.images), ()))
+
+        stack.enter_context(run.locked())
+        stack.enter_context(noise_to(run.log))
+        run_id = open_run(run, config, limits, backend, notes)
+        further.store(run)
+        splits = problems.splits
+        progress.say(f"Run {run.path}: {config.model.name or 'logged outputs'} on {backend}.")
+        for note in (*describe_data(splits), *first_notes(notes, f"see {run.data_notes}")):
+            progress.say(note)
+
+        memory = Memory.open(run.memory, create=True, embedder=embedder)
+        _fill_from_bank(config.memory.bank, memory, run, splits, progress)
+        if config.from_run:
+            counts = take_over(limits, run, memory)
+            progress.say(
+                f"Building on {config.from_run}: {counts['lessons']:,} lessons, {counts['pairs']:,} pairs."
+            )
+        context = RunContext(
+            config=config,
+            problems=problems,
+            limits=limits,
+            run=run,
+            run_id=run_id,
+            progress=progress,
+            memory=memory,
+            policy=policy,
+            reflector=reflector,
+            trainer=make_trainer(config, limits.chat, progress) if config.trains and limits.chat else None,
+            problems_per_part=PROBLEMS_PER_PART[backend],
+        )
+        stack.callback(context.tracker.close)
+        yield context
+
+
+def load_problems(config: Config, stored: Splits | None = None) -> Problems:
+    run = RunFolder(config.run_dir)
+    if config.from_run and stored is None:
+        if run.inherited.exists() and not RunFolder(config.from_run).summary.exists():
+            stored = stored_splits(run)
+        else:
+            new = load_splits(config.data, keep_columns=kind_of(config.task.name).needs_columns)
+            stored = with_inherited_split(config, new)
+    return as_first_asked(run, config, stored)
+
+
+def make_trainer(config: Config, chat: ChatFormat, progress: Progress) -> Trainer:
+    chat.family.check("transformers")
+    with progress.stage("loading TRL"):
+        from rft.models.training.dpo import DpoTrainer
+
+    return DpoTrainer(config.model, config.lora, config.dpo, chat, progress)
+
+
+def _fill_from_bank(
+    bank: str | None, memory: Memory, run: RunFolder, splits: Splits, progress: Progress
+) -> None:
+    if bank and not run.bank.exists():
+        held_out = {key for example in (*splits.validation, *splits.eval) for key in example.source_keys}
+        copied, left_out = start_from_bank(bank, memory, held_out)
+        run.bank.write({"copied": copied, "left_out": left_out})
+        progress.say(
+            f"Took {copied:,} lessons from {bank}; {left_out:,} about held-out problems were left out."
+        )

@@ -1,0 +1,159 @@
+"""After the last round: deliver the best round, measure the arms once on held-out data, and sum up."""
+
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
+from rft.core.files import copy_folder
+from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary
+from rft.core.types import Attempt
+from rft.loop.answering import answer_all, sample_all
+from rft.loop.context import RunContext
+from rft.loop.transfer.named_sets import measure_other_sets
+from rft.method.controls import copy_nearest
+from rft.runs.evaluation import compare, measure, pass_at, possibly_mislabelled, recommend, slices
+from rft.tasks.presentation import Presentation
+
+_STAGES = ("sample", "reflect", "retry", "train", "evaluate")
+_NEAREST_COPY = "nearest_copy"
+
+Arms = dict[str, tuple[Path | None, Presentation | None]]
+"""Each arm's checkpoint, and how it is shown the memory."""
+
+
+def reopen(context: RunContext) -> None:
+    """Before a finished run gets more rounds, whose best one and memory the held-out set has not seen."""
+    context.run.set_summary_aside()
+    for arm in ARMS.values():
+        if arm.is_trained or arm.with_memory:
+            context.run.arm(arm.name).remove()
+            context.run.samples(arm.name).remove()
+    shutil.rmtree(context.run.adapter, ignore_errors=True)
+
+
+def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
+    run, splits = context.run, context.problems.splits
+    trained = [result for result in rounds if DPO.name in result.validation]
+    # A tie goes to the later round, which has been taught more.
+    best = max(reversed(trained), key=lambda result: result.validation[DPO.name].correct, default=None)
+    checkpoint = context.checkpoint_after(best.round if best else 0)
+    if checkpoint and context.config.trains and not run.adapter.exists():
+        copy_folder(checkpoint, run.adapter)
+
+    arms = _arms(context, checkpoint) if context.policy else {}
+    held_out = _measure_held_out(context, arms, checkpoint)
+    validation = _measure_delivered(context, arms, rounds, best)
+    if arms and not run.arm(_NEAREST_COPY).exists():
+        run.arm(_NEAREST_COPY).write(copy_nearest(splits, context.problems.task, context.memory.embedder))
+    run.mislabelled.write(possibly_mislabelled(splits.train, _readable_answers(context, rounds)))
+
+    def against(control: str) -> dict[str, Comparison]:
+        others = [arm for arm in arms if arm != control and run.arm(control).exists()]
+        return {arm: compare(run.arm(control), run.arm(arm)) for arm in others}
+
+    answers = {arm: run.arm(arm) for arm in arms}
+    has_labels = context.problems.kind.few_answers
+    written, read = _tokens(context, rounds)
+    samples = context.config.evaluation.pass_at
+    summary = RunSummary(
+        run_dir=str(run.path),
+        eval=held_out,
+        against_base=against(BASE.name),
+        validation=validation,
+        recommended=recommend(validation),
+        best_round=best.round if best else None,
+        rounds=rounds,
+        lessons=len(context.memory),
+        possibly_mislabelled=sum(1 for _ in run.mislabelled),
+        seconds=dict.fromkeys(_STAGES, 0.0) | run.seconds.read(),
+        tokens=written,
+        prompt_tokens=read,
+        nearest_copy=measure(splits.eval, run.arm(_NEAREST_COPY), context.problems.task) if arms else None,
+        against_nearest_copy=against(_NEAREST_COPY),
+        against_previous=against(PREVIOUS.name),
+        pass_at={arm: pass_at(run.samples(arm), samples) for arm in arms} if samples else {},
+        by_label=slices([one.answer for one in splits.eval], answers) if has_labels and arms else {},
+        by_group=slices([one.group for one in splits.eval], answers) if arms else {},
+    )
+    summary = replace(summary, other_sets=measure_other_sets(context, summary) if arms else {})
+    context.tracker.summary(summary)
+    run.summary.write(summary)
+    return summary
+
+
+def _arms(context: RunContext, checkpoint: Path | None) -> Arms:
+    config, weights = context.config, dict[str, Path | None](base=None)
+    if earlier := context.checkpoint_after(0):
+        weights["earlier"] = earlier
+    if config.trains:
+        weights["trained"] = checkpoint
+    return {
+        arm.name: (weights[arm.weights], context.run.presentation.read() if arm.with_memory else None)
+        for arm in ARMS.values()
+        if arm.weights in weights and (config.measures_memory or not arm.with_memory)
+    }
+
+
+def _measure_held_out(context: RunContext, arms: Arms, loaded: Path | None) -> dict[str, Accuracy]:
+    run, examples, scores = context.run, context.problems.splits.eval, dict[str, Accuracy]()
+    for arm in sorted(arms, key=lambda arm: arms[arm][0] != loaded):
+        # Where no round trained, an arm is another's twin.
+        if twin := next((other for other in scores if arms[other] == arms[arm]), None):
+            run.arm(arm).write(run.arm(twin))
+        scores[arm] = answer_all(context, run.arm(arm), examples, *arms[arm], f"held-out {arm}")
+        if samples := context.config.evaluation.pass_at:
+            sample_all(context, run.samples(arm), examples, *arms[arm], f"pass@{samples} {arm}", samples)
+    return {arm: scores[arm] for arm in arms}
+
+
+def _measure_delivered(
+    context: RunContext, arms: Arms, rounds: list[RoundResult], best: RoundResult | None
+) -> dict[str, Accuracy]:
+    """Validation accuracy. The advice must be about the memory that is delivered, not an earlier one."""
+    last, examples, scores = rounds[-1], context.problems.splits.validation, {}
+    for arm in arms:
+        source = best if ARMS[arm].is_trained else last if ARMS[arm].with_memory else rounds[0]
+        if source is None and arms[arm][0] is None:
+            continue
+        if source is None or (ARMS[arm].with_memory and (source is not last or arm not in last.validation)):
+            output = context.run.round(last.round).validation(f"delivered-{arm}")
+            scores[arm] = answer_all(context, output, examples, *arms[arm], f"validate {arm}")
+        else:
+            scores[arm] = source.validation[arm]
+    return scores
+
+
+def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, int], dict[str, int]]:
+    """Generated and read, by stage."""
+    folders = [context.run.round(result.round) for result in rounds]
+    streams: dict[str, list[Iterable[Attempt]]] = {
+        "sample": [folder.attempts for folder in folders],
+        "retry": [folder.retries for folder in folders],
+        "evaluate": list(context.run.measurements()),
+    }
+    written, read = Counter[str](), Counter[str]()
+    for stage, stream in ((stage, stream) for stage, own in streams.items() for stream in own):
+        prompt = None
+        for one in stream:
+            written[stage] += len(one.token_ids)
+            read[stage] += one.prompt_tokens * ((one.example_id, one.aid) != prompt)
+            prompt = one.example_id, one.aid
+    for reflection in (one for folder in folders for one in folder.reflections):
+        written["reflect"] += reflection.tokens
+        read["reflect"] += reflection.prompt_tokens
+    stages = [stage for stage in _STAGES if stage != "train"]
+    return {stage: written[stage] for stage in stages}, {stage: read[stage] for stage in stages}
+
+
+def _readable_answers(context: RunContext, rounds: list[RoundResult]) -> dict[str, Counter[str | None]]:
+    """Unaided ones. With lessons, a model copies a neighbour's answer whether or not it fits."""
+    answers: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for result in rounds:
+        folder = context.run.round(result.round)
+        for attempt in (one for stream in (folder.attempts, folder.retries) for one in stream):
+            if attempt.aid == "none" and attempt.grade.verdict in ("correct", "wrong"):
+                answers[attempt.example_id][None if attempt.grade.correct else attempt.grade.extracted] += 1
+    return answers

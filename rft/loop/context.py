@@ -1,0 +1,95 @@
+"""A run's parts, put together."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rft.core.config.schema import Config
+from rft.core.files import RecordStream
+from rft.core.generation import Generator, Policy
+from rft.core.progress import Progress
+from rft.memory.memory import Memory
+from rft.method.batches import Item, Record, fill
+from rft.method.retrieval import Retriever
+from rft.method.sampling import Sampler, Tick
+from rft.method.setup import make_retriever
+from rft.models.training.protocol import Trainer
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.problems import Problems
+from rft.runs.tracking import Tracker
+
+# vLLM needs many problems at once to stay busy.
+PROBLEMS_PER_PART = {"transformers": 256, "vllm": 2048, "server": 2048}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext:
+    config: Config
+    problems: Problems
+    limits: TokenLimits
+    run: RunFolder
+    run_id: str
+    progress: Progress
+    memory: Memory
+    policy: Policy | None
+    """None where logged outputs are all there is."""
+    reflector: Generator | None
+    trainer: Trainer | None
+    problems_per_part: int
+    """How much work a crash can cost."""
+
+    @cached_property
+    def retriever(self) -> Retriever:
+        return make_retriever(self.limits, self.memory, self.policy.count_tokens if self.policy else len)
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self.config, self.run, self.run_id)
+
+    def sampler(
+        self, checkpoint: Path | None, seed: int | None = None, max_tokens: int | None = None
+    ) -> Sampler:
+        """Greedy without a seed."""
+        assert self.policy is not None
+        self.policy.use(checkpoint)
+        settings = self.config.sampling
+        return Sampler(
+            policy=self.policy,
+            task=self.problems.task,
+            max_tokens=max_tokens or self.limits.answer_tokens,
+            temperature=0 if seed is None else settings.temperature,
+            top_p=1 if seed is None else settings.top_p,
+            seed=seed or 0,
+        )
+
+    def checkpoint_after(self, number: int) -> Path | None:
+        """The policy once round `number` is over; None for the base model."""
+        checkpoints = (self.run.round(earlier).checkpoint for earlier in range(number, 0, -1))
+        return next((path for path in (*checkpoints, self.run.earlier_checkpoint) if path.exists()), None)
+
+    def run_stage(
+        self,
+        stage: str,
+        output: RecordStream[Record],
+        items: Callable[[], Iterable[Item]],
+        work: Callable[[list[Item], Tick], Iterable[Record]],
+        title: str | None = None,
+    ) -> None:
+        """Fill `output` from `items`, and count the time as `stage`'s."""
+
+        def timed(batch: list[Item], tick: Tick) -> list[Record]:
+            with self.timed(stage):
+                return list(work(batch, tick))
+
+        fill(output, items, timed, size=self.problems_per_part, progress=self.progress, title=title or stage)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        seconds = self.run.seconds.read() if self.run.seconds.exists() else {}
+        self.run.seconds.write(seconds | {stage: round(seconds.get(stage, 0) + time.monotonic() - start, 3)})

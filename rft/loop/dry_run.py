@@ -1,0 +1,137 @@
+"""A run's plan in words."""
+
+import math
+import textwrap
+from collections.abc import Iterator
+from contextlib import ExitStack
+from statistics import fmean
+
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.progress import noise_to
+from rft.loop.build import load_problems
+from rft.loop.further_data import FurtherData
+from rft.loop.inheritance import with_inherited_settings
+from rft.memory.banks import bank_path
+from rft.models.generation import backends
+from rft.runs.display import describe_data, first_notes
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.problems import Problems
+from rft.runs.tracking import check_tracker
+from rft.runs.validation import refuse_idle_keys
+from rft.tasks.presentation import LEVERS
+from rft.tasks.protocol import close_task
+
+_MAX_LISTED = 50
+_MAX_GRADER_FAILURES = 5
+# A token stands in a file as its id and as its text.
+_BYTES_PER_TOKEN, _BYTES_PER_RECORD = 12, 300
+
+
+def dry_run(config: Config) -> Iterator[str]:
+    """Raises InputError for whatever would stop the run."""
+    RunFolder(config.run_dir).refuse_foreign()
+    config = with_inherited_settings(config)
+    refuse_idle_keys(config)
+    check_tracker(config.tracker)
+    problems = load_problems(config)
+    splits = problems.splits
+    yield from describe_data(splits)
+    yield from first_notes(
+        [*splits.notes, *FurtherData.read(config, splits).notes],
+        "a run lists them all in data/notes.txt",
+        _MAX_LISTED,
+    )
+    with ExitStack() as stack:
+        stack.callback(close_task, problems.task)
+        yield from _grader_report(problems)
+    if config.memory.bank:
+        yield f"Memory: starts from {bank_path(config.memory.bank)}."
+    with noise_to(None):
+        limits, backend = TokenLimits(config, problems), backends.pick_backend(config)
+        lines = [*_prompt_report(limits), *_work_report(config, limits, backend)]
+    yield from lines
+
+
+def _grader_report(problems: Problems) -> Iterator[str]:
+    task, refused, failed = problems.task, [], 0
+    for number, example in enumerate(problems.everything, 1):
+        grade = task.grade(example, task.gold(example))
+        if not grade.correct:
+            answer = textwrap.shorten(example.answer, 80)
+            refused.append(f"  {example.origin}: {answer!r} is {grade.verdict}. {grade.feedback}")
+            failed += grade.verdict == "unknown"
+            if failed >= _MAX_GRADER_FAILURES and failed > number / 2:
+                raise InputError(f"The grader fails on the data's own answers. Fix it.\n{refused[-1]}")
+    total = len(problems.everything)
+    yield f"Grader: accepts {total - len(refused):,} of the {total:,} correct answers as its own."
+    yield from first_notes(refused, "mend these first", _MAX_LISTED)
+
+
+def _prompt_report(limits: TokenLimits) -> Iterator[str]:
+    train, context = limits.problems.splits.train, limits.chat.context_length if limits.chat else math.inf
+    # The first that the run will not skip.
+    example = train[min(range(len(train)), key=lambda index: limits.prompt_lengths[index] >= context)]
+    messages = limits.problems.prompt_builder.bare(example)
+    text = limits.chat.render(messages) if limits.chat else "\n".join(turn["content"] for turn in messages)
+    yield f"\nThe prompt for {example.origin}:\n{textwrap.indent(text, '  | ', lambda _: True)}"
+    yield f"A correct response:\n{textwrap.indent(limits.problems.task.gold(example), '  | ')}\n"
+    if limits.chat:
+        lengths = limits.prompt_lengths
+        yield (
+            f"Prompts: {fmean(lengths):,.0f} tokens on average, {max(lengths):,} at most; answers up to "
+            f"{limits.answer_tokens:,}; the model takes {limits.chat.context_length:,}."
+        )
+    yield from first_notes(limits.warnings(), "a run lists them all in data/notes.txt", _MAX_LISTED)
+
+
+def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[str]:
+    """Upper bounds: as if every problem were failed in every round."""
+    splits, sampling = limits.problems.splits, config.sampling
+    rounds = config.last_round
+    problems = rounds * min(len(splits.train), sampling.max_problems or len(splits.train))
+    sampled = problems // rounds * sum(map(config.samples_in, range(1, rounds + 1)))
+    yield f"\nPlanned, at most, over {rounds} round{'s' * (rounds > 1)} on {backend}:"
+    generated = records = 0
+    if limits.chat:
+        arms = (1 + config.measures_memory) * (1 + config.trains)
+        stages = {
+            "sample": sampled * sampling.n,
+            "retry": sampled * (sampling.retries or sampling.n) * (1 + config.remembers),
+            "evaluate": arms * len(splits.eval) + (arms * rounds + _trials(config)) * len(splits.validation),
+        }
+        for stage, samples in stages.items():
+            yield f"  {stage:<9}{samples:>11,} samples {samples * limits.answer_tokens:>14,} tokens"
+        records = sum(stages.values())
+        generated = records * limits.answer_tokens
+    if config.reflects:
+        cap = config.reflector.max_calls
+        calls = sampled if cap is None else min(sampled, rounds * cap)
+        yield (
+            f"  {'reflect':<9}{calls:>11,} calls   {calls * limits.reflection_tokens:>14,} tokens, "
+            f"reading up to {limits.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
+        )
+        generated += calls * limits.reflection_tokens
+    # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
+    disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
+    if config.trains and limits.chat:
+        yield f"  {'train':<9}{problems * config.pairs.per_problem:>11,} new pairs"
+        # A checkpoint per round, the delivered copy, and a snapshot with Adam's two moments.
+        disk += (rounds + 4) * 4 * _trained_weights(config, limits)
+    yield f"  {'disk':<9}{disk / 1e6:>11,.0f} MB, roughly"
+
+
+def _trials(config: Config) -> int:
+    unset = sum(getattr(config.memory, key) is None for key in LEVERS)
+    return unset + 1 if unset and config.remembers else 0
+
+
+def _trained_weights(config: Config, limits: TokenLimits) -> int:
+    assert limits.chat is not None
+    shape = limits.chat.config.get_text_config()
+    width, layers = shape.hidden_size, shape.num_hidden_layers
+    inner = getattr(shape, "intermediate_size", None) or 4 * width
+    if config.lora.enabled:
+        return layers * config.lora.rank * (11 * width + 3 * inner)
+    return layers * width * (4 * width + 3 * inner) + shape.vocab_size * width

@@ -1,0 +1,129 @@
+"""`from_run`: a new run that builds on an earlier one's adapter, memory, split and pairs.
+
+All of it is copied before the first round, so the earlier run is not needed afterwards.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rft.core.config.data import COLUMN_KEYS
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.files import copy_folder
+from rft.core.trace_format import as_trace
+from rft.core.types import Example, PreferencePair, images_of
+from rft.data.repeats import drop_overlap
+from rft.data.splits import Splits
+from rft.memory.banks import start_from_bank
+from rft.memory.memory import Memory
+from rft.method.pairs import with_replay
+from rft.runs.carrying_over import chosen_values, on_top_of
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.manifest import stored_splits, stored_values
+from rft.runs.other_rows import unseen
+
+# The adapter and the split would mean something else under another value of these.
+_BINDING = ("model.name", "model.chat_template_kwargs.", "model.processor_kwargs.", "lora.", "data.seed")
+_UNLESS_SET: tuple[str, ...] = (
+    *("model.quantization", "model.max_images", "prompts", "memory.embedder", "memory.image_embedder"),
+    *COLUMN_KEYS,
+)
+
+
+def with_inherited_settings(config: Config) -> Config:
+    if config.from_run is None:
+        return config
+    run = RunFolder(config.run_dir)
+    earlier = stored_values(run if run.inherited.exists() else _earlier(config))
+    own, carried = chosen_values(config), _UNLESS_SET
+    if config.task.name in ("auto", earlier["task.name"]):
+        carried += ("task.",)
+    if config.does.trains and not config.does.imitates_answers:
+        carried += ("warmup.traces",)
+    return on_top_of(
+        earlier,
+        own,
+        carries=lambda key: key.startswith(carried),
+        binds=_BINDING,
+        refusal=lambda key: (
+            f"from_run={config.from_run} has {key}={earlier.get(key)}, and a run that builds on it must "
+            f"too. Remove {key}={own[key]}; to carry only the memory over, use memory.bank instead."
+        ),
+    )
+
+
+def with_inherited_split(config: Config, new: Splits) -> Splits:
+    """What was held out stays held out, and nothing that was ever trained on is measured."""
+    earlier, notes = _earlier(config), list(new.notes)
+    old = stored_splits(earlier)
+    trained = _latest([*old.earlier, *old.train])
+    fresh = {one.id for one in unseen([*new.validation, *new.eval], trained, earlier.warm_up_rows())}
+
+    def is_new(one: Example) -> bool:
+        return one.id in fresh
+
+    held_out = _latest([*old.eval, *drop_overlap(list(filter(is_new, new.eval)), old.validation, [])])
+    validation = _latest([*old.validation, *drop_overlap(list(filter(is_new, new.validation)), held_out, [])])
+    if count := sum(not is_new(one) for one in (*new.validation, *new.eval)):
+        notes.append(f"{count:,} rows are not measured, as {config.from_run} trained on them.")
+    # Rows of data.train go back to training, where a corrected answer takes effect.
+    carved = [
+        one for name in ("validation", "eval") if not getattr(config.data, name) for one in getattr(new, name)
+    ]
+    train = drop_overlap(
+        [*new.train, *(one for one in carved if not is_new(one))], [*held_out, *validation], notes
+    )
+    if not train:
+        raise InputError(f"Every row of data.train is held out in {config.from_run}. Give new rows.")
+    return replace(new, train=train, validation=validation, eval=held_out, earlier=trained, notes=notes)
+
+
+def take_over(limits: TokenLimits, run: RunFolder, memory: Memory) -> dict[str, int]:
+    """Copy the adapter, the pairs and the lessons, and count them."""
+    if not run.inherited.exists():
+        earlier, splits = _earlier(limits.config), limits.problems.splits
+        run.earlier_given.write(earlier.warm_up_rows())
+        # A run that trains nothing hands on what it was given.
+        if adapter := next(filter(Path.exists, (earlier.adapter, earlier.earlier_checkpoint)), None):
+            copy_folder(adapter, run.earlier_checkpoint)
+        answers = {one.id: one.answer for one in splits.train}
+        corrected = {one.id for one in splits.earlier if answers.get(one.id, one.answer) != one.answer}
+        run.earlier_pairs.write(_pairs(earlier, limits, corrected))
+        barred = corrected | {key for one in (*splits.validation, *splits.eval) for key in one.source_keys}
+        has_memory = limits.config.does.remembers
+        lessons = start_from_bank(str(earlier.memory.absolute()), memory, barred)[0] if has_memory else 0
+        run.inherited.write({"pairs": sum(1 for _ in run.earlier_pairs), "lessons": lessons})
+    return run.inherited.read()
+
+
+def _earlier(config: Config) -> RunFolder:
+    earlier = RunFolder(config.from_run)
+    if not earlier.summary.exists():
+        problem = (
+            "has not finished. Finish it with `rft resume`" if earlier.manifest.exists() else "is no run"
+        )
+        raise InputError(f"from_run={config.from_run} {problem}.")
+    if config.run_dir and RunFolder(config.run_dir).path.resolve() == earlier.path.resolve():
+        raise InputError("from_run and run_dir are the same folder. Give the new run a folder of its own.")
+    return earlier
+
+
+def _latest(examples: list[Example]) -> list[Example]:
+    return list({example.id: example for example in examples}.values())
+
+
+def _pairs(earlier: RunFolder, limits: TokenLimits, corrected: set[str]) -> Iterator[PreferencePair]:
+    """Under today's prompt, whose instruction may list new labels."""
+    examples = {one.id: one for one in limits.problems.splits.earlier if one.id not in corrected}
+    rounds = [earlier.round(number).pairs for number in range(1, earlier.rounds_begun() + 1)]
+    for pair in with_replay([earlier.earlier_pairs, *rounds], share=1, seed=0):
+        if example := examples.get(pair.example_id):
+            prompt = limits.problems.prompt_builder.bare(example)
+            prompt = limits.chat.prepare(prompt) if limits.chat else prompt
+            pair = replace(pair, prompt=prompt, images=images_of(prompt) or None)
+            if not limits.config.warmup.traces:
+                yield pair
+            elif text := as_trace(pair.chosen[0]["content"], limits.problems.prompts):
+                yield replace(pair, chosen=[{"role": "assistant", "content": text}])

@@ -1,0 +1,42 @@
+"""One round: its problems, its files and the policy that it starts from. The stages are in `stages/`."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from rft.core.identity import derive_seed
+from rft.core.types import Attempt, Example, Retrieval
+from rft.loop.answering import choose_presentation
+from rft.loop.context import RunContext
+from rft.method.sampling import Sampler, by_problem
+from rft.tasks.presentation import Presentation
+
+
+class Round:
+    def __init__(self, context: RunContext, number: int) -> None:
+        self.context = context
+        self.config = context.config
+        self.task = context.problems.task
+        self.prompt_builder = context.problems.prompt_builder
+        self.number = number
+        self.files = context.run.round(number)
+        self.start = context.checkpoint_after(number - 1)
+        self.examples = context.problems.of_round(number, self.config.sampling.max_problems, self.config.seed)
+
+    @cached_property
+    def shown(self) -> Presentation:
+        return choose_presentation(self.context) if self.config.remembers else Presentation(k=0)
+
+    def seed(self, stage: str) -> int:
+        return derive_seed(self.config.seed, self.number, stage)
+
+    def sampler(self, stage: str) -> Sampler:
+        # Before the first round's training, no response checks itself.
+        limit = self.context.limits.attempt_tokens if self.number == 1 and self.start is None else None
+        return self.context.sampler(self.start, self.seed(stage), limit)
+
+    def attempts(self) -> Iterator[tuple[Example, list[Attempt]]]:
+        return zip(self.examples, by_problem(self.examples, self.files.attempts), strict=True)
+
+    def retried(self) -> Iterator[tuple[Example, Retrieval | None, list[Attempt]]]:
+        retrieved = (next(iter(own), None) for own in by_problem(self.examples, self.files.retrieved))
+        return zip(self.examples, retrieved, by_problem(self.examples, self.files.retries), strict=True)

@@ -1,0 +1,21 @@
+"""A round's stages, each from the files before it to its own. A stage whose file exists is done."""
+
+from rft.loop.stages.attempts import retry, sample
+from rft.loop.stages.lessons import credit, reflect, remember, retrieve
+from rft.loop.stages.measuring import evaluate, finish, measure_untrained
+from rft.loop.stages.teaching import demonstrate, pair, train
+
+__all__ = [
+    "credit",
+    "demonstrate",
+    "evaluate",
+    "finish",
+    "measure_untrained",
+    "pair",
+    "reflect",
+    "remember",
+    "retrieve",
+    "retry",
+    "sample",
+    "train",
+]

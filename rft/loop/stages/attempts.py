@@ -1,0 +1,47 @@
+"""The stages in which the policy tries the training problems."""
+
+from collections.abc import Iterator
+
+from rft.core.types import Attempt, Example
+from rft.loop.round import Round
+from rft.method.retry import retry_draws
+from rft.method.sampling import Draw, Tick, by_problem, logged_attempts, trusted
+
+
+def sample(round: Round) -> None:
+    is_first = not any(map(round.config.samples_in, range(1, round.number)))
+
+    def work(batch: list[Example], tick: Tick) -> Iterator[Attempt]:
+        logged = [example for example in batch if is_first and example.attempts]
+        given = trusted([one for example in logged for one in logged_attempts(example, round.task, tick)])
+        fresh = [example for example in batch if not is_first or not example.attempts]
+        drawn = []
+        if fresh and round.context.policy:
+            n = round.config.sampling.n
+            draws = [
+                Draw(example=example, messages=round.prompt_builder.bare(example), n=n) for example in fresh
+            ]
+            drawn = round.sampler("sample").run(draws, tick)
+        for one, other in zip(by_problem(batch, given), by_problem(batch, drawn), strict=True):
+            yield from one + other
+
+    round.context.run_stage("sample", round.files.attempts, lambda: round.examples, work)
+
+
+def retry(round: Round) -> None:
+    budget = round.config.sampling.retries or round.config.sampling.n
+    may_see_own = round.context.problems.answers_can_be_masked
+
+    def planned() -> Iterator[list[Draw]]:
+        streams = (
+            by_problem(round.examples, one) for one in (round.files.retrieved, round.files.reflections)
+        )
+        for example, retrievals, reflections in zip(round.examples, *streams, strict=True):
+            reflection = next(iter(reflections), None) if may_see_own and not example.options else None
+            for retrieval in retrievals:
+                yield retry_draws(example, retrieval, reflection, round.prompt_builder, round.shown, budget)
+
+    def work(batch: list[list[Draw]], tick: Tick) -> list[Attempt]:
+        return round.sampler("retry").run([draw for draws in batch for draw in draws], tick)
+
+    round.context.run_stage("retry", round.files.retries, planned, work)

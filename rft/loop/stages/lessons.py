@@ -1,0 +1,127 @@
+"""The stages that write lessons, store them, pick them for a retry and judge them by it."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rft.core.generation import Generator
+from rft.core.identity import unit_hash
+from rft.core.types import Example, Lesson, Reflection, Retrieval
+from rft.loop.round import Round
+from rft.method.mistakes import Mistake
+from rft.method.reflection import Reflector, unreflected
+from rft.method.retrieval import to_lesson
+from rft.method.retry import credits
+from rft.method.sampling import Tick, by_problem, failures, solved
+from rft.models.generation.journal import Journalled
+
+_CREDITS_PER_COMMIT = 4096
+
+
+def reflect(round: Round) -> None:
+    context, files = round.context, round.files
+    if files.reflections.exists():
+        files.replies.unlink(missing_ok=True)
+        return
+    seen = {
+        (reflection.example_id, reflection.wrong_answer): replace(reflection, tokens=0, prompt_tokens=0)
+        for earlier in range(1, round.number)
+        for reflection in context.run.round(earlier).reflections
+        if not reflection.screened
+    }
+    new = [one.example.id for one in _mistakes(round) if (one.example.id, one.wrong_answer) not in seen]
+    new.sort(key=lambda example_id: unit_hash(round.seed("reflect"), example_id))
+    asked = set(new[: round.config.reflector.max_calls] if context.reflector else ())
+
+    def work(batch: list[Mistake], tick: Tick) -> Iterator[Reflection]:
+        chosen = [one for one in batch if one.example.id in asked]
+        written = iter(
+            _reflector(round, context.reflector).reflect(chosen, tick) if context.reflector and chosen else ()
+        )
+        for mistake in batch:
+            if mistake.example.id in asked:
+                yield next(written)
+            else:
+                tick()
+                yield seen.get((mistake.example.id, mistake.wrong_answer)) or unreflected(mistake)
+
+    separate = context.reflector is not context.policy
+    if context.policy:
+        context.policy.use(round.start)
+        if separate and asked and round.config.reflector.kind == "model":
+            context.policy.close()
+    context.run_stage("reflect", files.reflections, lambda: _mistakes(round), work)
+    files.replies.unlink(missing_ok=True)
+    if context.reflector and separate:
+        context.reflector.close()
+
+
+def remember(round: Round) -> None:
+    def lessons() -> Iterator[Lesson]:
+        reflections = by_problem(round.examples, round.files.reflections)
+        for (example, attempts), own in zip(round.attempts(), reflections, strict=True):
+            for reflection in own:
+                yield to_lesson(example, reflection, attempts, round.task, round.context.run_id, round.number)
+
+    def work(batch: list[Lesson], tick: Tick) -> Iterator[Lesson]:
+        for stored in round.context.memory.add(batch):
+            tick()
+            yield stored
+
+    round.context.run_stage("remember", round.files.lessons, lessons, work)
+
+
+def retrieve(round: Round) -> None:
+    """Unsolved problems, and a share of the solved ones: only on those can a lesson be seen to harm."""
+
+    def chosen() -> Iterator[tuple[Example, bool]]:
+        for example, attempts in round.attempts():
+            if solved(attempts):
+                if unit_hash(round.seed("retrieve"), example.id) < round.config.memory.solved_share:
+                    yield example, True
+            elif failures(attempts):
+                yield example, False
+
+    def work(batch: list[tuple[Example, bool]], tick: Tick) -> Iterator[Retrieval]:
+        found = round.context.retriever.cases([example for example, _ in batch], shown)
+        for (example, is_solved), cases in zip(batch, found, strict=True):
+            tick()
+            if cases or not is_solved:
+                yield Retrieval(example_id=example.id, solved=is_solved, cases=cases)
+
+    shown = round.shown
+    round.context.run_stage("retrieve", round.files.retrieved, chosen, work)
+
+
+def credit(round: Round) -> None:
+    if round.files.credited.exists():
+        return
+    earned = (
+        credit
+        for example, retrieval, retries in round.retried()
+        if retrieval
+        for credit in credits(example, retrieval, retries, round.task, round.context.run_id, round.number)
+    )
+    effects: Counter[int] = Counter()
+    while batch := list(itertools.islice(earned, _CREDITS_PER_COMMIT)):
+        round.context.memory.credit(batch)
+        effects.update(credit.effect for credit in batch)
+    round.files.credited.write({"helpful": effects[1], "neutral": effects[0], "harmful": effects[-1]})
+
+
+def _mistakes(round: Round) -> Iterator[Mistake]:
+    return (Mistake(one, failed) for one, attempts in round.attempts() if (failed := failures(attempts)))
+
+
+def _reflector(round: Round, model: Generator) -> Reflector:
+    limits, settings = round.context.limits, round.config.reflector
+    return Reflector(
+        model=Journalled(model, round.files.replies) if settings.kind == "server" else model,
+        task=round.task,
+        prompts=round.context.problems.prompts,
+        max_tokens=limits.reflection_tokens,
+        max_prompt_tokens=limits.reflection_prompt_tokens,
+        temperature=settings.temperature,
+        seed=round.seed("reflect"),
+    )

@@ -1,0 +1,134 @@
+"""The stages that make a round's training data, and train on it."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rft.core.files import publish
+from rft.core.trace_format import as_trace
+from rft.core.types import Demonstration, Message, PreferencePair, images_of
+from rft.loop.round import Round
+from rft.loop.tally import why_nothing_to_train
+from rft.method.pairs import Pairer, with_replay
+from rft.method.traces import balanced, round_traces
+from rft.models.training.protocol import TrainingJob
+
+_PROMPTS_AT_ONCE = 256
+
+
+def pair(round: Round) -> None:
+    config, limits = round.config, round.context.limits
+    if round.files.pairs.exists():
+        return
+
+    # A plain chosen answer would teach the model to drop the format again.
+    in_format = partial(as_trace, prompts=round.context.problems.prompts)
+    pairer = Pairer(
+        task=round.task,
+        settings=limits.pair_settings,
+        encoder=limits.chat,
+        max_length=limits.max_pair_length,
+        retries_are_controls=config.remembers,
+        reformat=in_format if config.warmup.traces else str,
+    )
+
+    def pairs() -> Iterator[PreferencePair]:
+        dropped: Counter[str] = Counter()
+        for (example, attempts), (_, _, retries), prompt in zip(
+            round.attempts(), round.retried(), _training_prompts(round), strict=True
+        ):
+            made = pairer.pair(example, prompt, attempts, retries)
+            if isinstance(made, str):
+                dropped[made] += 1
+            else:
+                yield from made
+        round.files.dropped.write(dict(dropped))
+
+    round.files.pairs.write(pairs())
+
+
+def demonstrate(round: Round) -> None:
+    """What a supervised round trains on: the data's answers, or traces and the user's own rows."""
+    config, limits, dropped = round.config, round.context.limits, Counter[str]()
+    if round.files.traces.exists():
+        return
+
+    def usable(made: Iterable[Demonstration | str]) -> Iterator[Demonstration]:
+        for one in made:
+            if isinstance(one, str):
+                dropped[one] += 1
+            elif limits.chat and limits.max_pair_length < len(limits.chat.encode_prompt(one.prompt)) + len(
+                limits.chat.encode_answer(one.completion[0]["content"])
+            ):
+                dropped["too_long"] += 1
+            else:
+                yield one
+
+    shown = list(usable(_gold(round) if config.does.imitates_answers else round.context.run.given))
+    if config.warmup.traces:
+        made = round_traces(round.files, round.examples, round.context.problems, limits.pair_settings.gold)
+        traces = list(usable(made))
+        shown += (even := balanced(traces, round.seed("balance")))
+        dropped["unbalanced"] = len(traces) - len(even)
+    round.files.dropped.write(dict(+dropped))
+    round.files.traces.write(shown)
+
+
+def train(round: Round) -> None:
+    context, files, config = round.context, round.files, round.config
+    if context.trainer is None or context.policy is None or files.checkpoint.exists():
+        return
+    if next(itertools.chain(files.pairs, files.traces), None) is None:
+        context.progress.say(f"Round {round.number} does not train. {why_nothing_to_train(files)}")
+        return
+    data: dict[str, Any] = {"demonstrations": files.traces}
+    if not config.is_supervised(round.number):
+        rounds = [context.run.round(number).pairs for number in range(1, round.number + 1)]
+        data = {
+            "pairs": with_replay(
+                [context.run.earlier_pairs, *rounds], config.pairs.replay, round.seed("replay")
+            )
+        }
+    job = TrainingJob(
+        **data,
+        start=round.start,
+        folder=files.training,
+        seed=round.seed("train"),
+        on_step=context.tracker.steps_of(round.number),
+    )
+    if config.warms_up(round.number):
+        job = replace(job, learning_rate=config.warmup.learning_rate, epochs=config.warmup.epochs)
+    # A server that keeps off GPU 0 may still be on one that further training processes need.
+    if any(0 < device < config.dpo.processes for device in config.backend.devices):
+        context.policy.close()
+    context.policy.release()
+    with context.timed("train"):
+        context.trainer.train(job)
+        publish(files.training, files.checkpoint)
+
+
+def _training_prompts(round: Round) -> Iterator[list[Message]]:
+    if round.config.pairs.prompt == "bare" or not round.config.remembers:
+        yield from map(round.prompt_builder.bare, round.examples)
+        return
+    problems = round.retried()
+    while batch := list(itertools.islice(problems, _PROMPTS_AT_ONCE)):
+        found = iter(round.context.retriever.cases([one for one, used, _ in batch if not used], round.shown))
+        for example, retrieval, _ in batch:
+            cases = retrieval.cases if retrieval else next(found)
+            yield round.prompt_builder.with_cases(example, cases, round.shown)
+
+
+def _gold(round: Round) -> Iterator[Demonstration]:
+    for example in round.examples:
+        prompt = round.prompt_builder.bare(example)
+        yield Demonstration(
+            prompt=prompt,
+            completion=[{"role": "assistant", "content": round.task.gold(example)}],
+            example_id=example.id,
+            kind="gold",
+            images=images_of(prompt) or None,
+        )

@@ -1,0 +1,134 @@
+"""A run's arms on other data or another task: what transfers, and what was forgotten.
+
+Nothing is chosen or learned here. The memory is only read, and is shown as the run chose to show it.
+"""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from rft.core.arms import ARMS, BASE
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.files import write_lines
+from rft.core.identity import digest
+from rft.core.results import FORMAT, RunSummary
+from rft.core.types import Example
+from rft.loop.answering import answer_all
+from rft.loop.context import RunContext
+from rft.memory.records import lessons_fingerprint
+from rft.runs.display import summary_lines
+from rft.runs.evaluation import compare
+from rft.runs.folder import RunFolder
+
+_NAME = re.compile(r"\w[\w.+-]{0,99}")
+
+
+def measure_transfer(
+    context: RunContext,
+    summary: RunSummary,
+    name: str,
+    examples: Sequence[Example],
+    notes: Sequence[str] = (),
+) -> RunSummary:
+    """Measure the arms of `summary` on `examples`, into `evals/NAME`, or go on where that stopped.
+
+    `examples` must be new to the run, and the task and plan of `parts` must cover them: see `rows.py`.
+    """
+    run, other = context.run, other_folder(context.run, name)
+    weights = {"trained": run.adapter if run.adapter.exists() else None, "earlier": run.earlier_checkpoint}
+    arms = [arm for arm in ARMS.values() if arm.name in summary.eval]
+    with other.locked():
+        _open(other, context, summary, examples)
+        write_lines(other.data_notes, (f"{note}\n" for note in notes))
+        scores, there = {}, replace(context, run=other)
+        for arm in arms:
+            answers, checkpoint = other.arm(arm.name), weights.get(arm.weights)
+            if arm.is_trained and checkpoint is None:
+                answers.write(other.arm(arm.untrained.name))
+            shown = run.presentation.read() if arm.with_memory else None
+            scores[arm.name] = answer_all(
+                there, answers, list(examples), checkpoint, shown, f"{name} {arm.name}"
+            )
+        result = RunSummary(
+            run_dir=str(other.path),
+            eval=scores,
+            against_base={
+                arm.name: compare(other.arm(BASE.name), other.arm(arm.name))
+                for arm in arms
+                if arm is not BASE
+            },
+            validation={},
+            recommended=summary.recommended,
+            best_round=summary.best_round,
+            rounds=[],
+            lessons=len(context.memory),
+            possibly_mislabelled=0,
+            seconds=other.seconds.read(),
+            tokens={"evaluate": sum(len(one.token_ids) for arm in scores for one in other.arm(arm))},
+        )
+        other.summary.write(result)
+    return result
+
+
+def other_folder(run: RunFolder, name: str) -> RunFolder:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} cannot name a folder of results. Use letters, digits, _, - and dots.")
+    return run.other_eval(name)
+
+
+def table_lines(result: RunSummary, folder: RunFolder) -> list[str]:
+    """The table that a run ends with, without its advice."""
+    return list(itertools.takewhile(bool, summary_lines(result, folder.path, None)))
+
+
+def measurement_fingerprint(context: RunContext, examples: Sequence[Example]) -> str:
+    """Changes with whatever the model is asked, runs on or is graded by."""
+    return digest(_questions(context, examples), _setup(context.config))
+
+
+def _questions(context: RunContext, examples: Sequence[Example]) -> str:
+    config, content = context.config, hashlib.sha256()
+    for one in examples:
+        given = (one.id, one.question, one.options, one.answer, one.aliases, one.group, one.columns)
+        content.update(digest(*given).encode())
+    asked = (context.problems.task.instruction, context.limits.answer_tokens, config.model.dtype)
+    return digest(content.hexdigest(), asdict(config.task), *asked)
+
+
+def _setup(config: Config) -> str:
+    """Without the keys that only affect speed, so that a smaller batch goes on where a large one failed."""
+    backend, task = config.backend, config.task
+    named = (task.schema or "", (task.function or "").rpartition(":")[0])
+    files = filter(Path.is_file, (Path(name).expanduser() for name in named))
+    graders = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    engine = (backend.name, backend.url, backend.command, backend.args, config.model.device)
+    return digest(*engine, config.model.max_images, graders)
+
+
+def _open(other: RunFolder, context: RunContext, summary: RunSummary, examples: Sequence[Example]) -> None:
+    """Answers are given again if the set-up, or their arm's memory or weights, have changed.
+
+    Another set-up is not refused, since a run with further sets may be resumed on another back end.
+    """
+    now = {
+        "questions": _questions(context, examples),
+        "setup": _setup(context.config),
+        "memory": digest(
+            lessons_fingerprint(context.memory.lessons(status="active")), context.memory.embedder.name
+        ),
+        "dpo": digest(summary.best_round),
+    }
+    before = other.manifest.read()["fingerprints"] if other.manifest.exists() else now
+    if before["questions"] != now["questions"]:
+        raise InputError(f"{other.path} holds results on other data or settings. Give another --name.")
+    for arm in ARMS.values():
+        matters = {"setup": True, "memory": arm.with_memory, "dpo": arm.is_trained}
+        if any(before.get(part) != now[part] for part in matters if matters[part]):
+            other.summary.path.unlink(missing_ok=True)
+            other.arm(arm.name).remove()
+    other.split("eval").write(examples)
+    other.manifest.write({"format": FORMAT, "task": context.problems.task_name, "fingerprints": now})

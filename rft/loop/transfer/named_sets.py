@@ -1,0 +1,90 @@
+"""`evaluation.sets`: checked before a run begins, and measured after its last round."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from rft.core.config.schema import Config, ReflectorSettings
+from rft.core.errors import InputError
+from rft.core.progress import noise_to
+from rft.core.results import Accuracy, RunSummary
+from rft.core.types import Example
+from rft.data.sources import read_source
+from rft.data.splits import Splits
+from rft.loop.context import RunContext
+from rft.loop.transfer.measuring import measure_transfer
+from rft.method.setup import adapter_rank, open_policy
+from rft.models.generation import backends
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.other_rows import covering, in_context, unseen
+from rft.runs.problems import Problems
+from rft.tasks.kinds import kind_of
+from rft.tasks.protocol import close_task
+
+
+def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, dict[str, Accuracy]]:
+    """Each with a task and a plan of its own, so that no set changes how the run's own rows are asked."""
+    config, scores = replace(context.config, reflector=ReflectorSettings()), {}
+    if config.task.instruction_file:  # it may have been edited while the run went on
+        task = replace(config.task, instruction=context.problems.task.instruction, instruction_file=None)
+        config = replace(config, task=task)
+    for name in config.evaluation.sets:
+        examples = list(context.run.other_set(name))
+        with ExitStack() as stack:
+            problems = stack.enter_context(_problems(config, context.problems.splits, examples))
+            there = stack.enter_context(_context_for(TokenLimits(config, problems), context))
+            asked = problems.task.instruction
+            notes = [f"The instruction differs from the run's: {asked!r}"] * (
+                asked != context.problems.task.instruction
+            )
+            scores[name] = measure_transfer(there, summary, name, examples, notes).eval
+    return scores
+
+
+def read_set(source: str, config: Config, splits: Splits) -> tuple[list[Example], list[str]]:
+    """Whatever would stop its measurement is refused now, and not after the last round."""
+    read = read_source(
+        source, "eval", replace(config.data, eval=source), kind_of(config.task.name).needs_columns
+    )
+    examples = unseen(
+        in_context(read.examples, splits, config.task.name),
+        [*splits.earlier, *splits.train, *splits.validation],
+        RunFolder(config.from_run).warm_up_rows() if config.from_run else [],
+    )
+    if not examples:
+        raise InputError("every row is a training or validation row. Give others.")
+    with _problems(config, splits, examples) as problems, noise_to(None):
+        alone = replace(problems, splits=Splits(train=examples, validation=[], eval=[], columns={}, notes=[]))
+        warnings = TokenLimits(replace(config, reflector=ReflectorSettings()), alone).warnings()
+    origins = tuple(example.origin for example in examples)
+    count = len(read.examples) - len(examples)
+    left_out = [f"{count:,} rows are left out, as they are training or validation rows."] * bool(count)
+    skipped = [warning for warning in warnings if warning.startswith(origins)]
+    return examples, [*read.notes, *left_out, *read.problems, *skipped]
+
+
+@contextmanager
+def _problems(config: Config, own: Splits, examples: list[Example]) -> Iterator[Problems]:
+    problems = Problems.of(config, covering(examples, own, config.task.name))
+    try:
+        yield problems
+    finally:
+        close_task(problems.task)
+
+
+@contextmanager
+def _context_for(limits: TokenLimits, context: RunContext) -> Iterator[RunContext]:
+    """vLLM reserved room for the run's own prompts, so longer ones need it started again."""
+    config, there = context.config, replace(context, problems=limits.problems, limits=limits)
+    if backends.pick_backend(config) != "vllm" or limits.context_length <= context.limits.context_length:
+        yield there
+        return
+    assert context.policy is not None
+    context.policy.close()
+    rank = adapter_rank(config, context.run)
+    policy = open_policy(limits, "vllm", context.progress, log=context.run.vllm_log, lora_rank=rank)
+    try:
+        yield replace(there, policy=policy)
+    finally:
+        policy.close()

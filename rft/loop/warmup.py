@@ -1,0 +1,41 @@
+"""The user's own rows for the supervised warm-up."""
+
+from rft.core.errors import InputError
+from rft.core.identity import fold
+from rft.core.types import Demonstration, Example, Message, user_turn
+from rft.data.cells import cell_text
+from rft.data.columns import match_column
+from rft.data.tables import read_rows
+
+_QUESTION, _MORE, _ANSWER = ("instruction", "prompt"), ("input",), ("response", "output", "completion")
+
+
+def read_warmup(source: str, measured: list[Example]) -> tuple[list[Demonstration], list[str]]:
+    """The usable rows, and a sentence about each of the others."""
+    table = read_rows(source, expected=(*_QUESTION, *_ANSWER))
+    question, more, answer = (
+        next(filter(None, (match_column(table, name) for name in names)), None)
+        for names in (_QUESTION, _MORE, _ANSWER)
+    )
+    if question is None or answer is None:
+        raise InputError(
+            f"warmup.file={source} needs the columns instruction and response. "
+            f"It has {', '.join(table.columns)}."
+        )
+    held_out = {fold(one.question): one.origin for one in measured if not one.images}
+    shown, notes = [], list(table.problems)
+    for row in table.rows:
+        asked = [
+            text for column in (question, more) if column and (text := cell_text(row.values.get(column)))
+        ]
+        prompt, response = "\n\n".join(asked), cell_text(row.values.get(answer))
+        if not prompt or not response:
+            notes.append(f"{row.origin} is left out: it has no {answer if prompt else question}.")
+        elif origin := next(filter(None, (held_out.get(fold(text)) for text in (prompt, *asked))), None):
+            notes.append(f"{row.origin} is left out: it repeats the question of held-out {origin}.")
+        else:
+            completion: list[Message] = [{"role": "assistant", "content": response}]
+            shown.append(Demonstration(prompt=[user_turn(prompt)], completion=completion, kind="given"))
+    if not shown:
+        raise InputError(f"warmup.file={source} has no usable rows. {notes[-1]}")
+    return shown, notes

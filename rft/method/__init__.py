@@ -1,0 +1,1 @@
+"""The method on records: sample, reflect, retrieve, retry and pair."""

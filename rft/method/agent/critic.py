@@ -1,0 +1,212 @@
+"""What stands behind the agent: its settings, its model on a back end, and a prompt for each case."""
+
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rft.core.config.schema import BackendSettings, Config, ModelSettings, ServerSettings
+from rft.core.errors import InputError
+from rft.core.generation import Completion, Generator
+from rft.core.identity import derive_seed
+from rft.core.progress import Progress, quieten_libraries
+from rft.core.prompts import Prompts, read_text
+from rft.core.types import Message, user_turn
+from rft.method.mistakes import Mistake, describe, fitted, shorten
+from rft.method.reflection import read_paragraph, replies
+from rft.models.generation import backends
+from rft.models.generation.chat import ChatFormat
+from rft.runs.validation import check_url
+
+BACKENDS = ("auto", "transformers", "vllm")
+
+_TEXT_TOKENS = 8192
+# Pixtral's largest image, which no other family's defaults exceed.
+_IMAGE_TOKENS = 4160
+_SENTINEL = "rftprobe"
+# Shared code names the loop's config keys.
+_OWN_NAMES = {
+    r"model\.trust_remote_code=true": "trust_remote_code=True (--trust_remote_code)",
+    r"reflector\.name": "model_name_or_path",
+    r"reflector\.url": "url",
+    r", or name another variable with reflector\.api_key_env": "",
+    r"an environment variable, and name that with reflector\.api_key_env": "RFT_API_KEY",
+    r"backend\.gpu_memory_utilization": "gpu_memory_utilization",
+    r"a lower backend\.batch_size;.*": "a smaller model, fewer images or a lower max_tokens.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSettings:
+    model_name_or_path: str
+    temperature: float = 0.7
+    max_tokens: int = 512
+    max_image_num: int = 2
+    gpu_memory_utilization: float = 0.9
+    backend: str = "auto"
+    url: str | None = None
+    trust_remote_code: bool = False
+    prompt: str | os.PathLike[str] | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        share = self.gpu_memory_utilization
+        rules = {
+            "model_name_or_path": (bool(self.model_name_or_path), "a model's folder or Hub id"),
+            "temperature": (
+                isinstance(self.temperature, int | float) and 0 <= self.temperature < 100,
+                "from 0 to 100",
+            ),
+            "max_tokens": (
+                isinstance(self.max_tokens, int) and self.max_tokens > 0,
+                "a whole number above 0",
+            ),
+            "max_image_num": (isinstance(self.max_image_num, int) and self.max_image_num >= 0, "0 or more"),
+            "gpu_memory_utilization": (
+                isinstance(share, int | float) and 0 < share <= 1,
+                "above 0, at most 1",
+            ),
+            "backend": (self.backend in BACKENDS, f"one of {', '.join(BACKENDS)}"),
+            "trust_remote_code": (isinstance(self.trust_remote_code, bool), "True or False"),
+            "seed": (isinstance(self.seed, int | None), "a whole number"),
+        }
+        for name, (kept, rule) in rules.items():
+            if not kept:
+                raise InputError(f"{name}={getattr(self, name)!r} must be {rule}.")
+        if self.url and self.backend != "auto":
+            raise InputError(f"backend={self.backend} runs the model here, and url asks a server. Give one.")
+
+
+class Critic:
+    """Loads no weights until it is first asked for replies."""
+
+    def __init__(self, settings: AgentSettings) -> None:
+        quieten_libraries()
+        self.settings = settings
+        self.progress = Progress()
+        self._prompts = _prompts(settings.prompt)
+        self._chat: ChatFormat | None = None
+        self._context = _TEXT_TOKENS + settings.max_image_num * _IMAGE_TOKENS + settings.max_tokens
+        with _in_own_names():
+            self.model = self._endpoint() if settings.url else self._local_model()
+
+    def prompt(self, mistake: Mistake) -> list[Message]:
+        """Refuses a case that the model cannot be shown."""
+        example, chat, count = mistake.example, self._chat, self.model.count_tokens
+        if len(example.images) > self.settings.max_image_num:
+            raise InputError(
+                f"{example.origin} has {len(example.images)} images, and max_image_num is "
+                f"{self.settings.max_image_num}. Raise that, or give fewer."
+            )
+        try:
+            pictures = sum(map(chat.count_image_tokens, example.images)) if chat else 0
+        except InputError as error:
+            raise InputError(f"{example.origin} has an image, but: {error}") from None
+
+        def write(limit: int) -> list[Message]:
+            told = describe(example, [one.response for one in mistake.failures], None, limit, count)
+            text = self._prompts.render(
+                "agent",
+                question=told.question,
+                task_context=shorten(example.columns["task_context"], limit, count),
+                correct_answer=told.answer,
+                negative_samples=told.responses,
+                image_count=len(example.images),
+            )
+            return [user_turn(text, example.images)]
+
+        free = self._context - pictures
+        prompt = fitted(write, min(_TEXT_TOKENS, max(free - self.settings.max_tokens, free // 2)), count)
+        if chat and (length := len(chat.encode_prompt(prompt))) >= self._context:
+            raise InputError(
+                f"{example.origin} needs {length:,} tokens even with its texts shortened, and there is room "
+                f"for {self._context:,}. Give fewer negative_samples or images."
+            )
+        return prompt
+
+    def replies(
+        self, mistakes: Sequence[Mistake], prompts: Sequence[list[Message]]
+    ) -> Iterator[tuple[int, Completion]]:
+        """As they finish. With a seed, a case's reply does not depend on its place in the batch."""
+        settings = self.settings
+        seeds = [
+            secrets.randbits(31)
+            if settings.seed is None
+            else derive_seed(settings.seed, mistake.example.id, prompt[0]["content"])
+            for mistake, prompt in zip(mistakes, prompts, strict=True)
+        ]
+        with _in_own_names():
+            for index, reply in replies(
+                self.model, prompts, seeds, settings.max_tokens, settings.temperature
+            ):
+                if flaw := _flaw(reply):
+                    self.progress.say(f"{mistakes[index].example.origin}: {flaw}")
+                yield index, reply
+
+    def _endpoint(self) -> Generator:
+        from rft.models.generation.endpoint import Endpoint
+
+        check_url(str(self.settings.url), "reflector.")
+        return Endpoint(self.settings.model_name_or_path, ServerSettings(url=self.settings.url), "reflector")
+
+    def _local_model(self) -> Generator:
+        settings = self.settings
+        model = ModelSettings(
+            name=os.path.expanduser(settings.model_name_or_path),  # noqa: PTH111, since Path drops a "./"
+            trust_remote_code=settings.trust_remote_code,
+            max_images=max(1, settings.max_image_num),
+            # Thinking would use up the tokens of the paragraph. Other templates ignore this.
+            chat_template_kwargs={"enable_thinking": False},
+        )
+        self._chat = chat = ChatFormat(model, "model_name_or_path")
+
+        backend = BackendSettings(
+            name=settings.backend, gpu_memory_utilization=settings.gpu_memory_utilization
+        )
+        if backend.name != "auto":
+            chat.family.check(backend.name)
+        backend.name = backends.pick_backend(Config(model=model, backend=backend))
+        chat.family.check(backend.name)
+        self.progress.say(f"{settings.model_name_or_path} on {backend.name}.")
+        self._context = min(self._context, chat.context_length)
+        log = Path(tempfile.gettempdir()) / f"rft-vllm-{secrets.token_hex(8)}.log"
+        return backends.make_policy(
+            model, backend, chat, self.progress, context_length=self._context, lora_rank=None, log=log
+        )
+
+
+def _prompts(own: str | os.PathLike[str] | None) -> Prompts:
+    prompts = Prompts()
+    if own is not None:
+        origin = Path("prompt" if isinstance(own, str) else own)
+        prompts.put("agent", own if isinstance(own, str) else read_text(origin), origin)
+        values = dict.fromkeys(("question", "task_context", "correct_answer"), "?")
+        if _SENTINEL not in prompts.render("agent", **values, negative_samples=[_SENTINEL], image_count=1):
+            raise InputError(
+                f"{origin} never shows the wrong answers. It is a Jinja template (as text or a Path), "
+                "so write {{ negative_samples }} in it, or loop over them."
+            )
+    return prompts
+
+
+def _flaw(reply: Completion) -> str | None:
+    if reply.finish == "overflow":
+        return "no reflection, as the prompt is too long for the server. Shorten the case."
+    if reply.finish == "length":
+        return "the reflection was cut off. Raise max_tokens."
+    return None if read_paragraph(reply) else "the model wrote no reflection."
+
+
+@contextmanager
+def _in_own_names() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        for key, own in _OWN_NAMES.items():
+            message = re.sub(key, own, message)
+        raise InputError(message) from None

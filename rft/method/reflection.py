@@ -1,0 +1,157 @@
+"""Reflect: a model reads a problem's failures beside the correct answer, and writes down what they teach.
+
+Small models keep to no format, so the reply is read leniently and then screened. A refused lesson costs only
+its words: the worked case is remembered all the same.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rft.core.generation import Completion, Generator, Request
+from rft.core.identity import derive_seed, fold
+from rft.core.prompts import Prompts
+from rft.core.types import ERROR_TYPES, Message, Reflection, shown_images, user_turn
+from rft.method.mistakes import Mistake, describe, fitted, named_slips, shorten
+from rft.method.sampling import Tick
+from rft.tasks.protocol import Task
+
+SHOWN_ATTEMPTS = 3
+_MIN_LESSON_WORDS = 3
+_MAX_LESSON_CHARACTERS = 600
+_HEADING = re.compile(
+    r"^[ \t*#>\d.)-]{0,12}(reflection|error type|first wrong step|lesson)[ *]{0,4}:[ *]{0,4}", re.I | re.M
+)
+# Not the graders' `without_thinking`: to that, a reply in <reflection> tags is all thinking.
+_THINKING = re.compile(r"\A.*</think>|<think>.*\Z", re.S)
+
+_TITLE = re.compile(r"\A[*# ]*reflection[* ]*:[* ]*|</?reflection>", re.I)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reflector:
+    model: Generator
+    task: Task
+    prompts: Prompts
+    max_tokens: int
+    max_prompt_tokens: int
+    temperature: float
+    seed: int = 0
+
+    def reflect(self, mistakes: Sequence[Mistake], tick: Tick) -> list[Reflection]:
+        prompts = [self.messages(mistake) for mistake in mistakes]
+        seeds = [derive_seed(self.seed, mistake.example.id) for mistake in mistakes]
+        read = {}
+        for index, completion in replies(self.model, prompts, seeds, self.max_tokens, self.temperature):
+            read[index] = read_reflection(mistakes[index], prompts[index], completion)
+            tick()
+        return [read[index] for index in range(len(mistakes))]
+
+    def messages(self, mistake: Mistake) -> list[Message]:
+        count = self.model.count_tokens
+        example, failures = mistake.example, mistake.failures[:SHOWN_ATTEMPTS]
+        responses = [attempt.response.strip() for attempt in failures]
+        feedback = [
+            " ".join(filter(None, [one.grade.feedback, *named_slips(one.response)])) for one in failures
+        ]
+
+        def write(limit: int) -> list[Message]:
+            instruction = shorten(self.task.instruction, 2 * limit, count)
+            system = self.prompts.render("reflect_system", instruction=instruction, error_types=ERROR_TYPES)
+            told = describe(example, responses, self.task, limit, count)
+            attempts = [
+                {"response": response, "feedback": shorten(words, limit, count)}
+                for response, words in zip(told.responses, feedback, strict=True)
+            ]
+            user = self.prompts.render(
+                "reflect", question=told.question, answer=told.answer, attempts=attempts
+            )
+            images = shown_images(example)
+            return [{"role": "system", "content": system}, user_turn(user, images)]
+
+        return fitted(write, self.max_prompt_tokens, count)
+
+
+def replies(
+    model: Generator,
+    prompts: Sequence[list[Message]],
+    seeds: Sequence[int],
+    max_tokens: int,
+    temperature: float,
+) -> Iterator[tuple[int, Completion]]:
+    """Each prompt's index with the reply to it, as they finish."""
+    requests = [
+        Request(messages=prompt, max_tokens=max_tokens, temperature=temperature, seed=seed)
+        for prompt, seed in zip(prompts, seeds, strict=True)
+    ]
+    for index, (completion,) in model.generate(requests):
+        yield index, completion
+
+
+def read_paragraph(completion: Completion) -> str:
+    """The whole reply on one line, without its thinking or a title."""
+    reply = " ".join(_THINKING.sub("", completion.text).split())
+    return _TITLE.sub("", reply).strip()
+
+
+def read_reflection(mistake: Mistake, prompt: Sequence[Message], completion: Completion) -> Reflection:
+    reply = _THINKING.sub("", completion.text).strip()
+    opening, *rest = _HEADING.split(reply)
+    sections: dict[str, str] = {}
+    for heading, body in zip(rest[::2], rest[1::2], strict=True):
+        sections.setdefault(heading.lower(), " ".join(body.split()))
+    text = sections.get("reflection") or " ".join(opening.split())
+    lesson = sections.get("lesson") or text
+    lesson_ended = "lesson" in sections and rest[-2].lower() != "lesson"
+    screened = screen(lesson, prompt, cut_off=completion.finish != "stop" and not lesson_ended)
+    named = re.search("|".join(ERROR_TYPES), sections.get("error type", "").lower())
+    return Reflection(
+        example_id=mistake.example.id,
+        wrong_answer=mistake.wrong_answer,
+        text=text,
+        error_type=named[0] if named else evident_error_type(mistake),
+        first_wrong_step=sections.get("first wrong step", ""),
+        lesson="" if screened else shorten(lesson, _MAX_LESSON_CHARACTERS, len),
+        screened=screened,
+        tokens=completion.tokens,
+        prompt_tokens=completion.prompt_tokens,
+    )
+
+
+def unreflected(mistake: Mistake) -> Reflection:
+    """The record of a mistake that the reflector was not asked about."""
+    return Reflection(
+        example_id=mistake.example.id,
+        wrong_answer=mistake.wrong_answer,
+        error_type=evident_error_type(mistake),
+        screened="not_asked",
+    )
+
+
+def evident_error_type(mistake: Mistake) -> str:
+    return "other" if mistake.failures[0].grade.verdict == "wrong" else "format"
+
+
+def screen(lesson: str, prompt: Sequence[Message], cut_off: bool) -> str | None:
+    """Why `lesson` is not worth keeping, if it is not."""
+    words = _words(lesson)
+    phrases = _phrases(words)
+    if phrases and len(set(phrases)) < 0.7 * len(phrases):
+        return "looping"
+    if cut_off:
+        return "cut_off"
+    if len(words) < _MIN_LESSON_WORDS:
+        return "empty"
+    shown = set(_phrases(_words(" ".join(turn["content"] for turn in prompt))))
+    if sum(phrase in shown for phrase in phrases) > 0.7 * len(phrases):
+        return "echo"
+    return None
+
+
+def _words(text: str) -> list[str]:
+    # Each character of a script without spaces counts as a word.
+    return re.findall(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u9fff]+", fold(text))
+
+
+def _phrases(words: list[str]) -> list[tuple[str, ...]]:
+    return list(zip(words, words[1:], words[2:], strict=False))

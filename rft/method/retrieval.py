@@ -1,0 +1,168 @@
+"""Between the loop and the memory: mistakes become lessons, and lessons become cases for a prompt."""
+
+import functools
+import random
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from rapidfuzz.distance import Indel
+
+from rft.core.identity import derive_seed
+from rft.core.trace_format import parts_of
+from rft.core.types import Attempt, Case, Example, Lesson, Reflection
+from rft.memory.memory import Memory
+from rft.memory.records import Hit, Query
+from rft.tasks.presentation import Presentation
+from rft.tasks.protocol import Task
+
+# So many hits are ranked again by word order.
+_SHORTLIST = 48
+_COMPARED_WORDS = 256
+_BACKGROUND_POOL = 500
+_TURN_TOKENS = 12
+
+
+def to_lesson(
+    example: Example, reflection: Reflection, attempts: Iterable[Attempt], task: Task, run: str, round: int
+) -> Lesson:
+    # Without a written solution, the model's own working is a better case than a bare answer.
+    own = (
+        [one.response for one in attempts if one.grade.correct]
+        if task.reasoning and not example.solution
+        else []
+    )
+    return Lesson(
+        lesson=reflection.lesson,
+        question=task.ask(example),
+        images=example.images,
+        answer=example.answer,
+        response=(_without_working_notes(min(own, key=len)) if own else task.gold(example)),
+        wrong_answer=reflection.wrong_answer,
+        reflection=reflection.text,
+        error_type=reflection.error_type,
+        run=run,
+        round=round,
+        sources=example.source_keys,
+    )
+
+
+def _without_working_notes(response: str) -> str:
+    trace = parts_of(response)
+    return trace.output if trace else response.rpartition("</think>")[2].strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retriever:
+    memory: Memory
+    task: Task
+    count_tokens: Callable[[str], int]
+    max_tokens: int
+    min_similarity: float
+    count_image_tokens: Callable[[str], int] = lambda _: 0
+    max_images: int = 0
+    """In one prompt, the problem's own included."""
+    random_seed: int | None = None
+    """For the control that draws lessons at random."""
+
+    def cases(self, examples: Sequence[Example], shown: Presentation) -> list[tuple[Case, ...]]:
+        """Each problem's cases, best first. None comes from the problem itself, or from its group."""
+        if not shown.k:
+            return [() for _ in examples]
+        queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
+        found = self._candidates(queries, max(_SHORTLIST, shown.k))
+        background = self._background(shown.background)
+        count = functools.cache(self.count_tokens)
+        return [self._select(*asked, background, shown, count) for asked in zip(queries, found, strict=True)]
+
+    def _candidates(self, queries: list[Query], count: int) -> list[list[Case]]:
+        if self.random_seed is None:
+            found = self.memory.retrieve(queries, k=count, min_similarity=self.min_similarity)
+            return [
+                [_case(hit.lesson, hit.similarity) for hit in by_word_order(query.text, hits)]
+                for query, hits in zip(queries, found, strict=True)
+            ]
+        lessons = self.memory.lessons(status="active")
+
+        def drawn(query: Query) -> list[Case]:
+            rng = random.Random(derive_seed(self.random_seed, query.withhold))
+            some = rng.sample(lessons, min(count, len(lessons)))
+            return [_case(lesson, None) for lesson in some if not is_own(lesson, query)]
+
+        return list(map(drawn, queries))
+
+    def _select(
+        self,
+        query: Query,
+        candidates: list[Case],
+        background: list[Lesson],
+        shown: Presentation,
+        count: Callable[[str], int],
+    ) -> tuple[Case, ...]:
+        room, image_room = self.max_tokens, self.max_images - len(query.images)
+
+        def fits(case: Case) -> bool:
+            nonlocal room, image_room
+            advice, images = shown.advice(case), case.images if case.response else ()
+            if (images and len(images) > image_room) or not (case.response or advice):
+                return False
+            cost = count(f"{case.question} {case.response} {advice}") + _TURN_TOKENS
+            cost += sum(map(self.count_image_tokens, images))
+            if cost > room:
+                return False
+            room, image_room = room - cost, image_room - len(images)
+            return True
+
+        nearest: list[Case] = []
+        answers: Counter[str] = Counter()
+        for case in candidates:
+            if (not case.answer or answers[case.answer] < shown.per_answer) and fits(case):
+                nearest.append(case)
+                answers[case.answer] += 1
+            if len(nearest) == shown.k:
+                break
+        allowed = (_case(lesson, None) for lesson in background if not is_own(lesson, query))
+        return (*nearest, *reversed([case for case in allowed if fits(case)]))
+
+    def _background(self, count: int) -> list[Lesson]:
+        """The oldest cases with different answers and no bad record."""
+        by_answer: dict[str, Lesson] = {}
+        for lesson in self.memory.lessons(status="active", limit=_BACKGROUND_POOL) if count else ():
+            if lesson.answer and lesson.helpful >= lesson.harmful:
+                by_answer.setdefault(lesson.answer, lesson)
+        return list(by_answer.values())[:count]
+
+
+def is_own(lesson: Lesson, query: Query) -> bool:
+    """The leak guard for background and random cases, which do not pass through the memory's search."""
+    return not set(lesson.sources).isdisjoint(query.withhold)
+
+
+def by_word_order(question: str, hits: Sequence[Hit]) -> list[Hit]:
+    """An embedding hardly sees the order of words, but a model copies the structure of its cases."""
+    words = _words(question)
+
+    def rank(hit: Hit) -> tuple[bool, float]:
+        return not hit.lesson.pinned, -hit.score - Indel.normalized_similarity(
+            words, _words(hit.lesson.question)
+        )
+
+    return sorted(hits, key=rank)
+
+
+@functools.lru_cache(maxsize=2**14)
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+|[^\w\s]", text.casefold())[-_COMPARED_WORDS:])
+
+
+def _case(lesson: Lesson, similarity: float | None) -> Case:
+    return Case(
+        lesson_id=lesson.id,
+        question=lesson.question,
+        images=lesson.images,
+        answer=lesson.answer,
+        response=lesson.response or lesson.answer,
+        lesson=lesson.lesson,
+        similarity=similarity,
+    )

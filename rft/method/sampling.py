@@ -1,0 +1,152 @@
+"""Sample and grade: the step that first attempts, retries and evaluation share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+from rft.core.errors import InputError
+from rft.core.generation import Completion, Generator, Request
+from rft.core.identity import derive_seed
+from rft.core.types import FAILURES, Attempt, Case, Example, Grade, Message
+from rft.tasks.presentation import Presentation, PromptBuilder
+from rft.tasks.protocol import Task
+
+Tick = Callable[[], None]
+"""Called once for each problem that is finished."""
+
+TOO_LONG = "The prompt is longer than the model's context."
+_ENOUGH_TO_JUDGE_GRADER = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draw:
+    """`n` responses to one problem under one prompt."""
+
+    example: Example
+    messages: list[Message]
+    n: int = 1
+    aid: Literal["none", "lesson", "reflection"] = "none"
+    lesson_ids: tuple[str, ...] = ()
+
+    @classmethod
+    def with_cases(
+        cls,
+        prompt_builder: PromptBuilder,
+        example: Example,
+        cases: Sequence[Case],
+        shown: Presentation,
+        n: int = 1,
+    ) -> "Draw":
+        messages, ids = (
+            prompt_builder.with_cases(example, cases, shown),
+            tuple(case.lesson_id for case in cases),
+        )
+        return cls(example=example, messages=messages, n=n, aid="lesson", lesson_ids=ids)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler:
+    policy: Generator
+    task: Task
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+
+    def run(self, draws: Sequence[Draw], tick: Tick) -> list[Attempt]:
+        """The graded attempts, in the order of `draws`."""
+        requests = [self._request(draw) for draw in draws]
+        last_of_problem = set({id(draw.example): index for index, draw in enumerate(draws)}.values())
+        graded: list[list[Attempt]] = [[] for _ in draws]
+        for index, completions in self.policy.generate(requests):
+            distinct = {one: self._attempt(draws[index], one) for one in dict.fromkeys(completions)}
+            graded[index] = [distinct[completion] for completion in completions]
+            if index in last_of_problem:
+                tick()
+        return trusted([attempt for attempts in graded for attempt in attempts])
+
+    def _request(self, draw: Draw) -> Request:
+        return Request(
+            messages=draw.messages,
+            n=draw.n,
+            max_tokens=self.max_tokens,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            seed=derive_seed(self.seed, draw.example.id, draw.aid),
+        )
+
+    def _attempt(self, draw: Draw, completion: Completion) -> Attempt:
+        if completion.finish == "overflow":
+            grade = Grade("unknown", feedback=TOO_LONG)
+        elif completion.finish == "length":
+            grade = Grade("truncated", feedback="The response ran on to the token limit.")
+        else:
+            grade = self.task.grade(draw.example, completion.text)
+        return Attempt(
+            example_id=draw.example.id,
+            response=completion.text,
+            grade=grade,
+            aid=draw.aid,
+            lesson_ids=draw.lesson_ids,
+            token_ids=completion.token_ids,
+            prompt_tokens=completion.prompt_tokens,
+        )
+
+
+def logged_attempts(example: Example, task: Task, tick: Tick) -> list[Attempt]:
+    tick()
+    return [
+        Attempt(example_id=example.id, response=text, grade=task.grade(example, text))
+        for text in example.attempts
+    ]
+
+
+def trusted(attempts: list[Attempt]) -> list[Attempt]:
+    """Stop before a broken grader's silence is taken for results."""
+    judged = [
+        one.grade for one in attempts if one.grade.verdict != "truncated" and one.grade.feedback != TOO_LONG
+    ]
+    failed = [grade for grade in judged if grade.verdict == "unknown"]
+    if len(judged) >= _ENOUGH_TO_JUDGE_GRADER and len(failed) > len(judged) / 2:
+        raise InputError(
+            f"The grader failed on {len(failed)} of {len(judged)} responses. Fix it and run again. "
+            f"Its last error: {failed[-1].feedback}"
+        )
+    return attempts
+
+
+def failures(attempts: Iterable[Attempt]) -> list[Attempt]:
+    """The distinct failed attempts, the most telling first: wrong, then unreadable, then cut off."""
+    failed: dict[str, Attempt] = {}
+    for attempt in attempts:
+        if attempt.grade.verdict in FAILURES:
+            failed.setdefault(attempt.response, attempt)
+    return sorted(failed.values(), key=lambda attempt: FAILURES.index(attempt.grade.verdict))
+
+
+def solved(attempts: Iterable[Attempt]) -> bool:
+    return any(attempt.grade.correct for attempt in attempts)
+
+
+class _AboutProblem(Protocol):
+    @property
+    def example_id(self) -> str: ...
+
+
+Record = TypeVar("Record", bound=_AboutProblem)
+
+
+def by_problem(examples: Iterable[Example], records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Each example's records. Every stage writes in the examples' order, so files are joined as streams."""
+    stream = iter(records)
+    head = next(stream, None)
+    for example in examples:
+        own = []
+        while head is not None and head.example_id == example.id:
+            own.append(head)
+            head = next(stream, None)
+        yield own
+    if head is not None:
+        raise InputError(
+            f"A stage's file is out of order at problem {head.example_id}. Restore it as it was."
+        )

@@ -1,0 +1,93 @@
+"""Opening what the method works with: the policy, the reflector and the memory. No weights load here."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rft.core.config.schema import Config
+from rft.core.generation import Generator, Policy
+from rft.core.progress import Progress
+from rft.memory import embedding
+from rft.memory.memory import Memory
+from rft.method.retrieval import Retriever
+from rft.models.generation import backends
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+
+
+def open_policy(
+    limits: TokenLimits,
+    backend: str,
+    progress: Progress,
+    *,
+    log: Path,
+    lora_rank: int | None,
+    context_length: int | None = None,
+) -> Policy:
+    """By default it has room for the longest sequence of `limits`."""
+    assert limits.chat is not None
+    return backends.make_policy(
+        limits.config.model,
+        replace(limits.config.backend, name=backend),
+        limits.chat,
+        progress,
+        context_length=context_length or limits.context_length,
+        lora_rank=lora_rank,
+        log=log,
+    )
+
+
+def open_reflector(
+    limits: TokenLimits, policy: Generator | None, backend: str, progress: Progress, *, log: Path
+) -> Generator | None:
+    """The policy itself, a server or another local model; None where nothing reflects."""
+    config = limits.config
+    if not limits.reflects:
+        return None
+    if config.reflector.kind == "server":
+        from rft.models.generation.endpoint import Endpoint
+
+        return Endpoint(str(config.reflector.name), config.reflector, "reflector")
+    if config.reflector.kind == "self" or limits.reflector_chat is None:
+        return policy
+    if backend == "server":
+        # The user's server holds the policy alone.
+        backend = backends.pick_backend(replace(config, backend=replace(config.backend, name="auto")))
+    return backends.make_policy(
+        limits.reflector_model,
+        replace(config.backend, name=backend),
+        limits.reflector_chat,
+        progress,
+        context_length=limits.reflection_length,
+        lora_rank=None,
+        log=log,
+    )
+
+
+def adapter_rank(config: Config, run: RunFolder) -> int | None:
+    """None unless some arm has an adapter. A run that trains nothing may still have the arm `previous`."""
+    has_weights = run.adapter.exists() or run.earlier_checkpoint.exists()
+    return config.lora.rank if config.lora.enabled and has_weights else None
+
+
+def open_memory(folder: Path, config: Config) -> Memory:
+    """Under the store's own embedder, which a user may have changed since the run."""
+    store = RunFolder(folder).memory
+    own = Memory.open(store).embedder
+    settings = replace(config.memory, embedder=own.name, image_embedder=embedding.image_embedder_of(own))
+    return Memory.open(store, embedder=embedding.make_embedder(settings))
+
+
+def make_retriever(limits: TokenLimits, memory: Memory, count_tokens: Callable[[str], int]) -> Retriever:
+    config, chat = limits.config, limits.chat
+    return Retriever(
+        memory=memory,
+        task=limits.problems.task,
+        count_tokens=count_tokens,
+        max_tokens=limits.memory_tokens,
+        min_similarity=config.memory.min_similarity,
+        count_image_tokens=functools.cache(chat.count_image_tokens) if chat else lambda _: 0,
+        max_images=config.model.max_images if chat and chat.vision else 0,
+        random_seed=config.seed if config.does.retrieves_at_random else None,
+    )

@@ -1,0 +1,1 @@
+"""Weights, the back ends that sample them, and training."""

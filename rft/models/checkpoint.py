@@ -1,0 +1,16 @@
+"""The files of a checkpoint."""
+
+from pathlib import Path
+
+from rft.core.files import RecordFile
+from rft.core.results import TrainingResult
+
+
+class CheckpointFolder:
+    """What rft keeps beside the weights."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.adapter_config = RecordFile(path / "adapter_config.json", dict)
+        self.log = RecordFile(path / "training.json", TrainingResult)
+        self.probe = RecordFile(path / "probe.json", dict[str, list[int] | list[float]])

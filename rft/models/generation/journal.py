@@ -1,0 +1,41 @@
+"""Replies that were paid for, saved one by one, so that an outage costs none that had come."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from rft.core.generation import Completion, Generator, Request
+from rft.core.identity import digest
+
+_ENTRY = TypeAdapter(tuple[str, list[Completion]])
+
+
+class Journalled:
+    """A generator that is asked only what `path` does not hold yet."""
+
+    def __init__(self, generator: Generator, path: Path) -> None:
+        self._generator = generator
+        self._path = path
+        self.stream, self.count_tokens, self.close = generator.stream, generator.count_tokens, generator.close
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        # Not by the images' paths, which change when the run folder moves. The seed names the problem.
+        keys = [digest([turn["content"] for turn in one.messages], one.seed, one.n) for one in requests]
+        saved = dict(self._entries())
+        yield from ((index, saved[key]) for index, key in enumerate(keys) if key in saved)
+        missing = [index for index, key in enumerate(keys) if key not in saved]
+        with self._path.open("a", encoding="ascii") as file:
+            for place, completions in self._generator.generate([requests[index] for index in missing]):
+                # The line break comes first, in case the last line was cut off.
+                file.write("\n" + json.dumps([keys[missing[place]], list(map(asdict, completions))]))
+                file.flush()
+                yield missing[place], completions
+
+    def _entries(self) -> Iterator[tuple[str, list[Completion]]]:
+        for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
+            with contextlib.suppress(ValueError):
+                yield _ENTRY.validate_python(json.loads(line))

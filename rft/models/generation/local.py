@@ -1,0 +1,140 @@
+"""The `transformers` back end: the model runs in this process, on any device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.generation import Completion, Request
+from rft.core.types import images_of
+from rft.models.generation.chat import ChatFormat
+from rft.models.generation.decoding import decode_plain, decode_shared
+from rft.models.generation.image_tokens import ImageTokens
+from rft.models.generation.picking import Job
+from rft.models.generation.pieces import Pieces
+from rft.models.generation.prepacking import prepack
+from rft.models.generation.vision import image_inputs
+from rft.models.weights import (
+    IMAGE_TOKEN_FAMILIES,
+    explain_out_of_memory,
+    free_memory,
+    is_adapter,
+    load_model,
+    tree_obstacle,
+    without_cudnn_attention,
+)
+
+_MEMORY_CURE = (
+    "a lower backend.batch_size; in a run that has no samples yet, also model.dtype=bfloat16, "
+    "model.quantization=4bit or a lower sampling.max_tokens; in `rft chat`, --dtype bfloat16 or --device cpu"
+)
+
+
+class TransformersPolicy:
+    def __init__(
+        self, model: ModelSettings, backend: BackendSettings, chat: ChatFormat, say: Callable[[str], None]
+    ) -> None:
+        self._settings = model
+        self._backend = backend
+        self._chat = chat
+        self._say = say
+        self._checkpoint: Path | None = None
+        self._model: Any = None
+        self._image_tokens: ImageTokens | None = None
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        return self._generate(requests, lambda _: None)
+
+    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
+        pieces = Pieces(self._chat, write)
+
+        def watch(job: Job) -> None:
+            (sample,) = job.samples
+            sample.on_token = lambda: pieces.update(sample.tokens)
+
+        ((_, (completion,)),) = self._generate([replace(request, n=1)], watch)
+        pieces.finish(completion)
+        return completion
+
+    def _generate(
+        self, requests: Sequence[Request], watch: Callable[[Job], None]
+    ) -> Iterator[tuple[int, list[Completion]]]:
+        jobs = []
+        for index, request in enumerate(requests):
+            prompt = self._chat.encode_prompt(request.messages)
+            if (room := self._chat.context_length - len(prompt)) > 0:
+                jobs.append(Job.of(index, request, prompt, room))
+                watch(jobs[-1])
+            else:
+                yield index, [Completion("", "overflow")] * request.n
+        if not jobs:
+            return
+        with explain_out_of_memory("sampling", _MEMORY_CURE), without_cudnn_attention():
+            if self._model is None:
+                self._model = self._load()
+            for job in self._decode(jobs):
+                yield job.index, [self._chat.completion(one.tokens, len(job.prompt)) for one in job.samples]
+
+    def _decode(self, jobs: list[Job]) -> Iterator[Job]:
+        limits = self._chat.stop_ids, self._backend.batch_size
+        if self._can_share(jobs):
+            if self._image_tokens:
+                for job in jobs:
+                    job.prompt = self._image_tokens.number(job.prompt, images_of(job.request.messages))
+            yield from decode_shared(self._model, jobs, *limits)
+        else:
+            # Some processors take no batch in which only some prompts have images.
+            for sees in (False, True):
+                alike = [job for job in jobs if bool(images_of(job.request.messages)) == sees]
+                yield from decode_plain(self._model, alike, *limits, self._image_inputs)
+
+    def _image_inputs(self, jobs: list[Job]) -> dict[str, Any]:
+        prompts = [job.request.messages for job in jobs]
+        if self._chat.vision is None or not images_of(prompts[0]):
+            return {}
+        texts, images = list(map(self._chat.render, prompts)), list(map(images_of, prompts))
+        inputs = self._chat.vision.inputs(texts, images, padding=True, padding_side="left")
+        return image_inputs(inputs.to(self._model.device, dtype=self._model.dtype))
+
+    def count_tokens(self, text: str) -> int:
+        return self._chat.count_tokens(text)
+
+    def use(self, checkpoint: Path | None) -> None:
+        if checkpoint != self._checkpoint:
+            self.release()
+            self._checkpoint = checkpoint
+
+    def release(self) -> None:
+        if self._model is not None:
+            self._model = self._image_tokens = None
+            free_memory()
+
+    close = release
+
+    def _load(self) -> Any:
+        # Always from the files: unmerging an adapter would leave rounding errors in the weights.
+        model = load_model(self._settings, self._checkpoint, spread=self._chat.family.spreads_over_gpus)
+        # Merging into bfloat16 or 4-bit weights would round away much of what was learned.
+        exact = model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
+        if is_adapter(self._checkpoint):
+            from peft import PeftModel
+
+            adapted = PeftModel.from_pretrained(model, str(self._checkpoint), torch_device="cpu")
+            model = adapted.merge_and_unload() if exact else adapted.get_base_model()
+        # Other families may read a layer's weights directly.
+        if self._backend.share_prefixes and tree_obstacle(model, 1) is None:
+            prepack(model)
+        if self._chat.vision and model.config.model_type in IMAGE_TOKEN_FAMILIES:
+            self._image_tokens = ImageTokens(model, self._chat.vision)
+        return model.eval()
+
+    def _can_share(self, jobs: list[Job]) -> bool:
+        if not self._backend.share_prefixes:
+            return False
+        obstacle = tree_obstacle(self._model, max(len(job.prompt) + job.max_tokens for job in jobs))
+        if obstacle:
+            self._say(f"Sampling with plain generate: {obstacle}.")
+        return obstacle is None

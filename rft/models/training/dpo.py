@@ -1,0 +1,214 @@
+"""Train: DPO plus a likelihood term on the chosen answer, or supervised; on a LoRA adapter by default."""
+
+import math
+import random
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from subprocess import CalledProcessError
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import set_seed
+
+from rft.core.config.schema import DpoSettings, LoraSettings, ModelSettings
+from rft.core.errors import InputError
+from rft.core.progress import Stages
+from rft.core.results import TrainingResult
+from rft.core.types import PreferencePair
+from rft.models.checkpoint import CheckpointFolder
+from rft.models.generation.chat import ChatFormat
+from rft.models.generation.image_tokens import ImageTokens
+from rft.models.training.adapters import PROBE_TOKENS, freeze_all_but_language, lora_config, probe
+from rft.models.training.arguments import check_trackers, default_learning_rate, trl_config
+from rft.models.training.launch import check_processes, fit_in_processes
+from rft.models.training.protocol import TrainingJob
+from rft.models.training.rows import (
+    Row,
+    demonstration_row,
+    longest,
+    micro_batch_size,
+    pair_row,
+    with_image_tokens,
+)
+from rft.models.training.snapshots import Snapshots
+from rft.models.training.trainer import TokenSftTrainer, TokenTrainer, Watcher
+from rft.models.weights import (
+    IMAGE_TOKEN_FAMILIES,
+    explain_out_of_memory,
+    free_memory,
+    load_model,
+    pick_device,
+    pick_dtype,
+    save_weights,
+    tree_obstacle,
+    without_cudnn_attention,
+)
+
+_MEMORY_CURE = (
+    "dpo.activation_checkpointing=true or a lower dpo.token_budget; in a run that has no samples yet, also "
+    "model.dtype=bfloat16, model.quantization=4bit, or a lower dpo.max_length or sampling.max_tokens"
+)
+
+
+@dataclass(frozen=True)
+class DpoTrainer:
+    model: ModelSettings
+    lora: LoraSettings
+    settings: DpoSettings
+    chat: ChatFormat
+    progress: Stages
+
+    def train(self, job: TrainingJob) -> None:
+        if job.demonstrations is None:
+            rows = list(map(self.encode, job.pairs))
+        else:
+            rows = [demonstration_row(self.chat, one) for one in job.demonstrations]
+        if self.settings.processes > 1:
+            fit_in_processes((self.model, self.lora, self.settings), job, rows, self.progress)
+        else:
+            self.fit(job, rows)
+
+    def fit(self, job: TrainingJob, rows: Sequence[Row]) -> None:
+        """In this process, or as one of several."""
+        try:
+            with self._explained("training"):
+                self._fit(job, rows)
+        finally:
+            free_memory()
+
+    def trial(self, prompt_length: int, answer_length: int) -> None:
+        check_trackers(self.settings)
+        check_processes(self.model, self.settings)
+        # In a second step, the optimizer's state is held beside the activations.
+        count, steps = self.settings.batch_size, 2
+        # Shorter pairs together can fill a pass that the longest alone does not.
+        fullest = min(self.settings.token_budget, count * (prompt_length + 2 * answer_length))
+        room = self.chat.context_length - answer_length
+        prompt_length = max(prompt_length, min(fullest - 2 * answer_length, room))
+        activity = f"trying a pass of {prompt_length + 2 * answer_length:,} tokens"
+        if pick_device(self.model).type == "cpu":
+            # Host memory does not fail cleanly, so here a step can only vouch for the settings.
+            count, steps, prompt_length, answer_length = 1, 1, min(prompt_length, 32), min(answer_length, 8)
+        rng, special = random.Random(0), set(self.chat.tokenizer.added_tokens_decoder)
+        ordinary = [token for token in range(self.chat.tokenizer.vocab_size) if token not in special]
+        lengths = {"prompt_ids": prompt_length, "chosen_ids": answer_length, "rejected_ids": answer_length}
+        rows = [{name: rng.choices(ordinary, k=size) for name, size in lengths.items()} for _ in range(count)]
+        extra = self.settings.extra | {"max_steps": steps, "report_to": "none"}
+        one_step = replace(self, settings=replace(self.settings, extra=extra, processes=1))
+        try:
+            with self._explained(activity), tempfile.TemporaryDirectory() as folder:
+                trainer = one_step.build(TrainingJob(start=None, folder=Path(folder), seed=0), rows)
+                trainer.fix_reference(without_adapter=True)
+                trainer.train()
+                del trainer
+        except (ValueError, TypeError, ImportError) as error:
+            raise InputError(f"A trial step of training failed. Check the dpo.* settings: {error}") from error
+        finally:
+            free_memory()
+
+    def encode(self, pair: PreferencePair) -> Row:
+        return pair_row(self.chat, pair)
+
+    def build(self, job: TrainingJob, rows: Sequence[Row]) -> TokenTrainer | TokenSftTrainer:
+        settings, supervised = self.settings, "rejected_ids" not in rows[0]
+        # Updates to whole bfloat16 weights would be rounded away.
+        model = load_model(self.model, job.start, dtype=None if self.lora.enabled else torch.float32)
+        options: dict[str, Any] = {"processing_class": self.chat.tokenizer, "vision": self.chat.vision}
+        if not self.lora.enabled and not supervised:
+            start = job.start if settings.reference == "previous" else None
+            options["ref_model"] = load_model(self.model, start)
+        if self.chat.vision and model.config.model_type in IMAGE_TOKEN_FAMILIES:
+            image_tokens = ImageTokens(model, self.chat.vision)
+            rows = [with_image_tokens(row, image_tokens) for row in rows]
+            if "ref_model" in options:
+                image_tokens.teach(options["ref_model"])
+
+        obstacle = tree_obstacle(model, max(map(longest, rows))) if settings.pack else None
+        if obstacle:
+            self.progress.say(f"Training on padded batches: {obstacle}.")
+        options["packed"] = packed = settings.pack and not obstacle
+        width = model.config.get_text_config().hidden_size
+        rate = job.learning_rate or settings.learning_rate or default_learning_rate(width, self.lora.enabled)
+        per_process = settings.batch_size // settings.processes
+        options["args"] = trl_config(
+            replace(settings, epochs=job.epochs or settings.epochs),
+            job.folder,
+            supervised=supervised,
+            # Llama Vision has layers that only images pass through.
+            skips_layers=model.config.model_type == "mllama",
+            learning_rate=rate * (settings.later_rounds_factor if job.start else 1),
+            micro_batch=micro_batch_size(rows, per_process, settings.token_budget, packed),
+            device=pick_device(self.model).type,
+            bf16=pick_dtype(self.model) == torch.bfloat16,
+            seed=job.seed,
+        )
+        if not self.lora.enabled:
+            freeze_all_but_language(model)
+        elif job.start:
+            # By way of the host: PEFT would read the file onto GPU 0, in every process.
+            model = PeftModel.from_pretrained(model, str(job.start), is_trainable=True, torch_device="cpu")
+        else:
+            options["peft_config"] = lora_config(model, self.lora)
+        set_seed(job.seed)
+        return (TokenSftTrainer if supervised else TokenTrainer)(model, rows, **options)
+
+    def _fit(self, job: TrainingJob, rows: Sequence[Row]) -> None:
+        trainer = self.build(job, rows)
+        arguments = trainer.args
+        if isinstance(trainer, TokenTrainer):
+            with self.progress.stage("reference", trainer.reference_passes) as tick:
+                trainer.fix_reference(without_adapter=self.settings.reference == "base", tick=tick)
+        passes = math.ceil(len(rows) / arguments.per_device_train_batch_size / arguments.world_size)
+        snapshots = Snapshots(job.folder, arguments)
+        with self.progress.stage("train", math.ceil(passes * arguments.num_train_epochs)) as tick:
+            trainer.add_callback(snapshots)
+            trainer.add_callback(Watcher(tick, job.on_step))
+            trainer.train(resume_from_checkpoint=snapshots.latest())
+        if trainer.is_world_process_zero():
+            self._save(trainer, job.folder, rows)
+            snapshots.clear()
+
+    def _save(self, trainer: Any, folder: Path, rows: Sequence[Row]) -> None:
+        model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
+        if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
+            raise InputError("Training diverged. Lower dpo.learning_rate, in a new run_dir.")
+        # Unless told, PEFT asks the Hub whether the vocabulary has changed.
+        save_weights(model, folder, **({"save_embedding_layers": False} if self.lora.enabled else {}))
+        if self.chat.vision and not self.lora.enabled:
+            self.chat.vision.processor.save_pretrained(folder)
+        self.chat.tokenizer.save_pretrained(folder)
+        checkpoint = CheckpointFolder(folder)
+        if self.lora.enabled:
+            checkpoint.probe.write(probe(model, self._probe_tokens(rows)))
+        steps = [step for step in trainer.state.log_history if "loss" in step]
+        checkpoint.log.write(
+            TrainingResult(
+                pairs=len(rows), learning_rate=trainer.args.learning_rate, packed=trainer.packed, steps=steps
+            )
+        )
+
+    def _probe_tokens(self, rows: Sequence[Row]) -> list[int]:
+        """Text alone, which any server can score."""
+        row = min(rows, key=lambda row: len(row["prompt_ids"]))
+        tokens = (
+            row["prompt_ids"] + row["rejected_ids" if "rejected_ids" in row else "chosen_ids"][:PROBE_TOKENS]
+        )
+        marks = set(self.chat.tokenizer.added_tokens_decoder) if "pictures" in row else ()
+        return [token for token in tokens if token not in marks]
+
+    @contextmanager
+    def _explained(self, activity: str) -> Iterator[None]:
+        try:
+            with explain_out_of_memory(activity, _MEMORY_CURE), without_cudnn_attention():
+                yield
+        except (RuntimeError, CalledProcessError) as error:
+            if isinstance(error, RuntimeError) and "C compiler" not in str(error):
+                raise
+            raise InputError(
+                "TRL's GPU kernels could not be compiled. Install a C compiler and Python's headers, as with "
+                f"`apt install gcc python3-dev`. ({str(error)[:200]})"
+            ) from error

@@ -1,0 +1,138 @@
+"""Training in several processes (DDP), through `accelerate launch`.
+
+The job goes to them as files in a private folder. The first process alone writes the checkpoint, and tells
+this one how far it is, in lines on its standard output.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from rft.core.config.schema import DpoSettings, LoraSettings, ModelSettings
+from rft.core.errors import InputError, ServerError
+from rft.core.files import RecordFile, RecordStream
+from rft.core.progress import Stages
+from rft.models.generation import guardian
+from rft.models.training.protocol import OnStep, TrainingJob
+from rft.models.training.rows import Row
+from rft.models.weights import pick_device
+
+EVENT = "rft-event "
+_LAST_LINES = 20
+
+
+@dataclass(frozen=True)
+class Order:
+    model: ModelSettings
+    lora: LoraSettings
+    dpo: DpoSettings
+    start: str | None
+    folder: str
+    seed: int
+    learning_rate: float | None
+    epochs: float | None
+
+
+class OrderFolder:
+    def __init__(self, path: str) -> None:
+        self.order = RecordFile(Path(path, "order.json"), Order)
+        self.rows = RecordStream(Path(path, "rows.jsonl"), dict)
+
+
+def check_processes(model: ModelSettings, settings: DpoSettings) -> None:
+    import torch
+
+    device, wanted = pick_device(model).type, settings.processes
+    available = {"cuda": torch.cuda.device_count(), "cpu": wanted}.get(device, 1)
+    if wanted > available:
+        raise InputError(f"dpo.processes={wanted} needs as many GPUs, and {available} are visible. Lower it.")
+
+
+def fit_in_processes(
+    settings: tuple[ModelSettings, LoraSettings, DpoSettings],
+    job: TrainingJob,
+    rows: Sequence[Row],
+    progress: Stages,
+) -> None:
+    model, _, dpo = settings
+    check_processes(model, dpo)
+    with tempfile.TemporaryDirectory(prefix="rft-training-") as scratch:
+        files, start = OrderFolder(scratch), str(job.start) if job.start else None
+        files.order.write(Order(*settings, start, str(job.folder), job.seed, job.learning_rate, job.epochs))
+        files.rows.write(rows)
+        # The guardian ends them all when this process ends, however it does.
+        command = [sys.executable, "-P", guardian.__file__, scratch, *_command(dpo.processes, scratch)]
+        pipes: dict = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(
+            command,
+            env=_environment(model, dpo),
+            text=True,
+            errors="replace",
+            start_new_session=True,
+            **pipes,
+        ) as child:
+            assert child.stdin is not None and child.stdout is not None
+            try:
+                last_lines = _follow(child.stdout, progress, job.on_step)
+            finally:
+                child.stdin.close()
+    if child.returncode:
+        raise ServerError("\n".join(["A training process failed. Its last lines:", *last_lines]))
+
+
+def _command(processes: int, scratch: str) -> list[str]:
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        port = unused.getsockname()[1]
+    # A config file of its own, so that the user's default one, for FSDP perhaps, does not apply.
+    config = Path(scratch, "accelerate.yaml")
+    config.write_text(
+        "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nmixed_precision: 'no'\n"
+    )
+    options = {"config_file": config, "num_processes": processes, "main_process_port": port}
+    words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    return [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        *words,
+        "--module",
+        "rft.models.training.child",
+        scratch,
+    ]
+
+
+def _environment(model: ModelSettings, dpo: DpoSettings) -> dict[str, str]:
+    if pick_device(model).type == "cuda":
+        return dict(os.environ)
+    return {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // dpo.processes))} | dict(os.environ)
+
+
+def _follow(lines: Iterable[str], progress: Stages, on_step: OnStep) -> list[str]:
+    other: deque[str] = deque(maxlen=_LAST_LINES)
+    tick: Callable[[], None] | None = None
+    with ExitStack() as stage:
+        for line in lines:
+            match json.loads(line.partition(EVENT)[2]) if EVENT in line else None:
+                case ["stage", name, total]:
+                    stage.close()
+                    tick = stage.enter_context(progress.stage(name, total))
+                case ["tick"] if tick:
+                    tick()
+                case ["step", log]:
+                    on_step(log)
+                case ["say", text]:
+                    progress.say(text)
+                case ["refused", text]:
+                    raise InputError(text)
+                case _:
+                    other.append(f"  {line.rstrip()[:300]}")
+    return list(other)

@@ -1,0 +1,1 @@
+"""What a run, a sweep or a diagnosis is: its config, limits, folder and figures."""

@@ -1,0 +1,44 @@
+"""What should temper a run's advice. The terminal and the report word these alike."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
+from rft.core.results import Comparison, RunSummary
+from rft.core.types import Attempt
+from rft.runs.evaluation import compare
+
+# Of the fixed problems. Above this share, much of a gain may be the format and not the task.
+_FORMAT_SHARE = 0.25
+
+Answers = Mapping[str, Sequence[Attempt]]
+"""Each arm's, in the order of the held-out problems."""
+
+
+def format_doubts(arm: str, answers: Answers) -> Iterator[str]:
+    if not {BASE.name, arm} <= answers.keys():
+        return
+    pairs = zip(answers[BASE.name], answers[arm], strict=True)
+    before = [old.grade.verdict for old, new in pairs if new.grade.correct and not old.grade.correct]
+    unreadable = sum(verdict in ("unreadable", "truncated") for verdict in before)
+    if unreadable > _FORMAT_SHARE * len(before):
+        yield (
+            f"Part of the gain may be the answer's format: on {unreadable:,} of the {len(before):,} "
+            f"fixed problem{'s' * (len(before) > 1)}, the base model gave no readable answer."
+        )
+
+
+def rivals(arm: str, summary: RunSummary, answers: Answers) -> Iterator[tuple[str, Comparison]]:
+    """Each other arm against the one advised, on held-out data."""
+    for other in summary.eval:
+        is_twin = ARMS[other].is_trained and summary.best_round is None
+        if other not in (BASE.name, arm) and not is_twin and {arm, other} <= answers.keys():
+            yield other, compare(answers[arm], answers[other])
+
+
+def training_doubts(summary: RunSummary) -> Iterator[str]:
+    if DPO.name in summary.eval and summary.best_round is None:
+        twin = PREVIOUS if PREVIOUS.name in summary.eval else BASE
+        yield f"No round trained, so dpo is {twin.description}."
+    previous, trained = (summary.validation.get(arm.name) for arm in (PREVIOUS, DPO))
+    if previous and trained and previous.correct > trained.correct:
+        yield f"On validation data, {PREVIOUS.description} did better than the new one."

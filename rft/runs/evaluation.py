@@ -1,0 +1,117 @@
+"""Counts, intervals and choices from graded answers."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+
+from scipy.stats import binomtest
+
+from rft.core.arms import ARMS, DELIVERED
+from rft.core.results import Accuracy, Comparison, Revision, Slice
+from rft.core.trace_format import parts_of
+from rft.core.types import Attempt, Example
+from rft.tasks.protocol import Measured, Task
+
+_MAX_SLICES = 200
+_MIN_AGREEING = 3
+_AGREEING_SHARE = 0.75
+
+
+def measure(examples: Sequence[Example], answers: Iterable[Attempt], task: Task) -> Accuracy:
+    """`answers` holds one attempt per example, in order."""
+    answers = list(answers)
+    grades = [answer.grade for answer in answers]
+    verdicts, total = Counter(grade.verdict for grade in grades), len(grades)
+    return Accuracy(
+        correct=verdicts["correct"],
+        total=total,
+        accuracy=verdicts["correct"] / total,
+        ci95=wilson(verdicts["correct"], total),
+        unreadable=(verdicts["unreadable"] + verdicts["truncated"]) / total,
+        truncated=verdicts["truncated"],
+        unknown=verdicts["unknown"],
+        score=sum(grade.score for grade in grades) / total,
+        metrics=task.metrics(examples, grades) if isinstance(task, Measured) else {},
+        revision=_revision(examples, answers, task),
+    )
+
+
+def wilson(count: int, total: int) -> tuple[float, float]:
+    interval = binomtest(count, total).proportion_ci(method="wilson")
+    return round(float(interval.low), 4), round(float(interval.high), 4)
+
+
+def _revision(examples: Sequence[Example], answers: Sequence[Attempt], task: Task) -> Revision | None:
+    outcomes = Counter(
+        (task.grade(example, trace.thinking).correct, answer.grade.correct)
+        for example, answer in zip(examples, answers, strict=True)
+        if answer.grade.verdict != "truncated" and (trace := parts_of(answer.response))
+    )
+    if not outcomes:
+        return None
+    return Revision(
+        in_format=outcomes.total(),
+        first_correct=outcomes[True, True] + outcomes[True, False],
+        fixed=outcomes[False, True],
+        broken=outcomes[True, False],
+    )
+
+
+def pass_at(samples: Iterable[Attempt], n: int) -> dict[int, float]:
+    """The unbiased estimate, from `n` samples of each problem, for k = 1, 2, 4 and so on up to `n`."""
+    outcomes = [sample.grade.correct for sample in samples]
+    wrong = [n - sum(outcomes[start : start + n]) for start in range(0, len(outcomes), n)]
+    sizes = sorted({n, *(2**power for power in range(n.bit_length()))})
+    return {k: round(fmean(1 - math.comb(count, k) / math.comb(n, k) for count in wrong), 4) for k in sizes}
+
+
+def slices(names: Sequence[str | None], arms: Mapping[str, Iterable[Attempt]]) -> dict[str, Slice]:
+    """The largest sets of problems with one name. None where most names are a single problem's."""
+    totals = Counter(name for name in names if name is not None)
+    if not 1 < len(totals) <= totals.total() / 2:
+        return {}
+    correct = {
+        arm: Counter(name for name, answer in zip(names, answers, strict=True) if answer.grade.correct)
+        for arm, answers in arms.items()
+    }
+    return {
+        name: Slice(
+            total=total,
+            correct={arm: counts[name] for arm, counts in correct.items()},
+            ci95={arm: wilson(counts[name], total) for arm, counts in correct.items()},
+        )
+        for name, total in totals.most_common(_MAX_SLICES)
+    }
+
+
+def compare(before: Iterable[Attempt], after: Iterable[Attempt]) -> Comparison:
+    changes = Counter(new.grade.correct - old.grade.correct for old, new in zip(before, after, strict=True))
+    fixed, broken = changes[1], changes[-1]
+    p_value = float(binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0
+    return Comparison(fixed=fixed, broken=broken, p_value=p_value)
+
+
+def recommend(validation: Mapping[str, Accuracy]) -> str | None:
+    """The best arm on validation data. A tie goes to the one that is simplest to serve."""
+    simplest_first = sorted(filter(validation.__contains__, DELIVERED), key=lambda arm: ARMS[arm].with_memory)
+    return max(simplest_first, key=lambda arm: validation[arm].correct, default=None)
+
+
+def possibly_mislabelled(
+    examples: Iterable[Example], answers: Mapping[str, Counter[str | None]]
+) -> Iterator[dict]:
+    """Rows where the model keeps giving one other answer. `answers` counts correct answers as None."""
+    for example in examples:
+        counts = answers.get(example.id)
+        if counts:
+            answer, times = counts.most_common(1)[0]
+            if answer is not None and times >= max(_MIN_AGREEING, _AGREEING_SHARE * counts.total()):
+                yield {
+                    "origin": example.origin,
+                    "question": example.question,
+                    "answer": example.answer,
+                    "model_answer": answer,
+                    "times": times,
+                    "attempts": counts.total(),
+                }

@@ -1,0 +1,152 @@
+"""The run folder. No other module knows its paths."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rft.core.errors import InputError
+from rft.core.files import ImageFolder, RecordFile, RecordStream
+from rft.core.results import RoundResult, RunSummary
+from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
+from rft.tasks.presentation import Presentation
+
+# Hydra puts its own files in a sweep's job folder before the job starts.
+_TOLERATED = (".", "run.log")
+
+
+class RoundFolder:
+    def __init__(self, path: Path, images: ImageFolder) -> None:
+        self.path = path
+        self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
+        self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
+        self.replies = path / "replies.partial"
+        self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
+        self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
+        self.retries = RecordStream(path / "retries.jsonl", Attempt)
+        self.credited = RecordFile(path / "credited.json", dict[str, int])
+        self.dropped = RecordFile(path / "dropped.json", dict[str, int])
+        self.pairs = RecordStream(path / "pairs.jsonl", PreferencePair, images)
+        self.traces = RecordStream(path / "traces.jsonl", Demonstration, images)
+        self.training = path / "training"
+        self.checkpoint = path / "checkpoint"
+        self.result = RecordFile(path / "result.json", RoundResult)
+
+    def validation(self, arm: str) -> RecordStream[Attempt]:
+        return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)
+
+
+class RunFolder:
+    def __init__(self, path: str | Path | None) -> None:
+        self.path = _new_folder("") if path is None else Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.manifest = RecordFile(self.path / "manifest.json", dict)
+        self.data_notes = self.path / "data" / "notes.txt"
+        self.images = ImageFolder(self.path, self.path / "data" / "images")
+        self.given = RecordStream(self.path / "data" / "warmup.jsonl", Demonstration)
+        self.earlier_pairs = RecordStream(self.path / "previous" / "pairs.jsonl", PreferencePair, self.images)
+        self.earlier_given = RecordStream(self.path / "previous" / "warmup.jsonl", Demonstration)
+        self.earlier_checkpoint = self.path / "previous" / "checkpoint"
+        self.inherited = RecordFile(self.path / "previous" / "inherited.json", dict[str, int])
+        self.tensorboard = self.path / "tensorboard"
+        self.memory = self.path / "memory"
+        self.bank = RecordFile(self.path / "bank.json", dict[str, int])
+        self.presentation = RecordFile(self.path / "presentation.json", Presentation)
+        self.seconds = RecordFile(self.path / "seconds.json", dict[str, float])
+        self.adapter = self.path / "adapter"
+        self.mislabelled = RecordStream(self.path / "possibly_mislabelled.jsonl", dict)
+        self.summary = RecordFile(self.path / "summary.json", RunSummary)
+        self.report = self.path / "report.html"
+        self.log = self.path / "run.log"
+        self.vllm_log = self.path / "vllm.log"
+
+    def split(self, name: str) -> RecordStream[Example]:
+        return RecordStream(self.path / "data" / f"{name}.jsonl", Example, self.images)
+
+    def warm_up_rows(self) -> list[Demonstration]:
+        """The user's own rows that this run, and those that it builds on, trained on."""
+        return [*self.earlier_given, *self.given]
+
+    def other_set(self, name: str) -> RecordStream[Example]:
+        return self.split(f"sets/{name}")
+
+    def round(self, number: int) -> RoundFolder:
+        return RoundFolder(self.path / "rounds" / f"{number:03d}", self.images)
+
+    def rounds_begun(self) -> int:
+        return len(list(self.path.glob("rounds/[0-9][0-9][0-9]")))
+
+    def has_begun(self) -> bool:
+        """Until it has, a run may be started again with other settings."""
+        return self.config.exists() and bool(
+            self.rounds_begun() or self.bank.exists() or self.inherited.exists()
+        )
+
+    def trial(self, label: str) -> RecordStream[Attempt]:
+        """Validation answers under one way of showing the memory."""
+        return RecordStream(self.path / "presentation" / f"{label}.jsonl", Attempt)
+
+    def arm(self, name: str) -> RecordStream[Attempt]:
+        return RecordStream(self.path / "eval" / f"{name}.jsonl", Attempt)
+
+    def samples(self, arm: str) -> RecordStream[Attempt]:
+        """Several sampled answers to each held-out problem, for pass@k."""
+        return RecordStream(self.path / "eval" / "samples" / f"{arm}.jsonl", Attempt)
+
+    def measurements(self) -> Iterator[RecordStream[Attempt]]:
+        """All answers to validation and held-out problems."""
+        for pattern in ("presentation/*", "rounds/*/validation/*", "eval/*", "eval/samples/*"):
+            yield from (RecordStream(path, Attempt) for path in sorted(self.path.glob(f"{pattern}.jsonl")))
+
+    def other_eval(self, name: str) -> "RunFolder":
+        """The arms on other data, laid out as a run without rounds."""
+        return RunFolder(self.path / "evals" / name)
+
+    def set_summary_aside(self) -> None:
+        if self.summary.exists():
+            self.summary.path.replace(self.path / "summary.previous.json")
+
+    def refuse_foreign(self) -> None:
+        """A run never moves into a folder that holds something else."""
+        if self.path.is_file() or (
+            self.path.is_dir()
+            and not self.manifest.exists()
+            and any(not entry.name.startswith(_TOLERATED) for entry in self.path.iterdir())
+        ):
+            raise InputError(f"run_dir={self.path} exists and is not a run. Name a new or an empty folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is using {self.path}. Stop it, or use another run_dir."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use another run_dir.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+class SweepFolder:
+    def __init__(self, path: object) -> None:
+        self.path = _new_folder("sweep-") if path is None else Path(str(path)).expanduser()
+        self.plan = RecordFile(self.path / "sweep.json", list[dict])
+        self.table = self.path / "sweep.csv"
+        self.report = self.path / "report.html"
+
+    def job(self, number: int) -> RunFolder:
+        return RunFolder(self.path / str(number))
+
+
+def _new_folder(prefix: str) -> Path:
+    # With a random part, so that runs started in the same second do not share a folder.
+    return Path("outputs", f"{prefix}{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")

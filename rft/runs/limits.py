@@ -1,0 +1,209 @@
+"""Everything that can be known, and refused, before any weights load."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+
+import jinja2
+
+from rft.core.config.schema import Config, ModelSettings, PairSettings
+from rft.core.errors import InputError
+from rft.core.types import Example, shown_images
+from rft.models.generation.chat import ChatFormat
+from rft.runs.problems import Problems
+
+_REASONING_TOKENS = 512
+_THINKING_TOKENS = 2048
+_SHORT_ANSWER_MARGIN = 16
+_REFLECTION_TOKENS = 192
+_MEMORY_TOKENS = 1536
+# Around the cases or a reflection: headings and the like.
+_FRAME_TOKENS = 64
+_CHECK_TOKENS = 96
+_OTHER_THINKING = re.compile(r"<\|channel|\[THINK\]")
+
+
+class TokenLimits:
+    """The token limits that follow from the config, the data and the models' tokenizers."""
+
+    def __init__(
+        self,
+        config: Config,
+        problems: Problems,
+        *,
+        reflects: bool | None = None,
+        remembers: bool | None = None,
+    ) -> None:
+        """Whether to allow for a reflector and for a memory is by default the method's to say."""
+        self.reflects = config.reflects if reflects is None else reflects
+        self.remembers = config.remembers if remembers is None else remembers
+        self.config = config
+        self.problems = problems
+        self.chat = ChatFormat(config.model) if config.model.name else None
+        self.reflector_chat = self.chat
+        if self.reflects and config.reflector.kind == "model":
+            self.reflector_chat = ChatFormat(self.reflector_model, "reflector.name")
+        elif config.reflector.kind == "server":
+            self.reflector_chat = None
+        self._check_images()
+        if config.warmup.traces and self.chat and self.chat.thinks:
+            raise InputError(
+                "warmup.traces teaches a format of its own. Switch this model's thinking off, "
+                "as with model.chat_template_kwargs.enable_thinking=false."
+            )
+
+    @property
+    def reflector_model(self) -> ModelSettings:
+        reflector = self.config.reflector
+        return replace(
+            self.config.model,
+            name=reflector.name,
+            chat_template_kwargs=reflector.chat_template_kwargs,
+            processor_kwargs={},
+        )
+
+    @cached_property
+    def prompt_lengths(self) -> list[int]:
+        """Of `problems.everything`."""
+        return [self._prompt_length(example) for example in self.problems.everything]
+
+    @cached_property
+    def answer_tokens(self) -> int:
+        """A response that checks itself holds two answers."""
+        checks = self.config.warmup.traces
+        return 2 * self.attempt_tokens + _CHECK_TOKENS if checks else self.attempt_tokens
+
+    @cached_property
+    def attempt_tokens(self) -> int:
+        if self.config.sampling.max_tokens or self.chat is None:
+            return self.config.sampling.max_tokens or _REASONING_TOKENS
+        task = self.problems.task
+        if self.chat.thinks:
+            return _THINKING_TOKENS
+        if task.reasoning:
+            return _REASONING_TOKENS
+        known = (*self.problems.splits.train, *self.problems.splits.earlier)
+        longest = max(self.chat.count_tokens(task.gold(example)) for example in known)
+        return longest + max(_SHORT_ANSWER_MARGIN, longest // 2)
+
+    @property
+    def pair_settings(self) -> PairSettings:
+        """With each `auto` settled, as far as that does not depend on the problem."""
+        settings, thinks = self.config.pairs, self.chat is not None and self.chat.thinks
+        if settings.truncated == "auto":
+            # Cut-off reasoning may have been on its way to the answer. A response that is asked for the
+            # answer alone, and runs far past the longest in the data, was not.
+            reasons = thinks or self.problems.task.reasoning
+            settings = replace(settings, truncated=not reasons and self.config.sampling.max_tokens is None)
+        # The data's answers have no thinking, and would teach the model to skip it.
+        return replace(settings, gold=False) if thinks and settings.gold == "auto" else settings
+
+    @property
+    def memory_tokens(self) -> int:
+        return self.config.memory.max_tokens or min(_MEMORY_TOKENS, self._model_context // 2)
+
+    @property
+    def reflection_tokens(self) -> int:
+        # A hosted model may reason without showing it, and those tokens count against the limit.
+        thinks = self.reflector_chat.thinks if self.reflector_chat else self.config.reflector.kind == "server"
+        return self.config.reflector.max_tokens or _REFLECTION_TOKENS + _THINKING_TOKENS * thinks
+
+    @property
+    def reflection_prompt_tokens(self) -> int:
+        wanted = self.config.reflector.max_prompt_tokens
+        if self.reflector_chat is None:
+            return wanted
+        context = self.reflector_chat.context_length
+        return min(wanted, max(context - self.reflection_tokens, context // 2))
+
+    @property
+    def reflection_length(self) -> int:
+        """The longest sequence that a local reflector can meet."""
+        chat = self.reflector_chat
+        assert chat is not None
+        shown = map(shown_images, self.problems.splits.train)
+        images = max(sum(map(chat.count_image_tokens, own)) for own in shown)
+        return min(self.reflection_prompt_tokens + images + self.reflection_tokens, chat.context_length)
+
+    @property
+    def context_length(self) -> int:
+        """The longest sequence that the policy can meet. vLLM reserves for no more."""
+        help_tokens = max(self.memory_tokens, self.reflection_tokens) + _FRAME_TOKENS if self.remembers else 0
+        needed = self._longest_prompt + help_tokens + self.answer_tokens
+        if self.reflects and self.config.reflector.kind == "self":
+            needed = max(needed, self.reflection_length)
+        return min(needed, self._model_context)
+
+    @property
+    def max_pair_length(self) -> int:
+        return min(self.config.dpo.max_length or self._model_context, self._model_context)
+
+    @property
+    def longest_pair(self) -> tuple[int, int]:
+        """The lengths of its prompt and of its answers."""
+        train, limit = self.problems.splits.train, self.max_pair_length
+        prompt = max((length for length in self.prompt_lengths[: len(train)] if length < limit), default=1)
+        if self.config.pairs.prompt == "with_lessons":
+            prompt = min(prompt + self.memory_tokens + _FRAME_TOKENS, limit - 1)
+        given = (text for one in train for text in (self.problems.task.gold(one), *one.attempts))
+        answer = max(
+            self.answer_tokens, *(self.chat.count_tokens(text) + 1 if self.chat else 0 for text in given)
+        )
+        return prompt, min(answer, limit - prompt)
+
+    def warnings(self) -> list[str]:
+        """What the user should hear about their problems under this model."""
+        if self.chat is None:
+            return []
+        context = self.chat.context_length
+        lengths = zip(self.problems.everything, self.prompt_lengths, strict=True)
+        notes = [
+            f"{example.origin}: skipped, as its prompt has {length:,} tokens and the model takes {context:,}."
+            for example, length in lengths
+            if length >= context
+        ]
+        if len(notes) == len(self.prompt_lengths):
+            raise InputError(
+                f"No prompt fits the model's {context:,} tokens. Shorten them, or change model.name."
+            )
+        template = str(self.chat.tokenizer.chat_template)
+        if _OTHER_THINKING.search(template):
+            notes.insert(
+                0, "This model marks its thinking in a way that rft cannot read. Switch thinking off."
+            )
+        unused = [name for name in self.chat.template_kwargs if name not in template]
+        return [f"model.chat_template_kwargs.{name} has no effect on this model." for name in unused] + notes
+
+    def _check_images(self) -> None:
+        readers = (self.chat, self.reflector_chat if self.reflects else None)
+        for example in self.problems.everything:
+            count = len(shown_images(example))
+            for chat in readers:
+                if count and chat and not chat.vision:
+                    raise InputError(
+                        f"{example.origin} has an image, but {chat.image_obstacle} "
+                        "To leave the images out, set data.image_key=none."
+                    )
+            if count > self.config.model.max_images:
+                raise InputError(
+                    f"{example.origin} has {count} images, and model.max_images is "
+                    f"{self.config.model.max_images}. Raise that, or mend the row."
+                )
+
+    def _prompt_length(self, example: Example) -> int:
+        try:
+            return (
+                len(self.chat.encode_prompt(self.problems.prompt_builder.bare(example))) if self.chat else 0
+            )
+        except jinja2.TemplateError as error:
+            raise InputError(
+                f"{example.origin}: the model's chat template refuses it: {error}. Mend the row."
+            ) from None
+
+    @property
+    def _model_context(self) -> int:
+        return self.chat.context_length if self.chat else 2**31
+
+    @property
+    def _longest_prompt(self) -> int:
+        return max((length for length in self.prompt_lengths if length < self._model_context), default=0)

@@ -1,0 +1,168 @@
+"""What a run was started with, so that going on with it is never a silently different experiment."""
+
+import dataclasses
+import hashlib
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+from importlib import metadata
+from typing import Any
+
+import yaml
+
+from rft.core.config.schema import Config, ServerSettings
+from rft.core.errors import InputError
+from rft.core.files import write_lines
+from rft.core.identity import digest
+from rft.core.prompts import LESSONS_TEMPLATE
+from rft.core.results import FORMAT
+from rft.core.types import Example, images_of
+from rft.data.splits import SPLITS, Splits
+from rft.runs.carrying_over import values_of
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.problems import Problems
+from rft.runs.validation import flatten, to_config
+
+_LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentence-transformers", "vllm")
+
+# Keys that change how far or how fast a run goes, and not what it is.
+_FREE_KEYS = (
+    *("rounds", "tracker", "given", "model.device"),
+    *(f"dpo.{key}" for key in ("pack", "token_budget", "activation_checkpointing", "processes")),
+    *(f"reflector.{field.name}" for field in dataclasses.fields(ServerSettings)),
+)
+# The data's files are judged by their content.
+_PLACES = ("run_dir", "data.train", "data.validation", "data.eval", "data.image_root", "data.eval_image_root")
+
+
+def may_change(key: str) -> bool:
+    return key in _FREE_KEYS or key.startswith("backend.")
+
+
+def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, notes: list[str]) -> str:
+    """Start the run, or check that it is this one. Returns its id."""
+    splits = limits.problems.splits
+    fingerprints = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
+    fingerprints["the instruction"] = digest(limits.problems.task.instruction)
+    fingerprints["the prompts folder"] = digest(limits.problems.prompts.replaced)
+    revision = limits.chat.revision if limits.chat else None
+    sampled_in_4bit = bool(config.model.quantization) and backend == "transformers"
+    # A run that failed before it had sampled anything may be started again with the cure applied.
+    if run.has_begun():
+        manifest = _read_manifest(run)
+        before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
+        _refuse_changes(run, config, before, fingerprints | {"the model's revision": revision})
+        if (was_4bit := manifest.get("sampled_in_4bit", sampled_in_4bit)) != sampled_in_4bit:
+            raise InputError(
+                "transformers samples 4-bit weights and vLLM 16-bit ones, so the arms would not compare. "
+                f"Go on with backend={'transformers' if was_4bit else 'vllm'}, or use a new run_dir."
+            )
+    else:
+        manifest = {
+            "format": FORMAT,
+            "id": secrets.token_hex(6),
+            "versions": _versions(),
+            "model_revision": revision,
+            "fingerprints": fingerprints,
+            # So that the run can answer questions when the files that these came from are gone.
+            "instruction": limits.problems.task.instruction,
+            "prompts": limits.problems.prompts.replaced,
+            "lessons_template": limits.problems.prompts.sources[LESSONS_TEMPLATE],
+            "answer_tokens": limits.answer_tokens,
+            "sampled_in_4bit": sampled_in_4bit,
+        }
+        run.manifest.write(manifest)
+        for name in SPLITS:
+            run.split(name).write(getattr(splits, name))
+        if splits.earlier:
+            run.split("earlier").write(splits.earlier)
+        write_lines(run.data_notes, (f"{note}\n" for note in notes))
+    write_lines(run.config, [yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)])
+    return manifest["id"]
+
+
+def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Problems:
+    """A run goes on in its own words, however a later rft words the shipped templates."""
+    manifest, task = _read_manifest(run) if run.has_begun() else {}, config.task
+    if config.prompts is None and task.instruction is None and task.instruction_file is None:
+        config = replace(config, task=replace(task, instruction=manifest.get("instruction")))
+    problems = Problems.of(config, splits)
+    if "lessons_template" in manifest:
+        problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
+    return problems
+
+
+def stored_values(run: RunFolder) -> dict[str, Any]:
+    """The run's config, by dotted key. Hydra never reads it, so `${` in it stays text."""
+    if not run.config.exists() or not run.manifest.exists():
+        raise InputError(f"{run.path} is not a run folder: it has no config.yaml and manifest.json.")
+    _read_manifest(run)
+    try:
+        return dict(flatten(yaml.safe_load(run.config.read_text(encoding="utf-8-sig"))))
+    except (yaml.YAMLError, AttributeError, UnicodeDecodeError):
+        raise InputError(f"{run.config} is damaged. Restore it, or use a new run_dir.") from None
+
+
+def stored_splits(run: RunFolder) -> Splits:
+    train, validation, held_out = (list(run.split(name)) for name in SPLITS)
+    return Splits(
+        train=train,
+        validation=validation,
+        eval=held_out,
+        columns={},
+        notes=[],
+        earlier=list(run.split("earlier")),
+    )
+
+
+def _read_manifest(run: RunFolder) -> dict[str, Any]:
+    manifest = run.manifest.read()
+    if manifest["format"] > FORMAT:
+        raise InputError(f"{run.path} has format {manifest['format']}; this rft reads {FORMAT}. Upgrade rft.")
+    return manifest
+
+
+def changed_settings(old: Config, new: Config, ignored: Collection[str] = _PLACES) -> list[str]:
+    """A line for each difference that makes another experiment; by default, but for where the files are."""
+    before, now = values_of(old), values_of(new)
+    return [
+        f"{key}: {before.get(key)} -> {now.get(key)}"
+        for key in before | now
+        if before.get(key) != now.get(key) and not may_change(key) and key not in ignored
+    ]
+
+
+def _refuse_changes(run: RunFolder, config: Config, before: dict, now: dict) -> None:
+    changes = [f"  {line}" for line in changed_settings(to_config(stored_values(run)), config)]
+    changes += [f"  {name}: its content differs" for name in before if before[name] not in (None, now[name])]
+    if config.rounds < run.rounds_begun():
+        changes.append(f"  rounds: {run.rounds_begun()} begun -> {config.rounds}")
+    if changes:
+        raise InputError(
+            "\n".join(
+                [f"{run.path} holds a different experiment:", *changes, "Use a new run_dir for this one."]
+            )
+        )
+
+
+def _fingerprint(examples: list[Example]) -> str:
+    content = hashlib.sha256()
+    for row in examples:
+        # Named one by one, so that a field added later leaves stored fingerprints valid.
+        context = [{"role": turn["role"], "content": turn["content"]} for turn in row.context]
+        shown = (row.question, context, row.options, row.answer, row.solution, row.aliases)
+        # The id covers the images' pixels, and their paths change when the folder moves.
+        seen = (row.id,) if row.images or images_of(row.context) else ()
+        content.update(digest(*shown, row.group, row.attempts, row.columns, *seen).encode())
+    return content.hexdigest()[:16]
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

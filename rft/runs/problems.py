@@ -1,0 +1,74 @@
+"""A run's data, with how to ask and grade it."""
+
+import heapq
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.identity import unit_hash
+from rft.core.prompts import Prompts
+from rft.core.types import Example
+from rft.data.sources import BUILTINS
+from rft.data.splits import Splits, load_splits
+from rft.tasks.build import build_task
+from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
+from rft.tasks.presentation import PromptBuilder
+from rft.tasks.protocol import Task
+
+_FEW_ANSWERS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problems:
+    splits: Splits
+    task: Task
+    prompts: Prompts
+    task_name: str = "custom"
+
+    @classmethod
+    def of(cls, config: Config, splits: Splits | None = None, *, grades: bool = True) -> "Problems":
+        if config.data.train is None and splits is None:
+            raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
+        if config.task.name == "auto" and config.data.train not in BUILTINS:
+            *some, last = TASKS
+            raise InputError(f"Say how answers are graded: task={', '.join(some)} or {last}.")
+        settings = replace(config.task, name=settled_name(config.task.name))
+        prompts = Prompts(config.prompts)
+        splits = splits or load_splits(config.data, keep_columns=kind_of(settings.name).needs_columns)
+        task = build_task(
+            settings,
+            [*splits.train, *splits.validation, *splits.eval, *splits.earlier],
+            prompts,
+            grades=grades,
+        )
+        return cls(splits=splits, task=task, prompts=prompts, task_name=settings.name)
+
+    @property
+    def kind(self) -> TaskKind:
+        return kind_of(self.task_name)
+
+    @property
+    def prompt_builder(self) -> PromptBuilder:
+        return PromptBuilder(self.task, self.prompts)
+
+    @property
+    def everything(self) -> list[Example]:
+        return [*self.splits.train, *self.splits.validation, *self.splits.eval]
+
+    @cached_property
+    def answers_can_be_masked(self) -> bool:
+        """A word, or one of a few answers, is given away by any paraphrase, and no mask can catch those."""
+        train = self.splits.train
+        varied = len({example.answer for example in train}) > min(_FEW_ANSWERS, len(train) / 2)
+        return self.task.reasoning and varied and not self.kind.few_answers
+
+    def of_round(self, number: int, cap: int | None, seed: int) -> list[Example]:
+        """The training problems, or under a cap another seeded choice of them in each round."""
+        train = self.splits.train
+        if cap is None or len(train) <= cap:
+            return train
+        chosen = set(
+            heapq.nsmallest(cap, (one.id for one in train), key=lambda id: unit_hash(seed, number, id))
+        )
+        return [example for example in train if example.id in chosen]

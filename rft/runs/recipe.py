@@ -1,0 +1,162 @@
+"""All that a run's answers depend on beside the weights and the memory, with no data and no grader in it."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rft.core.config.schema import BackendSettings, Config, MemorySettings, ModelSettings
+from rft.core.config.task import TaskSettings
+from rft.core.errors import InputError
+from rft.core.identity import digest
+from rft.core.prompts import LESSONS_TEMPLATE, Prompts
+from rft.core.results import RunSummary
+from rft.core.types import Example
+from rft.data.splits import SPLITS, Splits
+from rft.data.stamping import shared_system
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.manifest import stored_splits, stored_values
+from rft.runs.problems import Problems
+from rft.runs.validation import to_config
+from rft.tasks.build import build_task
+from rft.tasks.kinds import is_reasoning, settled_name
+from rft.tasks.presentation import Presentation
+from rft.tasks.protocol import Task, close_task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    model: ModelSettings
+    """The base model."""
+    revision: str | None
+    task: str
+    instruction: str
+    system: tuple[str, ...] = ()
+    """The system turns that every row of the data has. In a prompt they follow the instruction."""
+    reasoning: bool
+    prompts: dict[str, str]
+    """Templates by name."""
+    max_tokens: int
+    """Decoding is greedy, so this is its one setting."""
+    memory: MemorySettings
+    presentation: Presentation | None
+    """None where no arm has the memory."""
+    method: str
+    seed: int
+
+    @classmethod
+    def of(cls, run: RunFolder, config: Config) -> "Recipe":
+        manifest = run.manifest.read()
+        if "instruction" not in manifest:
+            manifest |= _wording_from_files(run, config, manifest["fingerprints"])
+        lessons = manifest.get("lessons_template") or Prompts().sources[LESSONS_TEMPLATE]
+        # As the arms were measured: vLLM serves 16-bit weights, whatever the adapter was trained on.
+        quantization = config.model.quantization if manifest.get("sampled_in_4bit", True) else None
+        task, has_memory = config.task, config.measures_memory and run.presentation.exists()
+        return cls(
+            model=replace(config.model, quantization=quantization),
+            revision=manifest["model_revision"],
+            task=settled_name(task.name),
+            instruction=manifest["instruction"],
+            system=shared_system(example for name in SPLITS for example in run.split(name)),
+            reasoning=is_reasoning(task),
+            prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
+            max_tokens=manifest["answer_tokens"],
+            memory=replace(config.memory, bank=None),
+            presentation=run.presentation.read() if has_memory else None,
+            method=config.method,
+            seed=config.seed,
+        )
+
+    def asking_task(self, examples: Sequence[Example] = ()) -> Task:
+        """It asks, and writes answers, as the run's task did. It is not for grading."""
+        settings = TaskSettings(name=self.task, instruction=self.instruction, reasoning=self.reasoning)
+        return build_task(settings, examples, Prompts(), grades=False)
+
+    def problems(self) -> Problems:
+        """With no data, to ask questions by."""
+        with self._prompts_folder() as folder:
+            prompts = Prompts(folder)
+        splits = Splits(train=[], validation=[], eval=[], columns={}, notes=[])
+        return Problems(splits=splits, task=self.asking_task(), prompts=prompts)
+
+    @contextmanager
+    def graded(self, config: Config, splits: Splits) -> Iterator[Problems]:
+        """With the real grader of `config.task`, and the run's own templates."""
+        with self._prompts_folder() as folder:
+            problems = Problems.of(replace(config, prompts=folder), splits)
+        try:
+            yield problems
+        finally:
+            close_task(problems.task)
+
+    def stored_task(self, settings: TaskSettings) -> TaskSettings:
+        """The run's `settings`, with the text of its instruction file in place of the file."""
+        instruction = self.instruction if settings.instruction_file else settings.instruction
+        return replace(settings, name=self.task, instruction=instruction, instruction_file=None)
+
+    def keeps_task(self, changes: Mapping[str, Any]) -> bool:
+        return changes.get("task.name", "auto") in ("auto", self.task)
+
+    def without_same_task(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: value for key, value in changes.items() if key != "task.name" or not self.keeps_task(changes)
+        }
+
+    def as_basis(self, stored: Config, changes: Mapping[str, Any]) -> Config:
+        """The run's config, without what the user's `changes`, which go on top of it, make obsolete."""
+        task, sampling, data = self.stored_task(stored.task), stored.sampling, stored.data
+        if not self.keeps_task(changes):
+            task, sampling = TaskSettings(), replace(sampling, max_tokens=None)
+        if "task.instruction_file" in changes:
+            task = replace(task, instruction=None)
+        if "data.eval" in changes:
+            data = replace(data, hub_config=None, image_root=None, eval_image_root=None)
+        return replace(stored, task=task, sampling=sampling, data=replace(data, eval_limit=None))
+
+    @contextmanager
+    def _prompts_folder(self) -> Iterator[str]:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, source in self.prompts.items():
+                Path(folder, f"{Path(name).name}.jinja").write_text(source, encoding="utf-8")
+            yield folder
+
+    def limits(self, model: ModelSettings, backend: BackendSettings) -> TokenLimits:
+        """Loads the tokenizer of `model`, and no weights."""
+        config = Config(model=model, backend=backend, memory=self.memory, method=self.method, seed=self.seed)
+        return TokenLimits(config, self.problems())
+
+
+def stored_config(run: RunFolder) -> Config:
+    return to_config(stored_values(run))
+
+
+def finished_summary(run: RunFolder) -> RunSummary:
+    """Of a run that has a model to deliver."""
+    if not run.summary.exists():
+        raise InputError(f"{run.path} has not finished. Finish it with `rft resume`.")
+    summary = run.summary.read()
+    if not summary.eval:
+        raise InputError(
+            f"{run.path} worked on logged outputs alone, and has no model. Train with model.name."
+        )
+    return summary
+
+
+def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, str]) -> dict:
+    """For a run whose manifest lacks its wording: work it out again, and prove that it is the same."""
+    model = replace(config.model, trust_remote_code=False)
+    config = replace(config, model=model, reflector=Config().reflector)
+    problems = Problems.of(config, stored_splits(run), grades=False)
+    wording = {"the instruction": problems.task.instruction, "the prompts folder": problems.prompts.replaced}
+    for name, text in wording.items():
+        if digest(text) != fingerprints[name]:
+            raise InputError(f"Since {run.path} was made, {name} has changed. Restore it as it was.")
+    return {
+        "instruction": problems.task.instruction,
+        "prompts": problems.prompts.replaced,
+        "answer_tokens": TokenLimits(config, problems).answer_tokens,
+    }

@@ -1,0 +1,142 @@
+"""A model export: the weights, with all else that their measured accuracy depends on."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from rft.core.arms import ARMS, DPO
+from rft.core.config.schema import ModelSettings
+from rft.core.errors import InputError
+from rft.core.files import RecordFile, write_lines
+from rft.memory.banks import save_bank
+from rft.memory.memory import Memory
+from rft.models.checkpoint import CheckpointFolder
+from rft.models.generation.chat import ChatFormat
+from rft.runs.folder import RunFolder
+from rft.runs.model_manifest import ModelManifest
+from rft.serving.export.card import model_card
+from rft.serving.export.destination import Destination
+from rft.serving.model import MEMORY_CHANGED
+
+Dtype = Literal["float32", "bfloat16"]
+
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+
+
+def export_model(
+    run: RunFolder, kind: Literal["adapter", "merged"], destination: Destination, dtype: Dtype | None = None
+) -> list[str]:
+    """Returns what the user should hear about the export. `dtype` is that of merged weights."""
+    manifest = ModelManifest.of(run)
+    base, checkpoint = manifest.weights(run.path, DPO.name)
+    notes = _local_folders(manifest, kind)
+    if Path(str(base.name)).is_dir():
+        base = replace(base, name=str(Path(str(base.name)).resolve()))
+    in_full = checkpoint is not None and not CheckpointFolder(checkpoint).adapter_config.exists()
+    if in_full and kind == "adapter":
+        raise InputError(f"{run.path} trained all its weights, and has no adapter. Export it --as merged.")
+    chat = ChatFormat(base)
+    merges = kind == "merged" and checkpoint is not None and not in_full
+    if merges and getattr(chat.config, "quantization_config", None):
+        raise InputError(
+            f"{base.name} is stored quantised, and a merge would lose what was learned. Use --as adapter."
+        )
+    if checkpoint is None:
+        notes.append(
+            "No round trained, so this is the base model with the run's prompt and memory, and no adapter."
+        )
+    elif not ARMS[manifest.recommended].is_trained:
+        notes.append(
+            f"Validation data chose the arm {manifest.recommended}, which does not use these weights. "
+            "To use them, give rft.load or rft chat the arm dpo."
+        )
+
+    merged_dtype = (dtype or "float32") if merges else dtype
+    manifest = replace(
+        manifest, kind=kind, merged_dtype=merged_dtype, recipe=replace(manifest.recipe, model=base)
+    )
+    with destination.staged() as folder:
+        if kind == "merged":
+            _save_whole(base, checkpoint, merged_dtype, folder)
+        elif checkpoint:
+            _save_adapter(checkpoint, manifest, folder)
+        _save_tokenizer(chat, str(base.name), folder)
+        _save_decoding(chat, manifest.recipe.max_tokens, folder)
+        changed = False
+        if manifest.recipe.presentation:
+            memory = Memory.open(run.memory)
+            save_bank(memory, str(RunFolder(folder).memory))
+            changed = len(memory) != manifest.lessons or _edited_by_hand(memory, run.manifest.read()["id"])
+            manifest = replace(manifest, lessons=len(memory))
+        card = model_card(manifest, chat, in_full=in_full, memory_changed=changed)
+        write_lines(folder / "README.md", [card])
+        RecordFile(folder / destination.manifest, ModelManifest).write(manifest)
+    return [*notes, *[MEMORY_CHANGED] * changed]
+
+
+def _save_adapter(checkpoint: Path, manifest: ModelManifest, folder: Path) -> None:
+    for file in (*checkpoint.glob("adapter_model.*"), CheckpointFolder(checkpoint).probe.path):
+        if file.exists():
+            shutil.copyfile(file, folder / file.name)
+    base = {"base_model_name_or_path": manifest.recipe.model.name, "revision": manifest.recipe.revision}
+    CheckpointFolder(folder).adapter_config.write(CheckpointFolder(checkpoint).adapter_config.read() | base)
+
+
+def _save_whole(base: ModelSettings, checkpoint: Path | None, dtype: Dtype | None, folder: Path) -> None:
+    import torch
+    from peft import PeftModel
+
+    from rft.models.weights import free_memory, is_adapter, load_model, save_weights
+
+    # Never 4-bit weights, whose rounding would swallow the adapter. Without a dtype, they stay as stored.
+    precision: Any = getattr(torch, dtype) if dtype else "auto"
+    model = load_model(replace(base, quantization=None, device="cpu"), checkpoint, dtype=precision)
+    if is_adapter(checkpoint):
+        model = PeftModel.from_pretrained(model, str(checkpoint), torch_device="cpu").merge_and_unload()
+    # The model's own sampling defaults are about to be replaced, and transformers refuses to save some.
+    model.generation_config = type(model.generation_config)()
+    save_weights(model, folder)
+    del model
+    free_memory()
+
+
+def _save_tokenizer(chat: ChatFormat, base: str, folder: Path) -> None:
+    from huggingface_hub import try_to_load_from_cache
+
+    (chat.vision.processor if chat.vision else chat.tokenizer).save_pretrained(folder)
+    for name in _PROCESSOR_FILES if chat.vision else ():
+        # rft loads a processor without its video part, which transformers would then miss.
+        own = str(Path(base, name)) if Path(base).is_dir() else try_to_load_from_cache(base, name)
+        if isinstance(own, str) and Path(own).exists():
+            shutil.copyfile(own, folder / name)
+
+
+def _save_decoding(chat: ChatFormat, max_tokens: int, folder: Path) -> None:
+    padding = chat.tokenizer.pad_token_id
+    settings = {
+        "do_sample": False,
+        "repetition_penalty": 1.0,
+        "max_new_tokens": max_tokens,
+        "eos_token_id": sorted(chat.stop_ids),
+        "pad_token_id": chat.end_of_turn if padding is None else padding,
+    }
+    write_lines(folder / "generation_config.json", [json.dumps(settings, indent=2), "\n"])
+
+
+def _edited_by_hand(memory: Memory, run_id: str) -> bool:
+    """A bank's lessons may have been edited before the run, so only the run's own can tell."""
+    own = (entry for entry in memory.entries() if entry.lesson.run == run_id and entry.history)
+    return any(entry.history[-1].kind in ("edited", "deleted", "restored") for entry in own)
+
+
+def _local_folders(manifest: ModelManifest, kind: str) -> list[str]:
+    recipe = manifest.recipe
+    needed = {"base model": recipe.model.name if kind == "adapter" else None}
+    needed["embedder"] = recipe.memory.embedder if recipe.presentation else None
+    return [
+        f"The {role} is the folder {name}, which is not in the export. Another machine needs a copy."
+        for role, name in needed.items()
+        if name and Path(name).is_dir()
+    ]

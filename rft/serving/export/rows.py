@@ -1,0 +1,140 @@
+"""A run's rounds as rows of training data. Where there is no row, a text says why."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
+
+from rft.core.config.schema import Config
+from rft.core.trace_format import Trace, parts_of
+from rft.core.types import Attempt, Demonstration, Example, Message, Reflection, shown_images, user_turn
+from rft.data.splits import Splits
+from rft.method.reflection import SHOWN_ATTEMPTS, screen
+from rft.method.sampling import by_problem, failures
+from rft.method.traces import round_traces
+from rft.models.generation.chat import ChatFormat
+from rft.runs.folder import RoundFolder, RunFolder
+from rft.runs.recipe import Recipe
+from rft.serving.export.curation import Row
+from rft.tasks.extraction import without_thinking
+from rft.tasks.protocol import Task
+
+_UNSEEN = re.compile(r"\bgraders?\b", re.I)
+
+
+@dataclass(frozen=True)
+class Rounds:
+    run: RunFolder
+    config: Config
+    splits: Splits
+
+    def pairs(self) -> Iterator[Row | str]:
+        problems = {one.id: one for one in (*self.splits.eval, *self.splits.validation, *self.splits.train)}
+        for number, files in self._latest_first():
+            error_types = {one.example_id: one.error_type for one in files.reflections}
+            for pair in files.pairs:
+                if pair.example_id not in problems:
+                    yield "unknown_problem"
+                elif not pair.chosen[0]["content"].strip():
+                    yield "empty"
+                elif pair.chosen == pair.rejected:
+                    yield "same_answers"
+                else:
+                    kwargs = (
+                        {"chat_template_kwargs": pair.chat_template_kwargs}
+                        if pair.chat_template_kwargs
+                        else {}
+                    )
+                    yield Row(
+                        example=problems[pair.example_id],
+                        kind=error_types.get(pair.example_id, "other"),
+                        chats={"prompt": pair.prompt, "chosen": pair.chosen, "rejected": pair.rejected},
+                        columns={"source": pair.source, "round": number} | kwargs,
+                    )
+
+    def traces(self) -> Iterator[Row | str]:
+        config, recipe = self.config, Recipe.of(self.run, self.config)
+        task = replace(recipe.stored_task(config.task), instruction=recipe.instruction)
+        prepare = self._prepare()
+        with recipe.graded(replace(config, task=task), self.splits) as problems:
+            for number, files in self._latest_first():
+                examples = problems.of_round(number, config.sampling.max_problems, config.seed)
+                by_id = {example.id: example for example in examples}
+                for trace in round_traces(files, examples, problems, config.pairs.gold):
+                    if not isinstance(trace, str):
+                        trace = _without_own_thinking(trace, by_id[trace.example_id], problems.task)
+                    if isinstance(trace, str):
+                        yield trace
+                    else:
+                        yield Row(
+                            example=by_id[trace.example_id],
+                            kind=trace.kind,
+                            chats={"prompt": prepare(trace.prompt), "completion": prepare(trace.completion)},
+                            columns={"kind": trace.kind, "round": number},
+                        )
+
+    def instructions(self) -> Iterator[Row | str]:
+        task, train = Recipe.of(self.run, self.config).asking_task(), self.splits.train
+        prepare = self._prepare()
+        for number, files in self._latest_first():
+            streams = by_problem(train, files.attempts), by_problem(train, files.reflections)
+            for example, attempts, reflections in zip(train, *streams, strict=True):
+                for reflection in reflections:
+                    if flaw := _flaw(example, reflection):
+                        yield flaw
+                        continue
+                    asked = _asking_for_review(example, failures(attempts), task)
+                    turns = prepare([asked, Message(role="assistant", content=_review(reflection))])
+                    texts = {"instruction": turns[0]["content"], "response": turns[1]["content"]}
+                    yield Row(
+                        example=example,
+                        kind=reflection.error_type,
+                        chats={"messages": turns},
+                        columns=texts | {"error_type": reflection.error_type, "round": number},
+                    )
+
+    def _latest_first(self) -> Iterator[tuple[int, RoundFolder]]:
+        """A stage that has not finished reads as empty, so a run that was stopped gives what it has."""
+        return ((number, self.run.round(number)) for number in range(self.run.rounds_begun(), 0, -1))
+
+    def _prepare(self) -> Callable[[Sequence[Message]], list[Message]]:
+        """A control token in a sampled text would crash a trainer at some random step."""
+        return ChatFormat(self.config.model).prepare if self.config.model.name else list
+
+
+def _without_own_thinking(trace: Demonstration, example: Example, task: Task) -> Demonstration | str:
+    """A thinking model's answers hold `<think>`, which would lie inside the trace's own tags."""
+    parts = parts_of(trace.completion[0]["content"])
+    if parts is None or not all(texts := list(map(without_thinking, astuple(parts)))):
+        return "empty"
+    plain = Trace(*texts)
+    if plain != parts and not task.grade(example, str(plain)).correct:
+        return "grader_refuses_trace"
+    return replace(trace, completion=[Message(role="assistant", content=str(plain))])
+
+
+def _flaw(example: Example, reflection: Reflection) -> str | None:
+    if _UNSEEN.search(_review(reflection)) and not _UNSEEN.search(example.question):
+        return "cites_grader"
+    return reflection.screened or screen(reflection.text or reflection.lesson, (), cut_off=False)
+
+
+def _asking_for_review(example: Example, failed: list[Attempt], task: Task) -> Message:
+    """With the correct answer, which the reflector knew: a reply that knew it unprompted would be made up."""
+    lines = [
+        *([f"Task: {task.instruction}"] if task.instruction else []),
+        *(f"{turn['role']}: {turn['content']}" for turn in example.context),
+        f"Problem: {task.ask(example)}",
+        f"Correct answer: {task.gold(example) if example.solution else example.answer}",
+        *(f"Wrong attempt {n}: {one.response.strip()}" for n, one in enumerate(failed[:SHOWN_ATTEMPTS], 1)),
+        "\nThink through what went wrong, and say how to avoid such a mistake.",
+    ]
+    return user_turn("\n".join(lines), shown_images(example))
+
+
+def _review(reflection: Reflection) -> str:
+    lines = [reflection.text]
+    if reflection.first_wrong_step:
+        lines.append(f"First wrong step: {reflection.first_wrong_step}")
+    if reflection.lesson != reflection.text:
+        lines.append(f"Lesson: {reflection.lesson}")
+    return "\n".join(lines).strip()

@@ -1,0 +1,61 @@
+"""What each `task` is and can do, known before any data is read. A new task is a file and a row here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rft.core.config.task import TaskSettings
+from rft.core.errors import InputError, nearest
+from rft.core.types import Example
+from rft.tasks import choice, custom, exact, json_fields, labels, maths, transform
+from rft.tasks.prompted import TaskSetup
+from rft.tasks.protocol import Task
+
+
+@dataclass(frozen=True)
+class TaskKind:
+    build: Callable[[TaskSetup], Task]
+    check_answers: Callable[[Sequence[Example]], object] = lambda examples: None
+    """Raises InputError for an answer that does not have the form that the task needs."""
+    keys: tuple[str, ...] = ()
+    """The `task.*` keys that are its alone."""
+    reasons: bool = False
+    """Whether responses by default work their way to the answer."""
+    needs_columns: bool = False
+    """The grader may read any column of a row."""
+    few_answers: bool = False
+    """Answers are words, or come from a closed set."""
+    has_labels: bool = False
+    """The data's answers are listed in the instruction."""
+    has_options: bool = False
+    own_format: bool = False
+    """Words such as "the answer is" may be part of the answer."""
+
+
+TASKS = {
+    "labels": TaskKind(labels.build, labels.find_labels, few_answers=True, has_labels=True),
+    "math": TaskKind(maths.build, reasons=True),
+    "choice": TaskKind(choice.build, few_answers=True, has_options=True),
+    "exact": TaskKind(exact.build, few_answers=True),
+    "json": TaskKind(json_fields.build, json_fields.find_keys, keys=("schema",), own_format=True),
+    "transform": TaskKind(transform.build, transform.find_signatures),
+    "custom": TaskKind(custom.build, keys=("function", "threshold"), needs_columns=True, own_format=True),
+}
+OWNERS = {key: name for name, kind in TASKS.items() for key in kind.keys}
+
+
+def settled_name(name: str) -> str:
+    """Only the built-in data can do with `auto`."""
+    return "transform" if name == "auto" else name
+
+
+def kind_of(name: str) -> TaskKind:
+    if settled_name(name) not in TASKS:
+        raise InputError(
+            f"There is no task {name!r}. Did you mean {nearest(name, TASKS)}? "
+            f"The tasks are {', '.join(TASKS)}."
+        )
+    return TASKS[settled_name(name)]
+
+
+def is_reasoning(settings: TaskSettings) -> bool:
+    return kind_of(settings.name).reasons if settings.reasoning is None else settings.reasoning

@@ -1,0 +1,93 @@
+"""What the policy is shown: a problem, alone or with lessons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rft.core.prompts import LESSONS_TEMPLATE, Prompts
+from rft.core.types import Case, Example, Message, user_turn
+from rft.tasks.protocol import Task
+
+# Tried in this order, each on top of the best so far.
+LEVERS: dict[str, Any] = {"background": 12, "k": 8, "per_answer": 1, "written": True, "form": "notes"}
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """How the memory is shown."""
+
+    k: int = 4
+    """How many cases are picked for the problem; 0 switches the memory off."""
+    background: int = 0
+    """How many more are shown before those. They are the same for every problem, and so encoded once."""
+    form: str = "turns"
+    """Cases as earlier `turns` of the chat, or as `notes` before the question."""
+    written: bool = False
+    """Whether a case comes with its written lesson. A lesson that has no case is always shown."""
+    per_answer: int = 100
+    """How many cases may have the same answer."""
+
+    def advice(self, case: Case) -> str:
+        return case.lesson if self.written or not case.response else ""
+
+    def __str__(self) -> str:
+        extras = {
+            f"{self.background} background cases": self.background,
+            f"{self.per_answer} per answer": self.per_answer < self.k,
+            "written lessons": self.written,
+        }
+        return ", ".join([f"{self.k} {self.form}", *filter(extras.get, extras)])
+
+    @property
+    def label(self) -> str:
+        content = "written" if self.written else "cases"
+        return f"k{self.k}+{self.background}-{self.form}-{content}-{self.per_answer}"
+
+
+@dataclass(frozen=True)
+class PromptBuilder:
+    """Writes the policy's prompts."""
+
+    task: Task
+    prompts: Prompts
+
+    def bare(self, example: Example) -> list[Message]:
+        return self._chat(example, self.task.ask(example))
+
+    def with_cases(self, example: Example, cases: Sequence[Case], shown: Presentation) -> list[Message]:
+        """`cases` come best first. The best is put last, since a model leans on what is nearest."""
+        turns: list[Message] = []
+        notes = []
+        for case in reversed(cases):
+            # In a note, nothing would say whose image is whose.
+            as_turn = (shown.form == "turns" or bool(case.images)) and bool(case.response)
+            if as_turn:
+                turns += [
+                    user_turn(case.question, case.images),
+                    {"role": "assistant", "content": case.response},
+                ]
+            advice = shown.advice(case)
+            if advice or not as_turn:
+                worked = bool(case.response) and not as_turn
+                notes.append({"case": case if worked else None, "advice": advice})
+        question = self.task.ask(example)
+        if notes:
+            question = self.prompts.render(LESSONS_TEMPLATE, notes=notes, question=question)
+        return self._chat(example, question, turns)
+
+    def with_reflection(self, example: Example, masked: str) -> list[Message]:
+        question = self.prompts.render("retry_reflection", reflection=masked, question=self.task.ask(example))
+        return self._chat(example, question)
+
+    def _chat(self, example: Example, question: str, turns: Sequence[Message] = ()) -> list[Message]:
+        system = [
+            self.task.instruction,
+            *(turn["content"] for turn in example.context if turn["role"] == "system"),
+        ]
+        opening = "\n\n".join(filter(None, system))
+        return [
+            *([Message(role="system", content=opening)] if opening else []),
+            *turns,
+            *(turn for turn in example.context if turn["role"] != "system"),
+            user_turn(question, example.images),
+        ]

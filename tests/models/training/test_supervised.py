@@ -1,0 +1,32 @@
+import torch
+
+from rft.core.trace_format import Trace
+from rft.core.types import Demonstration
+from rft.models.training.protocol import TrainingJob
+from rft.models.training.rows import demonstration_row, labelled
+from tests.models.training.test_dpo import PAIRS, make_trainer, weights
+
+SHOWN = [Demonstration(prompt=pair.prompt, completion=pair.chosen, kind="gold") for pair in PAIRS]
+
+
+def test_packed_supervised_training_equals_padded(tiny_model, tmp_path):
+    for pack in (True, False):
+        trainer = make_trainer(tiny_model(), pack=pack, extra={"optim": "sgd", "loss_type": ["ipo"]})
+        trainer.train(TrainingJob(demonstrations=SHOWN, start=None, folder=tmp_path / str(pack), seed=0))
+    packed = weights(tmp_path / "True")
+    torch.testing.assert_close(packed, weights(tmp_path / "False"), atol=1e-6, rtol=0)
+    assert max(weight.abs().max() for name, weight in packed.items() if "lora_B" in name) > 1e-4
+
+
+def test_neither_the_prompt_nor_a_wrong_first_answer_is_trained_on(tiny_model):
+    chat = make_trainer(tiny_model()).chat
+
+    def trained(kind):
+        completion = [{"role": "assistant", "content": str(Trace("first try", "check", "final"))}]
+        row = labelled(
+            demonstration_row(chat, Demonstration(prompt=PAIRS[0].prompt, completion=completion, kind=kind))
+        )
+        return chat.tokenizer.decode([token for token in row["labels"] if token >= 0])
+
+    assert trained("kept") == f"{Trace('first try', 'check', 'final')}<|end|>"
+    assert trained("corrected") == f"{Trace('', 'check', 'final')}<|end|>"

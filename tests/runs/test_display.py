@@ -1,0 +1,33 @@
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from rft.core.progress import Progress
+from rft.runs.display import summary_lines
+from tests.loop.test_from_run import QUICK
+
+
+def test_advice_that_held_out_data_contradicts_is_not_left_standing(scripted_run, capsys):
+    summary = scripted_run(**QUICK)
+    printed = capsys.readouterr().out
+    assert summary.recommended == "memory" and "clearly better" not in printed
+    assert "part of the gain may be the format" in printed
+    # The run does not show written lessons, so none is presented as having helped.
+    assert "  right    " in printed and "  lesson   " not in printed
+    misled = summary_lines(replace(summary, recommended="dpo"), Path("run"), None)
+    assert any("memory is clearly better. To use it, give --arm memory" in line for line in misled)
+
+
+def test_a_written_lesson_is_shown_where_the_model_saw_it(scripted_run, capsys):
+    scripted_run(**QUICK | {"memory__written": True})
+    assert "  lesson   Weigh every word" in capsys.readouterr().out
+
+
+def test_a_log_shows_life_before_any_item_has_finished(monkeypatch, capsys):
+    monkeypatch.setattr("rft.core.progress._SECONDS_BETWEEN_LINES", 0.01)
+    printed, deadline = "", time.monotonic() + 60
+    with Progress().stage("retry", 120):
+        while "so far" not in printed and time.monotonic() < deadline:
+            time.sleep(0.01)
+            printed += capsys.readouterr().err
+    assert "retry: 0/120, 0:00:" in printed
