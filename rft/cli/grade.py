@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from rft.cli.parser import Parser
+from rft.core.config.checking import checked
 from rft.core.config.data import DataSettings
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
@@ -25,13 +26,8 @@ from rft.tasks.protocol import Measured, Task, close_task
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv)
-    settings = TaskSettings(
-        name=arguments.name,
-        schema=arguments.schema,
-        function=arguments.function,
-        threshold=arguments.threshold,
-        timeout=arguments.timeout,
-    )
+    given = {key: value for key, value in vars(arguments).items() if hasattr(TaskSettings, key)}
+    settings = checked(TaskSettings, given, "--")
     table, columns = _read(arguments)
     for note in (*table.notes, *table.problems):
         remark(note)

@@ -7,17 +7,13 @@ from pathlib import Path
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.types import Example, shown_images
-from rft.data import names, requests, scenes
+from rft.data import builtins, names
 from rft.data.columns import Columns, find_columns, match_column, named_columns
 from rft.data.examples import examples_from_table
 from rft.data.image_cells import ImageFinder
 from rft.data.rows import Table
 from rft.data.stamping import image_group
 from rft.data.tables import read_rows
-
-BUILTINS = frozenset({"builtin:requests", "builtin:scenes"})
-_GENERATED_COUNTS = {"train": 160, "validation": 32, "eval": 96}
-_MAX_GENERATED = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Source:
 def read_source(source: str, split: str, settings: DataSettings, keep_columns: bool) -> Source:
     """Read `source` as the data for `split`: train, validation or eval."""
     if source.startswith("builtin:"):
-        return Source(_generate(source, split, settings))
+        return Source(builtins.generate(source, split, settings))
     table = read_rows(source, expected=named_columns(settings), hub_config=settings.hub_config, purpose=split)
     notes = list(table.notes)
     columns = find_columns(table, settings if split == "train" else _for_held_out(settings, table, notes))
@@ -57,18 +53,6 @@ def read_source(source: str, split: str, settings: DataSettings, keep_columns: b
     if split == "train":
         notes += _advice(table, columns)
     return Source(examples, columns.by_role(), notes, problems)
-
-
-def _generate(source: str, split: str, settings: DataSettings) -> list[Example]:
-    if source not in BUILTINS:
-        known = " and ".join(sorted(BUILTINS))
-        raise InputError(f"data.{split} is {source}, but the only built-in data are {known}.")
-    count = getattr(settings, f"{split}_limit") or _GENERATED_COUNTS[split]
-    if count > _MAX_GENERATED:
-        raise InputError(f"{source} makes at most {_MAX_GENERATED:,} rows. Lower data.{split}_limit.")
-    if source == "builtin:scenes":
-        return scenes.generate(split, count, settings.seed, settings.difficulty)
-    return requests.generate(split, count, settings.seed)
 
 
 def _image_finder(table: Table, columns: Columns, split: str, settings: DataSettings) -> ImageFinder | None:

@@ -11,6 +11,7 @@ from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.core.types import Example
+from rft.data.builtins import BUILTINS
 from rft.data.repeats import (
     drop_overlap,
     is_grouped_by_image,
@@ -18,7 +19,7 @@ from rft.data.repeats import (
     report_repeats,
     settle_conflicts,
 )
-from rft.data.sources import BUILTINS, Source, read_source
+from rft.data.sources import Source, read_source
 
 SPLITS = ("train", "validation", "eval")
 EVAL_SHARE = 0.20

@@ -98,6 +98,7 @@ def make_models(
     judge = open_reflector(limits, subject, backend, progress, log=folder.vllm_log)
     if judge and judge is not subject:
         stack.callback(judge.close)
+    distinct: list[object] = [subject] if judge is subject else [subject, judge]
     return Models(
         limits=limits,
         backend=backend,
@@ -106,7 +107,7 @@ def make_models(
         answer_tokens=answer_tokens,
         reply_tokens=reply_tokens,
         judge_tokens=judge_tokens,
-        untried=list(dict.fromkeys(one for one in (subject, judge) if isinstance(one, Probed))),
+        untried=[one for one in distinct if isinstance(one, Probed)],
     )
 
 

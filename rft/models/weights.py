@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from rft.core.config.schema import ModelSettings
+from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.hub import offline_if_unreachable
 from rft.models.checkpoint import CheckpointFolder

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import jinja2
 
-from rft.core.config.schema import Config, ModelSettings, PairSettings
+from rft.core.config.model import ModelSettings
+from rft.core.config.schema import Config, PairSettings
 from rft.core.errors import InputError
 from rft.core.types import Example, shown_images
 from rft.models.generation.chat import ChatFormat

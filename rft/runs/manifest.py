@@ -10,7 +10,8 @@ from typing import Any
 
 import yaml
 
-from rft.core.config.schema import Config, ServerSettings
+from rft.core.config.model import ServerSettings
+from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.files import write_lines
 from rft.core.identity import digest

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from rft.core.arms import ARMS, BASE, DELIVERED
-from rft.core.config.schema import ModelSettings
+from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.files import RecordFile
 from rft.core.results import Accuracy, Comparison

@@ -9,7 +9,7 @@ from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.core.prompts import Prompts
 from rft.core.types import Example
-from rft.data.sources import BUILTINS
+from rft.data.builtins import BUILTINS
 from rft.data.splits import Splits, load_splits
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name

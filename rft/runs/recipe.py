@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rft.core.config.schema import BackendSettings, Config, MemorySettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.schema import Config, MemorySettings
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
 from rft.core.identity import digest

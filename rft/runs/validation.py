@@ -1,14 +1,12 @@
 """Plain values to a checked `Config`."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
+from rft.core.config.checking import checked
 from rft.core.config.schema import Config
 from rft.core.errors import InputError, nearest
 from rft.tasks.kinds import OWNERS, kind_of
@@ -77,13 +75,9 @@ def to_config(*layers: Mapping[str, Any]) -> Config:
         for section in sections:
             target = target.setdefault(section, {})
         target[name] = value
-    try:
-        config = TypeAdapter(Config).validate_python(nested)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{'.'.join(map(str, first['loc']))}={first['input']!r}: {first['msg']}.") from None
+    config = checked(Config, nested)
     for key, field, value in _fields(config):
-        _check_value(key, field.metadata, value)
+        _check_choice(key, field.metadata, value)
     for named in (config.model, config.reflector):
         if named.name and named.name.startswith("~"):
             named.name = str(Path(named.name).expanduser())
@@ -107,20 +101,10 @@ def refuse_idle_keys(config: Config) -> None:
                 raise InputError(f"{key} has an effect only with {need}. Remove it.")
 
 
-def _check_value(key: str, rules: Mapping[str, Any], value: Any) -> None:
+def _check_choice(key: str, rules: Mapping[str, Any], value: Any) -> None:
     if "choices" in rules and value not in rules["choices"]:
         choices = ", ".join("null" if choice is None else str(choice).lower() for choice in rules["choices"])
         raise InputError(f"{key}={value} is not a choice. The choices are {choices}.")
-    if not isinstance(value, int | float):
-        return
-    for broken, demand in (
-        (not math.isfinite(value), "a finite number"),
-        (value < rules.get("least", -math.inf), f"at least {rules.get('least')}"),
-        (value <= rules.get("above", -math.inf), f"above {rules.get('above')}"),
-        (value > rules.get("most", math.inf), f"at most {rules.get('most')}"),
-    ):
-        if broken:
-            raise InputError(f"{key}={value} is out of range. It must be {demand}.")
 
 
 def check_url(url: str, prefix: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from rft.core.arms import ARMS
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Policy, Request
 from rft.core.images import data_url

@@ -26,6 +26,4 @@ def build_task(
             raise InputError(
                 f"task.{key} has no effect with task={settings.name}. Set task={owner}, or remove it."
             )
-    if not 0 < settings.timeout <= 86_400:
-        raise InputError(f"task.timeout is {settings.timeout}. Give seconds, above 0 and at most a day.")
     return kind.build(TaskSetup(settings, examples, prompts, is_reasoning(settings), grades))

@@ -12,6 +12,7 @@ from rft.data.requests import VALUES
 from rft.data.scenes import generate, transformations
 from rft.data.splits import load_splits
 from rft.runs.compose import load_config
+from rft.runs.validation import to_config
 from rft.tasks.transform import parse_calls
 
 SIZES = {18: "small", 28: "medium", 40: "large"}
@@ -85,8 +86,8 @@ def test_the_experiment_fills_every_split():
 
 
 def test_difficulty_is_checked():
-    with pytest.raises(InputError, match=r"data.difficulty is 5"):
-        load_splits(DataSettings(train="builtin:scenes", difficulty=5))
+    with pytest.raises(InputError, match=r"data.difficulty=5"):
+        to_config({"data.train": "builtin:scenes", "data.difficulty": 5})
     assert "no effect" in load_splits(DataSettings(train="builtin:requests", difficulty=2)).notes[0]
 
 

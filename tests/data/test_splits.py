@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.data.splits import load_splits
+from rft.runs.validation import to_config
 
 
 def numbered(numbers):
@@ -117,10 +118,10 @@ def test_built_in_data_fills_the_splits_that_are_not_given(save):
         load("builtin:request")
 
 
-@pytest.mark.parametrize("keys", [{"eval_limit": 0}, {"answer_key": " "}, {"question_key": {"Body": None}}])
+@pytest.mark.parametrize("keys", [{"eval_limit": 0}, {"answer_key": " "}, {"question_key": [None]}])
 def test_bad_settings_name_their_key(keys):
     with pytest.raises(InputError, match=f"data.{next(iter(keys))}"):
-        DataSettings(**keys).check()
+        to_config({"data": {"train": "rows.csv", **keys}})
 
 
 def test_settings_are_a_structured_config():

@@ -168,7 +168,7 @@ def test_a_sweeps_jobs_leave_no_model_or_memory_behind(overrides, tmp_path, monk
         (["backend=vllm"], "vLLM is not installed"),
         (["backend=vllm", "backend.command=/no/vllm serve"], "no program /no/vllm"),
         (["--multirun", "run_dir=here"], "hydra.sweep.dir"),
-        (["--multirun", "dpo.beta=0.1,-1"], "above 0"),
+        (["--multirun", "dpo.beta=0.1,-1"], "greater than 0"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(

@@ -9,8 +9,8 @@ import torch
 from peft import PeftModel
 
 from rft import Example, InputError, Reflection
-from rft.core.config.schema import LoraSettings
 from rft.core.config.task import TaskSettings
+from rft.core.config.training import LoraSettings
 from rft.core.prompts import Prompts
 from rft.core.types import Retrieval
 from rft.method.retry import retry_draws

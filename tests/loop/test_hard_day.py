@@ -19,7 +19,8 @@ import pytest
 import rft
 from rft import InputError, Memory
 from rft.cli import main
-from rft.core.config.schema import Config, ModelSettings
+from rft.core.config.model import ModelSettings
+from rft.core.config.schema import Config
 from rft.core.files import RecordStream
 from rft.core.generation import Completion
 from rft.core.hub import offline_if_unreachable

@@ -1,7 +1,8 @@
 import pytest
 
 from rft import Attempt, Example, Grade
-from rft.core.config.schema import ModelSettings, PairSettings
+from rft.core.config.model import ModelSettings
+from rft.core.config.schema import PairSettings
 from rft.core.config.task import TaskSettings
 from rft.core.prompts import Prompts
 from rft.method.pairs import Pairer

@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 
-from rft.core.config.schema import BackendSettings, LoraSettings
+from rft.core.config.model import BackendSettings
+from rft.core.config.training import LoraSettings
 from rft.core.generation import Request
 from rft.models.generation.local import TransformersPolicy
 from tests.models.training.test_dpo import PAIRS, make_trainer, train

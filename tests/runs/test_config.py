@@ -58,9 +58,12 @@ def test_a_typo_is_refused_with_the_nearest_key(plus, typed, meant):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("rounds=0", "at least 1"),
+        ("rounds=0", "rounds=0.*greater than or equal to 1"),
         ("rounds=many", "rounds"),
         ("dpo.beta=nan", "finite"),
+        ("task.timeout=0", "task.timeout"),
+        ("data.difficulty=5", "data.difficulty=5"),
+        ("data.train_limit=0", "data.train_limit=0"),
         ("dpo.beta=0.1,0.2", "--multirun"),
         ("method=magic", "plain_dpo"),
         ("pairs.gold=maybe", "auto, true, false"),

@@ -11,10 +11,10 @@ def test_advice_that_held_out_data_contradicts_is_not_left_standing(scripted_run
     summary = scripted_run(**QUICK)
     printed = capsys.readouterr().out
     assert summary.recommended == "memory" and "clearly better" not in printed
-    assert "part of the gain may be the format" in printed
+    assert "Part of the gain may be the answer's format" in printed
     # The run does not show written lessons, so none is presented as having helped.
     assert "  right    " in printed and "  lesson   " not in printed
-    misled = summary_lines(replace(summary, recommended="dpo"), Path("run"), None)
+    misled = summary_lines(replace(summary, recommended="dpo"), Path(summary.run_dir), None)
     assert any("memory is clearly better. To use it, give --arm memory" in line for line in misled)
 
 

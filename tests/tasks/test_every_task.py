@@ -155,7 +155,6 @@ def test_the_instruction_can_be_replaced(make_task, tmp_path):
         ("transform", {}, "train.csv:2.*no call"),
         ("exact", {"instruction": "a", "instruction_file": "b"}, "both set"),
         ("exact", {"function": "grader.py:grade"}, "task=custom"),
-        ("math", {"timeout": 0}, "task.timeout"),
     ],
 )
 def test_bad_input_is_explained(make_task, name, changes, complaint):

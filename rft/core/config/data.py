@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rft.core.config.fields import number
 from rft.core.errors import InputError
 
 COLUMN_KEYS = tuple(
@@ -22,7 +23,7 @@ class DataSettings:
     """What is measured once, at the end; by default about 20% of `train`."""
     hub_config: str | None = None
     """The configuration of a Hub data set that has several, such as `main`."""
-    difficulty: int = 1
+    difficulty: int = number(1, ge=1, le=4)
     """Of `builtin:scenes`, from 1 to 4."""
     question_key: Any = None  # str | list[str] | None, which OmegaConf cannot express
     """The question's column; several, as `Body+Question` or a list; or a template, `{Body} {Question}`."""
@@ -47,11 +48,11 @@ class DataSettings:
     """
     attempts_key: str | None = None
     """The column, or columns as `a+b`, with outputs that are already logged."""
-    train_limit: int | None = None
+    train_limit: int | None = number(None, ge=1)
     """Train on a seeded subset of this size."""
-    validation_limit: int | None = None
+    validation_limit: int | None = number(None, ge=1)
     """Validate on a seeded subset of this size; by default at most 500, fewer with a `train_limit`."""
-    eval_limit: int | None = None
+    eval_limit: int | None = number(None, ge=1)
     """Evaluate on a seeded subset of this size."""
     seed: int = 0
     """Decides the split and the subsets. It is apart from the run's seed, so that runs stay comparable."""
@@ -59,12 +60,8 @@ class DataSettings:
     def check(self) -> None:
         """Raise InputError for a value that no data could make right."""
         for name, value in vars(self).items():
-            if name.endswith("_limit") and value is not None and value < 1:
-                raise InputError(f"data.{name} is {value}. Give 1 or more, or null for the default.")
             if isinstance(value, str) and not value.strip():
                 raise InputError(f"data.{name} is empty. Give a value, or null for the default.")
-        if self.difficulty not in range(1, 5):
-            raise InputError(f"data.difficulty is {self.difficulty}. Give 1, 2, 3 or 4.")
         names = self.question_key if isinstance(self.question_key, list) else [self.question_key]
         if self.question_key is not None and not (names and all(isinstance(n, str | int) for n in names)):
             raise InputError(

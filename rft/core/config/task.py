@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rft.core.config.fields import number
+
 
 @dataclass
 class TaskSettings:
@@ -21,5 +23,5 @@ class TaskSettings:
     """For custom: the grader, as `file.py:name` or `package.module:name`."""
     threshold: float = 1.0
     """For custom: the lowest score that counts as correct."""
-    timeout: float = 5.0
+    timeout: float = number(5.0, gt=0, le=86_400)
     """For math and custom: seconds to grade one response, after which its verdict is unknown."""

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rft.core.config.schema import BackendSettings, Config, ModelSettings, ServerSettings
+from rft.core.config.model import BackendSettings, ModelSettings, ServerSettings
+from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Generator
 from rft.core.identity import derive_seed

@@ -6,7 +6,7 @@ import re
 
 import httpx
 
-from rft.core.config.schema import ServerSettings
+from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError
 
 _DEFAULT_VARIABLE = "RFT_API_KEY"

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from rft.core.config.schema import BackendSettings, Config, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.schema import Config
 from rft.core.generation import Policy
 from rft.core.progress import Progress
 from rft.models.generation.cache import CachedPolicy

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Policy, Request
 from rft.core.images import image_id

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from rft.core.config.schema import ModelSettings
+from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion
 from rft.core.hub import cached_revision, offline_if_unreachable

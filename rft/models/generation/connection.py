@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from rft.core.config.schema import ServerSettings
+from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.images import data_url
 from rft.core.types import Message

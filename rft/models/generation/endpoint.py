@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rft.core.config.schema import ServerSettings
+from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError, nearest
 from rft.core.generation import Completion, Request
 from rft.core.identity import derive_seed

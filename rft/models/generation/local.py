@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Completion, Request
 from rft.core.types import images_of
 from rft.models.generation.chat import ChatFormat

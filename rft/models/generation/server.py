@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Request
 from rft.core.progress import Progress

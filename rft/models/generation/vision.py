@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from rft.core.config.schema import ModelSettings
+from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.images import ImageError, open_image
 from rft.models.generation.families import INTERNVL_ORIGINAL, PHI3_VISION, family_of

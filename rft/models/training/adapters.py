@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from peft import LoraConfig
 
-from rft.core.config.schema import LoraSettings
+from rft.core.config.training import LoraSettings
 from rft.models.weights import language_part
 
 PROBE_TOKENS = 32

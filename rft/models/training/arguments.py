@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from rft.core.config.schema import DpoSettings
+from rft.core.config.training import DpoSettings
 from rft.core.errors import InputError
 
 # Measured at this width. Wider models take smaller steps, in proportion.

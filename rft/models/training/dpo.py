@@ -14,7 +14,8 @@ import torch
 from peft import PeftModel
 from transformers import set_seed
 
-from rft.core.config.schema import DpoSettings, LoraSettings, ModelSettings
+from rft.core.config.model import ModelSettings
+from rft.core.config.training import DpoSettings, LoraSettings
 from rft.core.errors import InputError
 from rft.core.progress import Stages
 from rft.core.results import TrainingResult

@@ -16,7 +16,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from rft.core.config.schema import DpoSettings, LoraSettings, ModelSettings
+from rft.core.config.model import ModelSettings
+from rft.core.config.training import DpoSettings, LoraSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.files import RecordFile, RecordStream
 from rft.core.progress import Stages

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rft.core.arms import ARMS, DPO
-from rft.core.config.schema import ModelSettings
+from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.files import RecordFile, write_lines
 from rft.memory.banks import save_bank

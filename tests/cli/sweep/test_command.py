@@ -147,7 +147,7 @@ def test_a_sweep_is_extended_but_never_changed(sweep, capsys):
         (["seed=0,x"], "seed"),
         (["seed=range(0,0)"], "no jobs"),
         (["dpo.beta=interval(0.1,0.2)"], "hydra/sweeper=optuna"),
-        (["dpo.beta=interval(0,0.2)", *OPTUNA], "above 0"),
+        (["dpo.beta=interval(0,0.2)", *OPTUNA], "greater than 0"),
         (["memory.k=interval(0,4)", *OPTUNA], "memory.k"),
         (["hydra/launcher=joblb"], "joblb"),
         (["hydra.launcher.n_jobs=2"], "n_jobs"),

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Request
 from rft.core.types import user_turn

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rft import InputError
-from rft.core.config.schema import ModelSettings
+from rft.core.config.model import ModelSettings
 from rft.models.generation.chat import ChatFormat
 from tests.tiny import NO_SYSTEM, PLAIN, THINKING
 

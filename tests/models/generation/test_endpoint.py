@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from rft.core.config.schema import ServerSettings
+from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Request
 from rft.core.types import user_turn

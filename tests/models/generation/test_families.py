@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoConfig
 
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Request
 from rft.core.types import images_of, user_turn

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rft import InputError
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Request
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.local import TransformersPolicy

@@ -17,7 +17,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 import rft
-from rft.core.config.schema import BackendSettings, DpoSettings, LoraSettings, ModelSettings, ServerSettings
+from rft.core.config.model import BackendSettings, ModelSettings, ServerSettings
+from rft.core.config.training import DpoSettings, LoraSettings
 from rft.core.generation import Request
 from rft.core.progress import Progress
 from rft.core.types import PreferencePair, user_turn

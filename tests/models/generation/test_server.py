@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from peft import PeftModel
 
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Request
 from rft.core.progress import Progress

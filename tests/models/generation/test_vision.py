@@ -3,7 +3,7 @@ from collections import OrderedDict
 import pytest
 import torch
 
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Request
 from rft.core.types import images_of, user_turn

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from rft import InputError
-from rft.core.config.schema import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import ServerError
 from rft.core.generation import Request
 from rft.core.progress import Progress

@@ -10,7 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import DPOConfig, DPOTrainer
 
 from rft import InputError, PreferencePair
-from rft.core.config.schema import BackendSettings, DpoSettings, LoraSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.training import DpoSettings, LoraSettings
 from rft.core.generation import Request
 from rft.core.progress import Progress
 from rft.models.checkpoint import CheckpointFolder

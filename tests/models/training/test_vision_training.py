@@ -7,7 +7,8 @@ from peft import PeftModel
 from trl import DPOConfig, DPOTrainer
 
 from rft import PreferencePair
-from rft.core.config.schema import BackendSettings, LoraSettings, ModelSettings
+from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.training import LoraSettings
 from rft.core.generation import Request
 from rft.core.images import open_image
 from rft.core.types import Demonstration, user_turn
