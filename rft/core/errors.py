@@ -1,7 +1,11 @@
 """The errors that are shown as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+# Not a context variable, since errors are also raised in worker threads.
+_own_names: list[Mapping[str, str]] = [{}]
 
 
 class InputError(Exception):
@@ -16,3 +20,18 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` was most likely meant to be."""
     matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.0)
     return matches[0] if matches else None
+
+
+def key(name: str) -> str:
+    """A config key, for a message, as the caller knows it."""
+    return _own_names[-1].get(name, name)
+
+
+@contextmanager
+def keys_known_as(names: Mapping[str, str]) -> Iterator[None]:
+    """For a command or class that has flags or arguments in place of the config's keys."""
+    _own_names.append(names)
+    try:
+        yield
+    finally:
+        _own_names.remove(names)

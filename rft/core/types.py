@@ -84,6 +84,8 @@ class Grade:
     """What is right and wrong, in words, for the reflector. It may reveal the correct answer."""
     extracted: str | None = None
     """The final answer as found in the response, in a canonical spelling."""
+    doubt: str = ""
+    """Why a correct response may be right for the wrong reason. It then counts, but is not taught."""
 
     @property
     def correct(self) -> bool:
