@@ -10,18 +10,24 @@ from rft.cli.parser import Parser
 from rft.core.config.checking import checked
 from rft.core.config.data import DataSettings
 from rft.core.config.task import TaskSettings
-from rft.core.errors import InputError
+from rft.core.errors import InputError, keys_known_as
 from rft.core.prompts import Prompts
 from rft.core.terminal import remark
 from rft.core.types import Example, Grade
 from rft.data.cells import lookup
 from rft.data.columns import RESPONSE_COLUMNS, Columns, find_columns, match_column, named_columns
-from rft.data.examples import UnusableRowError, example_from_row, output_text
+from rft.data.examples import UnusableRowError, as_json, example_from_row, output_text
 from rft.data.rows import Row, Table
 from rft.data.tables import read_rows
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, kind_of
 from rft.tasks.protocol import Measured, Task, close_task
+
+_FLAGS = {
+    "data.answer_key": "--answer-key",
+    "data.question_key": "--question-key",
+    "data.attempts_key": "--response-key",
+}
 
 
 def main(argv: Sequence[str]) -> int:
@@ -44,7 +50,7 @@ def main(argv: Sequence[str]) -> int:
             else:
                 grade = Grade("unknown", feedback=example)
                 remark(example)
-            print(_line(row, grade), flush=True)
+            print(json.dumps(as_json(row.values) | asdict(grade)), flush=True)
     finally:
         close_task(task)
     _summarise(task, graded)
@@ -89,13 +95,8 @@ def _read(arguments: argparse.Namespace) -> tuple[Table, Columns]:
     keys.answer_key = keys.answer_key or match_column(table, "answer")
     if keys.answer_key == keys.attempts_key and not arguments.answer_key:
         keys.answer_key = None
-    try:
+    with keys_known_as(_FLAGS):
         return table, find_columns(table, keys, need_question=False)
-    except InputError as error:
-        message = str(error)
-        for key, option in (("answer", "answer"), ("question", "question"), ("attempts", "response")):
-            message = message.replace(f"data.{key}_key", f"--{option}-key")
-        raise InputError(message) from None
 
 
 def _example(row: Row, columns: Columns, settings: TaskSettings) -> Example | str:
@@ -108,12 +109,6 @@ def _example(row: Row, columns: Columns, settings: TaskSettings) -> Example | st
     except InputError as error:
         return str(error)
     return example
-
-
-def _line(row: Row, grade: Grade) -> str:
-    # Through text and back, because a spreadsheet's NaN and dates are not JSON.
-    values = json.loads(json.dumps(row.values, default=str), parse_constant=lambda _: None)
-    return json.dumps(values | asdict(grade))
 
 
 def _summarise(task: Task, graded: list[tuple[Example, Grade]]) -> None:

@@ -10,11 +10,8 @@ from rft.core.types import LessonStatus
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv or ["--help"])
-    from rft.memory.startup import collector_paused, import_lancedb
+    from rft.cli.memory_actions import ACTIONS
 
-    with collector_paused():
-        import_lancedb()
-        from rft.cli.memory_actions import ACTIONS
     ACTIONS[arguments.action](arguments)
     return 0
 

@@ -17,7 +17,6 @@ from rft.memory.exporting import entry_json, write_entries
 from rft.memory.importing import read_lessons
 from rft.memory.memory import Memory
 from rft.memory.merging import own_id, stamped
-from rft.memory.startup import collector_paused
 from rft.memory.store import find_store
 from rft.memory.vectors import try_embedder
 from rft.memory.weaknesses import summarize
@@ -26,7 +25,6 @@ _TABLE_ROWS = 50
 _TEXTS = ("lesson", "question", "answer", "response", "error_type")
 
 
-@collector_paused()
 def _list(args: Namespace) -> None:
     memory = _open(args)
     limit = _TABLE_ROWS if args.limit is None and not args.json else args.limit or None

@@ -14,10 +14,7 @@ def main(argv: list[str]) -> int:
     )
     arguments = parser.parse_args(argv)
 
-    from rft.memory.startup import collector_paused, import_lancedb
     from rft.report import write_report
 
-    with collector_paused():
-        import_lancedb()
     print(printable(str(write_report(arguments.folder))))
     return 0

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 from string import ascii_lowercase
 
+from rft.core import errors
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError, nearest
 from rft.data import names
@@ -129,7 +130,7 @@ def _given(table: Table, role: str, key: str | None) -> tuple[str, ...]:
     if "+" in key and role in ("question", "options", "attempts", "image"):
         return tuple(column for name in key.split("+") for column in _given(table, role, name))
     raise InputError(
-        f"data.{role}_key names {key!r}, but {table.name} has no such column. "
+        f"{_key(role)} names {key!r}, but {table.name} has no such column. "
         f"Did you mean {nearest(key, table.columns)!r}? {_listing(table)}"
     )
 
@@ -220,7 +221,7 @@ def _doubt(table: Table, role: str, found: list[str]) -> InputError:
     if not found:
         return InputError(
             f"No column of {table.name} is named like the {role}. {_listing(table)} "
-            f"Name it with data.{role}_key=COLUMN, or add a header if these are not column names."
+            f"Name it with {_key(role)}=COLUMN, or add a header if these are not column names."
         )
     outputs = [column for column in found if plain_name(column) in names.MODEL_OUTPUT]
     example = next((column for column in found if column not in outputs), found[0])
@@ -233,10 +234,14 @@ def _doubt(table: Table, role: str, found: list[str]) -> InputError:
     return InputError(message)
 
 
+def _key(role: str) -> str:
+    return errors.key(f"data.{role}_key")
+
+
 def _override(role: str, column: str) -> str:
     """The override as it must be typed, through both the shell and Hydra."""
     return shlex.quote(
-        f"data.{role}_key=" + (column if re.fullmatch(r"[\w+.-]+", column, re.ASCII) else f'"{column}"')
+        f"{_key(role)}=" + (column if re.fullmatch(r"[\w+.-]+", column, re.ASCII) else f'"{column}"')
     )
 
 

@@ -1,13 +1,4 @@
-"""Rows to problems.
-
-To read a file of a model's outputs, where the question is optional and `response` is no answer:
-
-    table = read_rows(path)
-    columns = find_columns(table, DataSettings(attempts_key="response"), need_question=False)
-    for row in table.rows:
-        example = example_from_row(row, columns)  # may raise UnusableRowError
-        response = output_text(row.values.get(columns.attempts[0]))
-"""
+"""Rows to problems."""
 
 import json
 from pathlib import Path
@@ -81,7 +72,7 @@ def example_from_row(
         group=fold(cell_text(value(columns.group))) or None,
         attempts=tuple(text for column in columns.attempts for text in _attempts(value(column))),
         origin=row.origin,
-        columns=_as_json(row.values) if keep_columns else {},
+        columns=as_json(row.values) if keep_columns else {},
     )
 
 
@@ -92,8 +83,8 @@ def output_text(value: Any) -> str:
     return cell_text(value)
 
 
-def _as_json(values: dict[str, Any]) -> Any:
-    """Without the bytes of embedded images, which the example has as files."""
+def as_json(values: dict[str, Any]) -> Any:
+    """A row without NaN and dates, which are not JSON, and without the bytes of embedded images."""
     text = json.dumps(values, default=lambda value: None if isinstance(value, bytes) else str(value))
     return json.loads(text, parse_constant=lambda _: None)
 

@@ -1,18 +1,12 @@
 """JSON and JSON Lines, told apart by what the file holds and not by its name."""
 
 import json
-import re
-from collections.abc import Iterator
 from typing import Any, Self
 
 from rft.core.errors import InputError
+from rft.core.lenient_json import JsonError, tidied, top_values
 from rft.data import names
 from rft.data.rows import TOO_DEEP, Table
-
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
-# What people add to JSON by hand: lines of comment, and a comma before a closing bracket.
-_COMMENT_LINE = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
-_STRING_OR_LAST_COMMA = re.compile(r"""("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[\]}])""")
 
 
 class TypedNumber(float):
@@ -26,15 +20,11 @@ class TypedNumber(float):
         return number
 
 
-class _RepeatedKeyError(ValueError):
-    pass
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
         if values.setdefault(key, value) is not value and values[key] != value:
-            raise _RepeatedKeyError(f"it has two values for {key!r}")
+            raise ValueError(f"it has two values for {key!r}")
     return values
 
 
@@ -43,10 +33,7 @@ _DECODER = json.JSONDecoder(parse_float=TypedNumber, object_pairs_hook=_without_
 
 def read_json(text: str, name: str, part: str | None = None) -> Table:
     """A list of objects, an object around one, or one object per line. `part` names the list to take."""
-    table = Table(name)
-    if re.search(r",\s*[\]}]", text):
-        text = _STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text)
-    text = _COMMENT_LINE.sub("", text)
+    table, text = Table(name), tidied(text)
     filled = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     whole_lines = sum(line.startswith("{") and line.rstrip(" ,\t").endswith("}") for _, line in filled)
     is_list = text.lstrip().startswith("[")
@@ -72,7 +59,11 @@ def _read_lines(table: Table, lines: list[tuple[int, str]]) -> None:
 
 
 def _read_document(table: Table, text: str, part: str | None) -> None:
-    values = list(_top_values(text, table.name))
+    try:
+        values = list(top_values(text, _DECODER))
+    except JsonError as error:
+        where = f"{table.name}:{getattr(error.fault, 'lineno', error.line)}"
+        raise InputError(f"{where} cannot be read: {_fault(error.fault)}. Correct the file there.") from None
     if len(values) == 1 and isinstance(values[0][1], dict) and not text.lstrip().startswith("["):
         for position, row in enumerate(_unwrap(values[0][1], table, part), 1):
             _add(table, row, f"{table.name}:row {position}")
@@ -80,24 +71,6 @@ def _read_document(table: Table, text: str, part: str | None) -> None:
     lines_tell_apart = len({line for line, _ in values}) == len(values)
     for position, (line, row) in enumerate(values, 1):
         _add(table, row, f"{table.name}:{line if lines_tell_apart else f'row {position}'}")
-
-
-def _top_values(text: str, name: str) -> Iterator[tuple[int, Any]]:
-    """The items of a list, or values that follow each other, with the line that each starts on."""
-    position, line, counted, in_list = 0, 1, 0, False
-    while (position := _BETWEEN_VALUES.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, position), position
-        if text[position] == ("]" if in_list else "["):
-            position, in_list = position + 1, not in_list
-            continue
-        try:
-            value, position = _DECODER.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            where = f"{name}:{getattr(error, 'lineno', line)}"
-            raise InputError(f"{where} cannot be read: {_fault(error)}. Correct the file there.") from None
-        yield line, value
-    if in_list:
-        raise InputError(f"{name} ends before its list is closed with ]. Was the file cut short?")
 
 
 def _unwrap(document: dict[str, Any], table: Table, part: str | None) -> list[Any]:
@@ -142,4 +115,4 @@ def _fault(error: Exception) -> str:
         return TOO_DEEP
     if isinstance(error, json.JSONDecodeError):
         return f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-    return str(error) if isinstance(error, _RepeatedKeyError) else "it holds a number that is too long"
+    return "it holds a number that is too long" if str(error).startswith("Exceeds the limit") else str(error)

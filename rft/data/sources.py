@@ -32,7 +32,7 @@ def read_source(source: str, split: str, settings: DataSettings, keep_columns: b
     """Read `source` as the data for `split`: train, validation or eval."""
     if source.startswith("builtin:"):
         return Source(builtins.generate(source, split, settings))
-    table = read_rows(source, expected=named_columns(settings), hub_config=settings.hub_config, purpose=split)
+    table = read_table(source, split, settings)
     notes = list(table.notes)
     columns = find_columns(table, settings if split == "train" else _for_held_out(settings, table, notes))
     finder = _image_finder(table, columns, split, settings)
@@ -53,6 +53,13 @@ def read_source(source: str, split: str, settings: DataSettings, keep_columns: b
     if split == "train":
         notes += _advice(table, columns)
     return Source(examples, columns.by_role(), notes, problems)
+
+
+def read_table(source: str, split: str, settings: DataSettings) -> Table:
+    expected, hub_config = named_columns(settings), settings.hub_config
+    return read_rows(
+        source, expected=expected, hub_config=hub_config, encoding=settings.encoding, purpose=split
+    )
 
 
 def _image_finder(table: Table, columns: Columns, split: str, settings: DataSettings) -> ImageFinder | None:

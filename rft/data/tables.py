@@ -24,6 +24,7 @@ def read_rows(
     *,
     expected: Collection[str] = (),
     hub_config: str | None = None,
+    encoding: str | None = None,
     purpose: str = "train",
 ) -> Table:
     """Read a file, a folder or a Hub data set. `SOURCE:NAME` picks a sheet, a split or a list in JSON.
@@ -36,13 +37,13 @@ def read_rows(
     path = Path(location).expanduser()
     try:
         if hub_config is None and (file := _file_for_split(path, (part,) if part else SPLITS[purpose])):
-            table = _read_file(file, None, expected)
+            table = _read_file(file, None, expected, encoding)
         elif path.is_dir() or (not path.exists() and _is_hub_name(location)):
             from rft.data.arrow import read_dataset
 
             table = read_dataset(str(path), part, hub_config, purpose)
         else:
-            table = _read_file(path, part, expected)
+            table = _read_file(path, part, expected, encoding)
     except FileNotFoundError:
         similar = nearest(path.name, [each.name for each in path.parent.glob("*")])
         hint = f"Did you mean {path.with_name(similar)}?" if similar else "Check the path."
@@ -79,7 +80,7 @@ def _is_hub_name(location: str) -> bool:
     return bool(_HUB_NAME.fullmatch(location)) and not looks_local
 
 
-def _read_file(path: Path, part: str | None, expected: Collection[str]) -> Table:
+def _read_file(path: Path, part: str | None, expected: Collection[str], encoding: str | None) -> Table:
     size = path.stat().st_size
     with path.open("rb") as file:
         data = file.read(4)
@@ -100,7 +101,10 @@ def _read_file(path: Path, part: str | None, expected: Collection[str]) -> Table
             data += file.read()
     if max(size, len(data)) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it, or use Parquet.")
-    text, notes = decode(data, path.name)
+    text, notes = decode(data, path.name, encoding)
+    # A table copied from a chat comes in a code fence. The lines stay, so that their numbers hold.
+    if opening := re.match(r"(\s*)```\w*\n", text):
+        text = opening[1] + "\n" + text[opening.end() :].rstrip().removesuffix("```")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
         table = read_json(text, path.name, part)

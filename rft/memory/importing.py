@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -10,8 +9,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
 
+from rft.core.encoding import read_text
 from rft.core.errors import InputError
 from rft.core.images import ImageError, open_image, stage_image
+from rft.core.lenient_json import JsonError, tidied, top_values
 from rft.core.types import Lesson, LessonStatus
 from rft.memory.records import Entry, Event, EventKind, encodable
 
@@ -26,7 +27,6 @@ _CHOICES = {
     "effect": ("-1", "0", "1"),
     "pinned": ("true", "false"),
 }
-_BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff\x1a]*")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def read_lessons(path: Path) -> LessonFile:
     """Read JSON Lines, or the JSON array that `rft memory list --json` prints."""
     entries, ignored = [], set()
     first_with_id: dict[str, tuple[int, Entry]] = {}
-    for line, row in _objects(_text(path), path):
+    for line, row in _objects(path):
         try:
             entry = _entry(row, path.parent)
             first_line, first = first_with_id.setdefault(entry.lesson.id, (line, entry))
@@ -54,36 +54,19 @@ def read_lessons(path: Path) -> LessonFile:
     return LessonFile(entries, sorted(ignored))
 
 
-def _text(path: Path) -> str:
+def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object with the line that it starts on. Numbers stay as typed, so an answer of 1.50 is not 1.5."""
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         raise InputError(f"{path} is a spreadsheet, and an import reads JSON Lines. {_EXPECTED}")
-    try:
-        data = path.read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8"))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from error
-
-
-def _objects(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object with the line that it starts on. Numbers stay as typed, so an answer of 1.50 is not 1.5."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_keyed)
-    if array := re.fullmatch(r"([\s\ufeff]*)\[(\s*(?:\{.*)?)\]\s*", text, re.DOTALL):
-        text = array[1] + array[2]
-    line, counted, end = 1, 0, 0
-    while (gap := _BETWEEN_OBJECTS.match(text, end)) and (start := gap.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            row, end = decoder.raw_decode(text, start)
+    try:
+        for line, row in top_values(tidied(read_text(path)), decoder):
             if not isinstance(row, dict):
-                raise ValueError("not an object")
-        except (ValueError, RecursionError) as error:
-            cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(f"{path}, line {line}: {cause}. {_EXPECTED} Nothing was imported.") from error
-        yield line, row
+                raise JsonError(line, ValueError("not an object"))
+            yield line, row
+    except JsonError as error:
+        cause = getattr(error.fault, "msg", str(error.fault)).removesuffix(" at")
+        raise InputError(f"{path}, line {error.line}: {cause}. {_EXPECTED} Nothing was imported.") from None
 
 
 def _keyed(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -12,10 +12,9 @@ from rft.core.types import Demonstration, Example
 from rft.data.columns import match_column, named_columns
 from rft.data.image_columns import image_candidates
 from rft.data.rows import Table
-from rft.data.sources import Source, read_source
+from rft.data.sources import Source, read_source, read_table
 from rft.data.splits import Splits
 from rft.data.stamping import identified, shared_system, under_system
-from rft.data.tables import read_rows
 from rft.tasks.kinds import kind_of
 
 # Held-out data may lack the other columns anyway.
@@ -30,8 +29,7 @@ def read_other(source: str, settings: DataSettings, named: Collection[str], keep
         guesses = [key for key in _NEEDED_COLUMNS if getattr(settings, key) and f"data.{key}" not in named]
         if not guesses or source.startswith("builtin:"):
             raise
-        expected = named_columns(settings)
-        table = read_rows(source, expected=expected, hub_config=settings.hub_config, purpose="eval")
+        table = read_table(source, "eval", settings)
         missing: dict[str, Any] = {key: None for key in guesses if not _fits(table, key, settings)}
         if not missing:
             raise

@@ -115,7 +115,7 @@ class Recipe:
         if "task.instruction_file" in changes:
             task = replace(task, instruction=None)
         if "data.eval" in changes:
-            data = replace(data, hub_config=None, image_root=None, eval_image_root=None)
+            data = replace(data, hub_config=None, encoding=None, image_root=None, eval_image_root=None)
         return replace(stored, task=task, sampling=sampling, data=replace(data, eval_limit=None))
 
     @contextmanager

@@ -9,8 +9,8 @@ import jsonschema
 import referencing
 import referencing.exceptions
 
+from rft.core.encoding import read_text
 from rft.core.errors import InputError
-from rft.core.prompts import read_text
 from rft.tasks.prompted import brief
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rft.core.config.task import TaskSettings
-from rft.core.prompts import Prompts, read_text
+from rft.core.encoding import read_text
+from rft.core.prompts import Prompts
 from rft.core.types import Example, Grade
 
 _ANSWER_BLOCK = re.compile(r"<(answer|output)>[^<]*+</\1>", re.I)

@@ -164,7 +164,7 @@ def test_import_creates_a_store_and_a_repeat_adds_nothing(rft, tmp_path):
         (["purge", ".", "x"], "not a memory"),
         (["import", "new", "broken"], "line 2"),
         (["import", "run", "broken"], "line 2"),
-        (["import", "new", "missing"], "cannot be read"),
+        (["import", "new", "missing"], "Cannot read missing"),
         (["import", "new", "lessons.csv"], "JSON Lines"),
         (["export", "run", "run"], "cannot be written"),
         (["add", "new", "--lesson", "a", "--question", " "], "--question is empty"),
@@ -201,21 +201,6 @@ def test_a_locale_without_the_lessons_script_is_no_error(rft, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "ascii"))
     rft("list", "store")
     assert rb"Caf\xe9" in output.getvalue()
-
-
-@pytest.mark.slow
-def test_the_quick_import_leaves_pydantic_as_it_was_and_lancedb_validating():
-    code = """
-import pydantic, pytest
-from rft.memory.startup import import_lancedb
-before = pydantic.validate_call, dict(pydantic.BaseModel.model_config)
-import_lancedb()
-assert (pydantic.validate_call, pydantic.BaseModel.model_config) == before
-from lancedb.query import Query
-assert not Query.__pydantic_complete__ and Query(limit="3").limit == 3
-pytest.raises(pydantic.ValidationError, Query, limit="many")
-"""
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 @pytest.mark.slow

@@ -1,9 +1,9 @@
 import pytest
 
 from rft.core.config.data import DataSettings
-from rft.data.columns import find_columns, named_columns
+from rft.data.columns import find_columns
 from rft.data.examples import examples_from_table
-from rft.data.tables import read_rows
+from rft.data.sources import read_table
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def read():
 
     def read(source, **keys):
         settings = DataSettings(**keys)
-        table = read_rows(source, expected=named_columns(settings), hub_config=settings.hub_config)
+        table = read_table(source, "train", settings)
         examples, problems = examples_from_table(table, find_columns(table, settings))
         return examples, table.notes + problems
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rft.core.encoding import decode
 from rft.core.errors import InputError
 from rft.data.delimited import read_delimited
 from rft.data.rows import MAX_FIELD_CHARACTERS
@@ -21,7 +22,7 @@ def written(rows, header=("question", "answer"), **dialect):
     return text.getvalue()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_answers_stay_as_typed_however_the_file_is_saved(save, pairs, encoding, separator):
     assert pairs(save(written(ROWS, delimiter=separator, lineterminator="\r\n").encode(encoding))) == ROWS
@@ -69,10 +70,23 @@ def test_tsv_without_quoting_keeps_its_quotes(save, pairs):
     assert pairs(save("text\tlabel\n" + "".join(f"{q}\t{a}\n" for q, a in rows), "t.tsv")) == rows
 
 
-def test_one_windows_line_does_not_garble_the_others(save, read):
-    examples, notes = read(save("text,label\nZürich,a\n".encode() + "Genève,b\n".encode("cp1252")))
-    assert [e.question for e in examples] == ["Zürich", "Genève"]
-    assert "Windows-1252" in notes[0]
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("Привет", "cp1251"), ("你好", "gbk"), ("Zażółć", "cp1250"), ("Café", "utf-16-be")]
+)
+def test_another_encoding_is_never_garbled_in_silence_and_can_be_named(save, read, pairs, word, encoding):
+    source = save(f"text,label\n{word},a\n".encode(encoding))
+    try:
+        said = read(source)[1][0]
+    except InputError as error:
+        said = str(error)
+    assert "data.encoding" in said
+    assert pairs(source, encoding=encoding) == [(word, "a")]
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
+def test_unicode_is_never_taken_for_something_else(text):
+    assert decode(text.encode(), "t") == (text, [])
+    assert decode(text.encode("utf-16"), "t")[0] == text
 
 
 @pytest.mark.parametrize(
@@ -80,7 +94,7 @@ def test_one_windows_line_does_not_garble_the_others(save, read):
     [
         (b"", "no usable rows"),
         (b"text,label\n", "no usable rows"),
-        ("text,label\nПривет,a\n".encode("cp1251"), "train.csv:2 is not UTF-8"),
+        (b"text,label\n\x81,a\n", "train.csv:2 cannot be read as utf-8"),
         (b"\xd0\xcf\x11\xe0 old", "Save it as .xlsx"),
         (b"PK\x03\x04 cut", "not a readable workbook"),
         (b"\x1f\x8b cut", "cannot be read"),

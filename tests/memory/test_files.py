@@ -45,6 +45,7 @@ def test_any_text_survives_a_file(tmp_path_factory, question, lesson, source, us
     [
         f"{ROW}\r\n\r\n{ROW}".encode("utf-8-sig"),
         f"{ROW}\n{ROW}\n".encode("utf-16"),
+        f"// mine\n[{ROW},{ROW},]".encode("cp1252"),
         f"[\n{ROW},\n{ROW}\n]\n".encode(),
         (ROW.replace(", ", ",\n").replace("lesson", "Lesson ") * 2).encode(),
     ],
@@ -59,7 +60,6 @@ def test_files_as_people_save_them(tmp_path, content):
     ("row", "cause"),
     [
         (b'{"lesson": "a", "question": "b"', "Expecting"),
-        (b'{"lesson": "caf\xe9", "question": "b"}', "UTF-8"),
         (b'["a", "b"]', "not an object"),
         (b'{"lesson": "a", "lesson": "b"}', "twice"),
         (b'{"lesson": "a", "prompt": "b"}', "no 'question'; the keys are lesson, prompt"),

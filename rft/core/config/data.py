@@ -23,6 +23,8 @@ class DataSettings:
     """What is measured once, at the end; by default about 20% of `train`."""
     hub_config: str | None = None
     """The configuration of a Hub data set that has several, such as `main`."""
+    encoding: str | None = None
+    """Of the text files, such as `cp1251`; by default UTF-8, UTF-16, UTF-32 or Windows-1252."""
     difficulty: int = number(1, ge=1, le=4)
     """Of `builtin:scenes`, from 1 to 4."""
     question_key: Any = None  # str | list[str] | None, which OmegaConf cannot express
@@ -62,6 +64,10 @@ class DataSettings:
         for name, value in vars(self).items():
             if isinstance(value, str) and not value.strip():
                 raise InputError(f"data.{name} is empty. Give a value, or null for the default.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"data.encoding={self.encoding} is unknown. Give one such as cp1251.") from None
         names = self.question_key if isinstance(self.question_key, list) else [self.question_key]
         if self.question_key is not None and not (names and all(isinstance(n, str | int) for n in names)):
             raise InputError(

@@ -5,6 +5,7 @@ from pathlib import Path
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
+from rft.core.encoding import read_text
 from rft.core.errors import InputError, nearest
 
 LESSONS_TEMPLATE = "retry_lessons"
@@ -59,15 +60,3 @@ class Prompts:
                     f"{path} replaces no template. Did you mean {nearest(name, self._paths)}{_SUFFIX}?"
                 )
         return found
-
-
-def read_text(path: Path) -> str:
-    """A prompt file as an editor may have saved it."""
-    try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n")

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from rft.core.config.model import BackendSettings, ModelSettings, ServerSettings
 from rft.core.config.schema import Config
+from rft.core.encoding import read_text
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Generator
 from rft.core.identity import derive_seed
 from rft.core.progress import Progress, quieten_libraries
-from rft.core.prompts import Prompts, read_text
+from rft.core.prompts import Prompts
 from rft.core.types import Message, user_turn
 from rft.method.mistakes import Mistake, describe, fitted, shorten
 from rft.method.reflection import read_paragraph, replies
