@@ -4,12 +4,12 @@ import argparse
 import os
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rft.cli.parser import Parser
 from rft.core import process
+from rft.core.config.checking import checked
 from rft.core.errors import InputError
 from rft.core.progress import noise_to
 from rft.core.terminal import printable, remark
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv)
-    settings = AgentSettings(**{one.name: getattr(arguments, one.name) for one in fields(AgentSettings)})
+    settings = checked(AgentSettings, vars(arguments))
     rows, mistakes = _cases(arguments)
     output = _writable(arguments)
     if arguments.memory:

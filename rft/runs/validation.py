@@ -112,7 +112,7 @@ def check_url(url: str, prefix: str) -> None:
     if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", url):
         raise InputError(
             f"{prefix}url must look like http://host:8000/v1, with no user, password or query. "
-            f"Put a key in an environment variable, and name that with {prefix}api_key_env."
+            "Put a key in RFT_API_KEY."
         )
 
 

@@ -123,9 +123,9 @@ def test_one_bad_case_is_named_before_any_sampling(policy, tiny_model, red, fami
     [
         ({"temperature": -1}, "temperature=-1"),
         ({"max_tokens": 0}, "max_tokens=0"),
-        ({"gpu_memory_utilization": 90}, "at most 1"),
-        ({"backend": "tgi"}, "transformers, vllm"),
-        ({"trust_remote_code": "false"}, "True or False"),
+        ({"gpu_memory_utilization": 90}, "less than or equal to 1"),
+        ({"backend": "tgi"}, "'transformers' or 'vllm'"),
+        ({"trust_remote_code": "false"}, "valid boolean"),
         ({"prompt": "Review {negative_samples}"}, "never shows the wrong answers"),
         ({"prompt": "{{ samples }}"}, "can use: .*negative_samples"),
         ({"prompt": "{{ negative_samples"}, "prompt:1"),

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from PIL import Image
 
+from rft.core.config.checking import checked
 from rft.core.errors import InputError
 from rft.method.agent.cases import read_case, write_results
 from rft.method.agent.critic import AgentSettings, Critic
@@ -39,19 +40,19 @@ class ReflectionAgent:
     ) -> None:
         """`url` is an OpenAI-compatible server's. `prompt` is a Jinja template, or the `Path` of one."""
         self.model_name_or_path = os.fspath(model_name_or_path or "")
-        settings = AgentSettings(
-            model_name_or_path=self.model_name_or_path,
-            max_image_num=max_image_num,
-            temperature=temperature,
-            max_tokens=max_tokens,
-            gpu_memory_utilization=gpu_memory_utilization,
-            backend=backend,
-            url=url,
-            trust_remote_code=trust_remote_code,
-            prompt=prompt,
-            seed=seed,
-        )
-        self._critic = Critic(settings)
+        settings = {
+            "model_name_or_path": self.model_name_or_path,
+            "max_image_num": max_image_num,
+            "temperature": temperature,
+            "max_tokens": max_tokens,
+            "gpu_memory_utilization": gpu_memory_utilization,
+            "backend": backend,
+            "url": url,
+            "trust_remote_code": trust_remote_code,
+            "prompt": prompt,
+            "seed": seed,
+        }
+        self._critic = Critic(checked(AgentSettings, settings))
         # Most programs never close their agent, and vLLM must not outlive it.
         weakref.finalize(self, self._critic.model.close)
 

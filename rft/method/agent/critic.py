@@ -1,18 +1,20 @@
 """What stands behind the agent: its settings, its model on a back end, and a prompt for each case."""
 
 import os
-import re
 import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal, get_args
 
+from pydantic import Field, StrictBool
+
+from rft.core.config.fields import number
 from rft.core.config.model import BackendSettings, ModelSettings, ServerSettings
 from rft.core.config.schema import Config
 from rft.core.encoding import read_text
-from rft.core.errors import InputError
+from rft.core.errors import InputError, keys_known_as
 from rft.core.generation import Completion, Generator
 from rft.core.identity import derive_seed
 from rft.core.progress import Progress, quieten_libraries
@@ -24,61 +26,38 @@ from rft.models.generation import backends
 from rft.models.generation.chat import ChatFormat
 from rft.runs.validation import check_url
 
-BACKENDS = ("auto", "transformers", "vllm")
+Backend = Literal["auto", "transformers", "vllm"]
+BACKENDS = get_args(Backend)
 
 _TEXT_TOKENS = 8192
 # Pixtral's largest image, which no other family's defaults exceed.
 _IMAGE_TOKENS = 4160
 _SENTINEL = "rftprobe"
-# Shared code names the loop's config keys.
+# Shared code names the loop's config keys. The agent has nothing in place of those left empty.
 _OWN_NAMES = {
-    r"model\.trust_remote_code=true": "trust_remote_code=True (--trust_remote_code)",
-    r"reflector\.name": "model_name_or_path",
-    r"reflector\.url": "url",
-    r", or name another variable with reflector\.api_key_env": "",
-    r"an environment variable, and name that with reflector\.api_key_env": "RFT_API_KEY",
-    r"backend\.gpu_memory_utilization": "gpu_memory_utilization",
-    r"a lower backend\.batch_size;.*": "a smaller model, fewer images or a lower max_tokens.",
+    "model.trust_remote_code=true": "trust_remote_code=True (--trust_remote_code)",
+    "reflector.name": "model_name_or_path",
+    "reflector.url": "url",
+    "reflector.api_key_env": "",
+    "backend.gpu_memory_utilization": "gpu_memory_utilization",
+    "backend.batch_size": "",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings:
-    model_name_or_path: str
-    temperature: float = 0.7
-    max_tokens: int = 512
-    max_image_num: int = 2
-    gpu_memory_utilization: float = 0.9
-    backend: str = "auto"
+    model_name_or_path: Annotated[str, Field(min_length=1)]
+    temperature: float = number(0.7, ge=0, lt=100)
+    max_tokens: int = number(512, ge=1)
+    max_image_num: int = number(2, ge=0)
+    gpu_memory_utilization: float = number(0.9, gt=0, le=1)
+    backend: Backend = "auto"
     url: str | None = None
-    trust_remote_code: bool = False
+    trust_remote_code: StrictBool = False
     prompt: str | os.PathLike[str] | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        share = self.gpu_memory_utilization
-        rules = {
-            "model_name_or_path": (bool(self.model_name_or_path), "a model's folder or Hub id"),
-            "temperature": (
-                isinstance(self.temperature, int | float) and 0 <= self.temperature < 100,
-                "from 0 to 100",
-            ),
-            "max_tokens": (
-                isinstance(self.max_tokens, int) and self.max_tokens > 0,
-                "a whole number above 0",
-            ),
-            "max_image_num": (isinstance(self.max_image_num, int) and self.max_image_num >= 0, "0 or more"),
-            "gpu_memory_utilization": (
-                isinstance(share, int | float) and 0 < share <= 1,
-                "above 0, at most 1",
-            ),
-            "backend": (self.backend in BACKENDS, f"one of {', '.join(BACKENDS)}"),
-            "trust_remote_code": (isinstance(self.trust_remote_code, bool), "True or False"),
-            "seed": (isinstance(self.seed, int | None), "a whole number"),
-        }
-        for name, (kept, rule) in rules.items():
-            if not kept:
-                raise InputError(f"{name}={getattr(self, name)!r} must be {rule}.")
         if self.url and self.backend != "auto":
             raise InputError(f"backend={self.backend} runs the model here, and url asks a server. Give one.")
 
@@ -93,7 +72,7 @@ class Critic:
         self._prompts = _prompts(settings.prompt)
         self._chat: ChatFormat | None = None
         self._context = _TEXT_TOKENS + settings.max_image_num * _IMAGE_TOKENS + settings.max_tokens
-        with _in_own_names():
+        with keys_known_as(_OWN_NAMES):
             self.model = self._endpoint() if settings.url else self._local_model()
 
     def prompt(self, mistake: Mistake) -> list[Message]:
@@ -141,7 +120,7 @@ class Critic:
             else derive_seed(settings.seed, mistake.example.id, prompt[0]["content"])
             for mistake, prompt in zip(mistakes, prompts, strict=True)
         ]
-        with _in_own_names():
+        with keys_known_as(_OWN_NAMES):
             for index, reply in replies(
                 self.model, prompts, seeds, settings.max_tokens, settings.temperature
             ):
@@ -152,7 +131,7 @@ class Critic:
     def _endpoint(self) -> Generator:
         from rft.models.generation.endpoint import Endpoint
 
-        check_url(str(self.settings.url), "reflector.")
+        check_url(str(self.settings.url), "")
         return Endpoint(self.settings.model_name_or_path, ServerSettings(url=self.settings.url), "reflector")
 
     def _local_model(self) -> Generator:
@@ -201,14 +180,3 @@ def _flaw(reply: Completion) -> str | None:
     if reply.finish == "length":
         return "the reflection was cut off. Raise max_tokens."
     return None if read_paragraph(reply) else "the model wrote no reflection."
-
-
-@contextmanager
-def _in_own_names() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        message = str(error)
-        for key, own in _OWN_NAMES.items():
-            message = re.sub(key, own, message)
-        raise InputError(message) from None

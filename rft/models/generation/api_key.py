@@ -4,10 +4,10 @@ import json
 import os
 import re
 
-import httpx
+import httpx2
 
 from rft.core.config.model import ServerSettings
-from rft.core.errors import InputError
+from rft.core.errors import InputError, key
 
 _DEFAULT_VARIABLE = "RFT_API_KEY"
 # Shorter keys are placeholders such as "EMPTY", and may be part of any word.
@@ -17,7 +17,7 @@ _REAL_KEY_LENGTH = 8
 class ApiKey:
     def __init__(self, settings: ServerSettings, section: str) -> None:
         self._section = section
-        self._variable = settings.api_key_env or _default_variable(httpx.URL(str(settings.url)))
+        self._variable = settings.api_key_env or _default_variable(httpx2.URL(str(settings.url)))
         self._value = os.environ.get(self._variable, "").strip()
         if settings.api_key_env and not self._value:
             # Anything else may be the key itself.
@@ -36,7 +36,8 @@ class ApiKey:
     @property
     def cure(self) -> str:
         state = f"Check the key in {self._variable}" if self._value else f"Put the key in {self._variable}"
-        return f"{state}, or name another variable with {self._section}.api_key_env."
+        setting = key(f"{self._section}.api_key_env")
+        return f"{state}, or name another variable with {setting}." if setting else f"{state}."
 
     def scrub(self, text: str) -> str:
         if len(self._value) < _REAL_KEY_LENGTH:
@@ -47,7 +48,7 @@ class ApiKey:
         return text
 
 
-def _default_variable(url: httpx.URL) -> str:
+def _default_variable(url: httpx2.URL) -> str:
     """Many people have OpenAI's key exported, and no other host may see it unasked."""
     openai = (url.scheme, url.host) == ("https", "api.openai.com")
     if openai and (os.environ.get("OPENAI_API_KEY") or not os.environ.get(_DEFAULT_VARIABLE)):

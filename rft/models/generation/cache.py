@@ -4,22 +4,45 @@ import contextlib
 import hashlib
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
-from rft.core.generation import Completion, Policy, Request
+from rft.core.generation import Completion, Generator, Policy, Request
 from rft.core.images import image_id
 from rft.core.types import images_of
 from rft.models.generation.chat import ChatFormat
 
+Key = TypeVar("Key")
+
 _REPLY = TypeAdapter(list[Completion])
 # An adapter is known by its content, so that two runs that trained the same one share. A model is too large.
 _LARGEST_HASHED = 2**28
+
+
+def ask_for_missing(
+    generator: Generator,
+    requests: Sequence[Request],
+    keys: Sequence[Key],
+    read: Callable[[Key], list[Completion] | None],
+    write: Callable[[Key, list[Completion]], None],
+) -> Iterator[tuple[int, list[Completion]]]:
+    """The replies that `read` finds, and then the others, each written before it is handed on."""
+    missing = []
+    for index, key in enumerate(keys):
+        if completions := read(key):
+            yield index, completions
+        else:
+            missing.append(index)
+    if missing:
+        for place, completions in generator.generate([requests[index] for index in missing]):
+            write(keys[missing[place]], completions)
+            yield missing[place], completions
 
 
 class CachedPolicy:
@@ -54,16 +77,7 @@ class CachedPolicy:
         self._policy.use(checkpoint)
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        paths, missing = list(map(self._path, requests)), []
-        for index, path in enumerate(paths):
-            if completions := _read(path):
-                yield index, completions
-            else:
-                missing.append(index)
-        if missing:
-            for place, completions in self._policy.generate([requests[index] for index in missing]):
-                _write(paths[missing[place]], completions)
-                yield missing[place], completions
+        return ask_for_missing(self._policy, requests, list(map(self._path, requests)), _read, _write)
 
     def _path(self, request: Request) -> Path:
         shown = self._chat.render(request.messages), list(map(image_id, images_of(request.messages)))

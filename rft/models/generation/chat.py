@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from rft.core import errors
 from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion
@@ -233,7 +234,8 @@ def _load(settings: ModelSettings, key: str) -> tuple[Any, Any, list[int]]:
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
             raise InputError(
-                f"{key}={name} runs code of its own. If you trust it, set model.trust_remote_code=true."
+                f"{key}={name} runs code of its own. If you trust it, set "
+                f"{errors.key('model.trust_remote_code=true')}."
             ) from None
         if "model_type" in str(error) or "model type" in str(error):
             raise InputError(

@@ -1,26 +1,25 @@
-"""HTTP to a server that speaks OpenAI's protocol: time-outs, retries, and errors that name their cure."""
+"""A server that speaks OpenAI's protocol. The `openai` library sends and retries; each try is judged here."""
 
-import contextlib
+import itertools
 import json
 import logging
-import random
 import re
 import time
-from collections.abc import Iterator, Sequence
-from datetime import UTC
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
-import httpx
+import httpx2
+import openai
 
 from rft.core.config.model import ServerSettings
-from rft.core.errors import InputError, ServerError
+from rft.core.errors import InputError, ServerError, key
 from rft.core.images import data_url
 from rft.core.types import Message
 from rft.models.generation.api_key import ApiKey
 from rft.models.generation.parallel import pause
 
-_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 1.0, 60.0
 _LONGEST_RETRY_AFTER = 600
 _CONNECT_TIMEOUT = 15
 _BUSY = (408, 409, 425, 429)
@@ -30,7 +29,7 @@ _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.I)
 
 
 class RefusalError(ServerError):
-    """The server would answer the same to a second try."""
+    """The server answered with an error."""
 
     def __init__(self, who: str, status: int, reason: str) -> None:
         self.status = status
@@ -39,160 +38,178 @@ class RefusalError(ServerError):
         super().__init__(f"{who} refused a request ({self.quote}).")
 
 
-class _PassingError(Exception):
-    def __init__(self, cause: str, *, status: int | None = None, wait: float = 0) -> None:
-        super().__init__(cause)
-        self.status = status
-        self.wait = wait
+class _BusyError(RefusalError, httpx2.TransportError):
+    """A refusal that may pass. The library tries again after any `TransportError`."""
+
+
+class _Http(httpx2.Client):
+    attempt: Callable[..., httpx2.Response]
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        return self.attempt(request, partial(super().send, request, **options))
+
+
+class _Client(openai.OpenAI):
+    @property
+    def default_headers(self) -> dict[str, Any]:
+        """Without those that the library takes from the environment, which are meant for OpenAI alone."""
+        return {"Content-Type": "application/json"}
 
 
 class Connection:
     def __init__(self, settings: ServerSettings, section: str, *, socket: str | None = None) -> None:
         """`socket` leads to a server that rft owns, which takes no key and as long as it needs."""
-        self._answered = False
         self._section = section
-        self._socket = socket
-        self._url = _base_url(settings.url or "http://localhost", section)
-        self.who = "vLLM" if socket else f"The server at {self._url}"
+        url = _base_url(settings.url or "http://localhost", key(f"{section}.url"))
+        self.who = "vLLM" if socket else f"The server at {url}"
         self._key = None if socket else ApiKey(settings, section)
-        self._retries = 0 if socket else settings.retries
-        self._timeout = None if socket else settings.timeout
-        self._successes = 0
+        self._answered = bool(socket)
+        self._successes = self._silences = 0
         self._quiet_until = 0.0
         # No keep-alive: a connection that the server is just closing would fail a request.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self._client = httpx.Client(
-            base_url=self._url,
-            headers={"Content-Type": "application/json"} | (self._key.headers if self._key else {}),
-            timeout=self._timeout
-            and httpx.Timeout(self._timeout, connect=min(self._timeout, _CONNECT_TIMEOUT)),
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+        http = _Http(
             limits=limits,
-            transport=httpx.HTTPTransport(uds=socket, limits=limits) if socket else None,
+            transport=httpx2.HTTPTransport(uds=socket, limits=limits) if socket else None,
             # A proxy cannot reach this machine's own servers.
-            trust_env=self._url.host not in ("localhost", "127.0.0.1", "::1"),
+            trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),
             # The key and the prompts go to the address that the user named, and to no other.
             follow_redirects=False,
         )
+        http.attempt = self._attempt
+        timeout = httpx2.Timeout(settings.timeout, connect=min(settings.timeout, _CONNECT_TIMEOUT))
+        self._client = _Client(
+            base_url=url,
+            api_key="named in each request",
+            http_client=http,
+            timeout=None if socket else timeout,
+            max_retries=0 if socket else settings.retries,
+        )
 
     def models(self) -> list[dict[str, Any]]:
-        (reply,) = self._retrying("models", None, "data")
-        return reply["data"]
+        return [card for reply in self.replies("models") for card in reply["data"]]
 
-    def replies(self, route: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """The one reply, or the events of a stream. Each has `choices`, a list of objects."""
-        return self._retrying(route, body, "choices")
+    def replies(self, route: str, body: dict[str, Any] | None = None) -> Iterator[dict[str, Any]]:
+        """The one reply, or the events of a stream. A reply to a `body` has `choices`, a list of objects."""
+        with closing(self._send(route, body, self._client.max_retries)) as response:
+            try:
+                yield from response.extensions["replies"]
+            except (httpx2.RequestError, RefusalError) as error:
+                # Once a part is out, nobody may ask again.
+                raise self._outage(error, 0) from None
+        self._successes += 1
 
     def command(self, route: str, body: dict[str, Any], timeout: float | None = None) -> None:
         """For what changes the server, and so is sent once."""
-        try:
-            with self._exchange(route, body, timeout) as response:
-                response.read()
-        except _PassingError as error:
-            if error.status:
-                raise RefusalError(self.who, error.status, str(error)) from None
-            raise self._outage(error, 0) from None
+        self._send(route, body, None, timeout).close()
 
     def wrong_address(self, evidence: str) -> InputError:
         return InputError(
-            f"{self.who} {evidence}. Check that it is running, and that {self._section}.url is the base of "
-            "its API, such as http://host:8000/v1."
+            f"{self.who} {evidence}. Check that it is running, and that {key(f'{self._section}.url')} is the "
+            "base of its API, such as http://host:8000/v1."
         )
 
     def close(self) -> None:
         self._client.close()
 
-    def _retrying(self, route: str, body: dict[str, Any] | None, field: str) -> Iterator[dict[str, Any]]:
-        failures, begun = 0, False
+    def _send(
+        self, route: str, body: dict[str, Any] | None, retries: int | None, timeout: float | None = None
+    ) -> httpx2.Response:
+        """`retries` is None for a command."""
+        # A lone surrogate, which users' JSON can hold, would crash the server's tokenizer.
+        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        send = partial(self._client.post, content=content) if body else self._client.get
+        options: openai.RequestOptions = {
+            "headers": {"Authorization": openai.omit, **(self._key.headers if self._key else {})},
+            "max_retries": retries or 0,
+            "timeout": timeout or self._client.timeout,
+        }
         while True:
-            # One request's Retry-After holds back all the others too.
-            while (quiet := self._quiet_until - time.monotonic()) > 0:
-                pause(quiet)
             successes = self._successes
             try:
-                with self._exchange(route, body) as response:
-                    events = "event-stream" in response.headers.get("Content-Type", "")
-                    for text in _events(response) if events else [self._whole(response)]:
-                        reply = self._parse(text, field, may_lack=events)
-                        begun = self._answered = True
-                        yield reply
-                if not begun:
-                    raise _PassingError("an empty reply")
-                self._successes += 1
-                return
-            except RefusalError as refusal:
-                # Once a part is out, nobody may ask again.
-                raise ServerError(str(refusal)) if begun else refusal from None
-            except _PassingError as error:
+                return send(route, cast_to=httpx2.Response, options=options, stream=True)
+            except openai.APIConnectionError as error:
+                cause = error.__cause__ or error
+            if isinstance(cause, RefusalError) and retries is None:
+                raise cause
+            # Under a rate limit that lets others through, this request's turn will come.
+            if getattr(cause, "status", None) != 429 or self._successes == successes:
+                raise self._outage(cause, retries or 0)
+
+    def _attempt(self, request: httpx2.Request, send: Callable[[], httpx2.Response]) -> httpx2.Response:
+        """One try, as far as its first reply, so that whatever fails until then is tried again."""
+        # One request's Retry-After holds back all the others too.
+        while (quiet := self._quiet_until - time.monotonic()) > 0:
+            pause(quiet)
+        with ExitStack() as unless_good:
+            try:
+                response = unless_good.enter_context(closing(send()))
+                self._check_status(response)
+                if request.url.path.endswith(("/models", "/completions")):
+                    replies = self._read(response, "data" if request.method == "GET" else "choices")
+                    if not (first := next(replies, None)):
+                        raise httpx2.RemoteProtocolError("an empty reply")
+                    response.extensions["replies"] = itertools.chain([first], replies)
+            except httpx2.RequestError as error:
+                logging.getLogger("rft").warning("%s failed (%s).", self.who, cause := self._cause(error))
                 # An address that has never answered is more likely wrong than down.
-                patience = self._retries if self._answered or error.status else min(self._retries, 1)
-                if begun or failures >= patience or error.wait > _LONGEST_RETRY_AFTER:
-                    raise self._outage(error, failures) from None
-                logging.getLogger("rft").warning("%s failed (%s). Trying again.", self.who, error)
-                self._quiet_until = max(self._quiet_until, time.monotonic() + error.wait)
-                pause(
-                    min(_FIRST_BACK_OFF * 2 ** min(failures, 16), _LONGEST_BACK_OFF) * random.uniform(0.5, 1)
+                if not (self._answered or isinstance(error, _BusyError | httpx2.ReadTimeout)):
+                    self._silences += 1
+                    if self._silences > min(self._client.max_retries, 1):
+                        raise self.wrong_address(f"does not answer as it should ({cause})") from None
+                raise
+            unless_good.pop_all()
+        self._answered = True
+        return response
+
+    def _check_status(self, response: httpx2.Response) -> None:
+        if response.is_redirect:
+            target = self._scrub(response.headers.get("Location", "").partition("?")[0])
+            raise self.wrong_address(f"redirects to {target[:200]}, and rft follows no redirect")
+        if not response.is_success:
+            wait = self._client._parse_retry_after_header(response.headers) or 0
+            raise self._failure(response.status_code, response.read().decode(errors="replace"), wait)
+
+    def _read(self, response: httpx2.Response, field: str) -> Iterator[dict[str, Any]]:
+        streamed = response.headers.get("Content-Type", "").startswith("text/event-stream")
+        events = (
+            event.data for event in httpx2.EventSource(response, None) if event.data not in ("", "[DONE]")
+        )
+        for text in events if streamed else [response.read().decode(errors="replace")]:
+            reply = _json_object(self._scrub(text))
+            # A gateway, or a stream, has sent its status before the model fails.
+            if error := reply.get("error"):
+                code = error.get("code") if isinstance(error, dict) else None
+                raise self._failure(code if isinstance(code, int) and code >= 400 else 502, text)
+            items = reply.get(field) or ([] if streamed else None)
+            if not isinstance(items, list) or not all(isinstance(one, dict) for one in items):
+                raise httpx2.DecodingError(
+                    f"a reply that is not OpenAI's protocol: {self._reason(text)[:100]}"
                 )
-                # Under a rate limit that lets others through, this request's turn will come.
-                failures += error.status != 429 or self._successes == successes
+            yield reply | {field: items}
 
-    @contextlib.contextmanager
-    def _exchange(
-        self, route: str, body: dict[str, Any] | None, timeout: float | None = None
-    ) -> Iterator[httpx.Response]:
-        # A lone surrogate, which users' JSON can hold, would crash the server's tokenizer.
-        content = json.dumps(body, ensure_ascii=False).encode(errors="replace") if body else None
-        method, limit = "POST" if body else "GET", timeout or self._client.timeout
-        try:
-            with self._client.stream(method, route, content=content, timeout=limit) as response:
-                if response.is_redirect:
-                    target = self._scrub(response.headers.get("Location", "").partition("?")[0])
-                    raise self.wrong_address(f"redirects to {target[:200]}, and rft follows no redirect")
-                if not response.is_success:
-                    text = response.read().decode(errors="replace")
-                    raise self._failure(response.status_code, text, _retry_after(response.headers))
-                yield response
-        except (httpx.ReadTimeout, httpx.WriteTimeout):
-            raise self._too_slow() from None
-        except httpx.RequestError as error:
-            raise _PassingError(self._scrub(str(error)) or type(error).__name__) from None
-
-    def _whole(self, response: httpx.Response) -> str:
-        start, content = time.monotonic(), b""
-        for chunk in response.iter_bytes():
-            content += chunk
-            # Some hosts send blank lines while they work, which would put off httpx's time-out for ever.
-            if self._timeout and time.monotonic() - start > self._timeout and not content.strip():
-                raise self._too_slow()
-        return content.decode(errors="replace")
-
-    def _parse(self, text: str, field: str, *, may_lack: bool) -> dict[str, Any]:
-        reply = _json_object(self._scrub(text))
-        # A gateway, or a stream, has sent its status before the model fails.
-        if error := reply.get("error"):
-            code = error.get("code") if isinstance(error, dict) else None
-            raise self._failure(code if isinstance(code, int) and code >= 400 else 502, text, 0)
-        items = reply.get(field) or ([] if may_lack else None)
-        if not isinstance(items, list) or not all(isinstance(one, dict) for one in items):
-            raise _PassingError(f"a reply that is not OpenAI's protocol: {self._reason(text)[:100]}")
-        return reply | {field: items}
-
-    def _failure(self, status: int, text: str, wait: float) -> Exception:
+    def _failure(self, status: int, text: str, wait: float = 0) -> Exception:
         refusal = RefusalError(self.who, status, self._reason(text))
         forbidden = status == 403 and not self._answered
         if self._key and (status == 401 or forbidden or (status == 400 and _BAD_KEY.search(refusal.reason))):
             return InputError(f"{self.who} denies access ({refusal.quote}). {self._key.cure}")
         if status == 402 or _NO_CREDIT.search(refusal.reason):
             return InputError(f"{self.who} wants payment ({refusal.quote}). Add credit to the account.")
-        if status in _BUSY or (status >= 500 and status != 501):
-            return _PassingError(refusal.quote, status=status, wait=wait)
-        return refusal
+        if status not in _BUSY and (status < 500 or status == 501):
+            return refusal
+        if wait > _LONGEST_RETRY_AFTER:
+            return ServerError(
+                f"{self.who} asks for a wait of {wait / 60:,.0f} minutes ({refusal.quote}). Run again then."
+            )
+        self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+        return _BusyError(self.who, status, refusal.reason)
 
     def _reason(self, text: str) -> str:
         reply = _json_object(text)
         error = reply.get("error") or reply
         if isinstance(error, dict) and error.get("message"):
             labels = (
-                f"[{key}: {error[key]}]" for key in ("param", "code") if isinstance(error.get(key), str)
+                f"[{name}: {error[name]}]" for name in ("param", "code") if isinstance(error.get(name), str)
             )
             text = " ".join([str(error["message"]), *labels])
         return " ".join(self._scrub(text).split())
@@ -200,19 +217,18 @@ class Connection:
     def _scrub(self, text: str) -> str:
         return self._key.scrub(text) if self._key else text
 
-    def _too_slow(self) -> _PassingError:
-        cure = f"raise {self._section}.timeout, or lower {self._section}.concurrency"
-        return _PassingError(f"no reply in time; {cure}", status=408)
+    def _cause(self, error: BaseException) -> str:
+        if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
+            return f"no reply in time; raise {self._section}.timeout, or lower {self._section}.concurrency"
+        return (
+            error.quote
+            if isinstance(error, RefusalError)
+            else self._scrub(str(error)) or type(error).__name__
+        )
 
-    def _outage(self, error: _PassingError, retries: int) -> Exception:
-        if error.wait > _LONGEST_RETRY_AFTER:
-            return ServerError(
-                f"{self.who} asks for a wait of {error.wait / 60:,.0f} minutes ({error}). Run again then."
-            )
-        if not (self._answered or error.status or self._socket):
-            return self.wrong_address(f"does not answer as it should ({error})")
+    def _outage(self, error: BaseException, retries: int) -> ServerError:
         tries = f" after {retries + 1} tries" if retries else ""
-        return ServerError(f"{self.who} stopped answering{tries} ({error}). Run again to go on.")
+        return ServerError(f"{self.who} stopped answering{tries} ({self._cause(error)}). Run again to go on.")
 
 
 def chat_turns(messages: Sequence[Message], longest_edge: int | None = None) -> list[dict[str, Any]]:
@@ -233,23 +249,14 @@ def chat_turns(messages: Sequence[Message], longest_edge: int | None = None) -> 
     ]
 
 
-def _base_url(given: str, section: str) -> httpx.URL:
+def _base_url(given: str, name: str) -> httpx2.URL:
     try:
-        url = httpx.URL(given)
-    except httpx.InvalidURL as error:
-        raise InputError(f"{section}.url cannot be read: {error}. Write it as http://host:8000/v1.") from None
+        url = httpx2.URL(given)
+    except httpx2.InvalidURL as error:
+        raise InputError(f"{name} cannot be read: {error}. Write it as http://host:8000/v1.") from None
     if (url.port or 0) >= 2**16:
-        raise InputError(f"{section}.url names the port {url.port}, and the highest is 65535. Mend it.")
+        raise InputError(f"{name} names the port {url.port}, and the highest is 65535. Mend it.")
     return url.copy_with(path=(url.path.rstrip("/") or "/v1").removesuffix("/chat/completions"))
-
-
-def _events(response: httpx.Response) -> Iterator[str]:
-    """httpx's own lines also end at U+2028, which JSON may hold."""
-    rest = b""
-    for chunk in response.iter_bytes():
-        *lines, rest = (rest + chunk).split(b"\n")
-        data = (line[5:].strip() for line in lines if line.startswith(b"data:"))
-        yield from (one.decode(errors="replace") for one in data if one not in (b"", b"[DONE]"))
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -258,19 +265,3 @@ def _json_object(text: str) -> dict[str, Any]:
     except ValueError:
         return {}
     return value if isinstance(value, dict) else {}
-
-
-def _retry_after(headers: httpx.Headers) -> float:
-    """In seconds. A date counts from the server's own clock, if it tells that."""
-
-    def moment(text: str) -> float:
-        parsed = parsedate_to_datetime(text)
-        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
-
-    value = headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value):
-        return float(value)
-    try:
-        return max(0, moment(value) - (moment(headers["Date"]) if "Date" in headers else time.time()))
-    except (ValueError, OverflowError):
-        return 0

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from rft.core.config.model import ServerSettings
-from rft.core.errors import InputError, ServerError, nearest
+from rft.core.errors import InputError, ServerError, key, nearest
 from rft.core.generation import Completion, Request
 from rft.core.identity import derive_seed
 from rft.core.types import Message, images_of, user_turn
@@ -185,17 +185,17 @@ class Endpoint:
 
     def _raise_unless_its_own(self, request: Request, refusal: RefusalError) -> None:
         """A refusal is this request's own if one that worked before still does."""
-        sees, section = bool(images_of(request.messages)), self._section
+        sees, name = bool(images_of(request.messages)), key(f"{self._section}.name")
         if control := self._proven.get(sees):
             body = self._body(control, self._unwanted, limited=True, streamed=False)
             list(self._connection.replies("chat/completions", body))
         elif _NO_SUCH_MODEL.search(refusal.reason):
-            raise InputError(f"{refusal} Check {section}.name={self._name}.{self._suggestion()}") from None
+            raise InputError(f"{refusal} Check {name}={self._name}.{self._suggestion()}") from None
         elif refusal.status in (404, 405, 501) and "image" not in refusal.reason:
             raise self._connection.wrong_address(f"has no chat route ({refusal.quote})") from None
         else:
             cure = "that the model reads images" if sees else "that it is a chat model"
-            raise InputError(f"{refusal} Check {section}.name={self._name}, and {cure}.") from None
+            raise InputError(f"{refusal} Check {name}={self._name}, and {cure}.") from None
 
     def _suggestion(self) -> str:
         try:

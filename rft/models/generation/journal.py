@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from rft.core.generation import Completion, Generator, Request
 from rft.core.identity import digest
+from rft.models.generation.cache import ask_for_missing
 
 _ENTRY = TypeAdapter(tuple[str, list[Completion]])
 
@@ -25,15 +26,12 @@ class Journalled:
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         # Not by the images' paths, which change when the run folder moves. The seed names the problem.
         keys = [digest([turn["content"] for turn in one.messages], one.seed, one.n) for one in requests]
-        saved = dict(self._entries())
-        yield from ((index, saved[key]) for index, key in enumerate(keys) if key in saved)
-        missing = [index for index, key in enumerate(keys) if key not in saved]
+        return ask_for_missing(self._generator, requests, keys, dict(self._entries()).get, self._append)
+
+    def _append(self, key: str, completions: list[Completion]) -> None:
         with self._path.open("a", encoding="ascii") as file:
-            for place, completions in self._generator.generate([requests[index] for index in missing]):
-                # The line break comes first, in case the last line was cut off.
-                file.write("\n" + json.dumps([keys[missing[place]], list(map(asdict, completions))]))
-                file.flush()
-                yield missing[place], completions
+            # The line break comes first, in case the last line was cut off.
+            file.write("\n" + json.dumps([key, list(map(asdict, completions))]))
 
     def _entries(self) -> Iterator[tuple[str, list[Completion]]]:
         for line in self._path.read_bytes().splitlines() if self._path.exists() else ():

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.errors import key
 from rft.core.generation import Completion, Request
 from rft.core.types import images_of
 from rft.models.generation.chat import ChatFormat
@@ -72,7 +73,12 @@ class TransformersPolicy:
                 yield index, [Completion("", "overflow")] * request.n
         if not jobs:
             return
-        with explain_out_of_memory("sampling", _MEMORY_CURE), without_cudnn_attention():
+        cure = (
+            _MEMORY_CURE
+            if key("backend.batch_size")
+            else "a smaller model, fewer images or a lower max_tokens"
+        )
+        with explain_out_of_memory("sampling", cure), without_cudnn_attention():
             if self._model is None:
                 self._model = self._load()
             for job in self._decode(jobs):

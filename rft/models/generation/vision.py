@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from rft.core import errors
 from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.images import ImageError, open_image
@@ -160,7 +161,7 @@ def _load_processor(settings: ModelSettings, config: Any, key: str, options: dic
         if isinstance(error, ImportError) and (package := _OPTIONAL_PACKAGES.search(cause.lower())):
             raise NoProcessorError(f"{failure} needs another package: pip install {package[0]}.") from None
         if "trust_remote_code" in cause:
-            other_way = "If you trust its own code, set model.trust_remote_code=true."
+            other_way = f"If you trust its own code, set {errors.key('model.trust_remote_code=true')}."
         raise NoProcessorError(f"{failure} cannot be loaded ({cause[:300]}). {other_way}") from None
     if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
         raise NoProcessorError(f"{failure} is not one that transformers knows. {other_way}")

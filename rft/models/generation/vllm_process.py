@@ -11,9 +11,9 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import httpx
+import httpx2
 
-from rft.core.errors import InputError
+from rft.core.errors import InputError, key
 
 _GUARDIAN = Path(__file__).with_name("guardian.py")
 _START_ATTEMPTS = 3
@@ -89,14 +89,14 @@ class VllmProcess:
 
     def _wait_until_healthy(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        with httpx.Client(
-            transport=httpx.HTTPTransport(uds=self.socket), trust_env=False, timeout=5
+        with httpx2.Client(
+            transport=httpx2.HTTPTransport(uds=self.socket), trust_env=False, timeout=5
         ) as client:
             while self._guardian.poll() is None:
                 try:
                     if client.get("http://localhost/health").is_success:
                         return
-                except httpx.TransportError:
+                except httpx2.TransportError:
                     pass
                 if time.monotonic() > deadline:
                     raise InputError(
@@ -107,7 +107,7 @@ class VllmProcess:
         cure = "Mend the cause below, or use backend=transformers."
         if _SHORT_OF_MEMORY.search(self._output()):
             cure = (
-                "Memory is short. These help: backend.gpu_memory_utilization, and a lower "
+                f"Memory is short. These help: {key('backend.gpu_memory_utilization')}, and a lower "
                 "sampling.max_tokens, memory.max_tokens or reflector.max_prompt_tokens."
             )
         raise InputError(f"vLLM failed to start. {cure} {self.last_words()}")

@@ -30,6 +30,7 @@ class ScriptedHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         self.server.keys.append(self.headers.get("Authorization"))
+        self.server.headers = dict(self.headers)
         self.server.seen.append((self.path, body))
         if (reply := self.server.script(self.path, body)) is None:
             return

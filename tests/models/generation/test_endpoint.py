@@ -49,7 +49,8 @@ def waits(monkeypatch):
     waits = []
     monkeypatch.setenv("RFT_API_KEY", KEY)
     monkeypatch.setattr("rft.models.generation.connection.pause", waits.append)
-    clock = SimpleNamespace(monotonic=lambda: sum(waits), time=lambda: 0)
+    clock = SimpleNamespace(monotonic=lambda: sum(waits), time=lambda: 0, sleep=waits.append)
+    monkeypatch.setattr("openai._base_client.time", clock)
     monkeypatch.setattr("rft.models.generation.connection.time", clock)
     return waits
 
@@ -114,16 +115,29 @@ def test_as_many_requests_are_in_flight_as_allowed_and_no_more(connect):
     ("headers", "least"),
     [
         ({"Retry-After": "40"}, 40),
-        ({"Retry-After": "Sun, 06 Nov 2050 08:50:07 GMT", "Date": "Sun, 06 Nov 2050 08:49:37 GMT"}, 30),
+        ({"Retry-After": "400"}, 400),
         ({"Retry-After": "Thu, 01 Jan 1970 00:00:20 GMT"}, 20),
-        ({"Retry-After": "soon"}, 0.5),
-        ({"Retry-After": "-5"}, 0.5),
+        ({"Retry-After": "soon"}, 0.3),
+        ({"Retry-After": "-5"}, 0.3),
     ],
 )
 def test_retry_after_is_honoured(connect, waits, headers, least):
     endpoint, _ = connect(in_turn(refusal("Slow down", 429, headers), answer("So.")))
     assert only(endpoint).text == "So."
     assert least - 1e-9 <= sum(waits) <= least + 0.5
+
+
+def test_a_rate_limit_that_lets_others_through_uses_up_no_retry(connect):
+    def script(route, body):
+        if question(body) == "late" and len(server.seen) < 12:
+            only(endpoint)
+            return refusal("Slow down", 429)
+        return answer("So.")
+
+    endpoint, server = connect(script, retries=1)
+    assert only(endpoint, ask("late")).text == "So."
+    with pytest.raises(ServerError, match=r"2 tries.*429"):
+        only(connect(in_turn(refusal("Slow down", 429)), retries=1)[0])
 
 
 def test_a_wait_of_hours_is_not_sat_out(connect, waits):
@@ -301,6 +315,22 @@ def test_openais_key_goes_to_openai_alone(monkeypatch):
     assert headers("https://api.openai.com/v1") == {"Authorization": f"Bearer {KEY}"}
     assert not headers("http://127.0.0.1/api.openai.com")
     assert headers("http://127.0.0.1/v1", api_key_env="OPENAI_API_KEY")
+
+
+def test_the_librarys_own_variables_reach_no_server(connect, monkeypatch):
+    monkeypatch.delenv("RFT_API_KEY")
+    with serving(in_turn(answer("Wrong."))) as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: private\nAuthorization: private")
+        for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+            monkeypatch.setenv(f"OPENAI_{name}", "private")
+        endpoint, server = connect(in_turn(answer("So."), Reply("", 307, {"Location": other.url})))
+        assert only(endpoint).text == "So."
+        with pytest.raises(InputError, match="follows no redirect"):
+            only(endpoint)
+    assert not other.seen
+    assert server.keys == [None, None]
+    assert "private" not in str(server.headers)
 
 
 @pytest.mark.parametrize(("variable", "value"), [(KEY, ""), ("gsk_0123456789abcdef", ""), ("K", f"{KEY}\né")])

@@ -9,7 +9,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import replace
 
-import httpx
+import httpx2
 import psutil
 import pytest
 import torch
@@ -186,8 +186,8 @@ def url(tmp_path_factory):
         deadline = time.monotonic() + 900
         while True:
             assert server.poll() is None and time.monotonic() < deadline, path.read_text()[-5000:]
-            with suppress(httpx.TransportError):
-                if httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success:
+            with suppress(httpx2.TransportError):
+                if httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success:
                     break
             time.sleep(1)
         yield f"http://127.0.0.1:{port}/v1"
@@ -205,7 +205,7 @@ class TestUsersServer:
             ServerPolicy(SEEING, backend, chat, Progress(), lora_rank=16, folder=tmp_path)
         ) as policy:
             check_against_transformers(policy, requests, expected)
-        models = httpx.get(f"{url}/models", headers={"Authorization": f"Bearer {KEY}"}, trust_env=False)
+        models = httpx2.get(f"{url}/models", headers={"Authorization": f"Bearer {KEY}"}, trust_env=False)
         assert [card["id"] for card in models.json()["data"]] == [SEEING.name]
 
     def test_as_an_endpoint(self, url, seen, monkeypatch):

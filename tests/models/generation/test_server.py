@@ -30,7 +30,7 @@ def chat_of(folder):
 
 @pytest.fixture
 def connect(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("rft.models.generation.connection.pause", lambda seconds: None)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0)
     with ExitStack() as stack:
 
         def make(family="llama", lora_rank=12, **fake):
