@@ -22,6 +22,7 @@ COMMANDS = {
     "grade": "FILE --task NAME              grade a file of responses",
     "memory": "ACTION STORE ...              read and edit a memory",
 }
+_WITHOUT_MODELS = ("check", "report", "grade", "memory")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,7 +43,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command!r}. Did you mean {nearest(command, COMMANDS)}?")
-        return importlib.import_module(f"rft.cli.{command}").main(arguments) or 0
+        module = importlib.import_module(f"rft.cli.{command}")
+        if hasattr(module, "USAGE") and {"-h", "--help"} & set(arguments):
+            print(module.USAGE)
+            return 0
+        if command not in _WITHOUT_MODELS:
+            from rft.core.process import prepare_process
+
+            prepare_process()
+        return module.main(arguments) or 0
     except (InputError, ServerError) as error:
         print(f"rft: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

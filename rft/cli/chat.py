@@ -31,9 +31,6 @@ def main(argv: list[str]) -> int:
         parser.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, default=default, help=meaning)
     arguments = parser.parse_args(argv)
 
-    from rft.core.process import prepare_process
-
-    prepare_process()
     from rft.core.progress import noise_to
     from rft.serving.conversation import Conversation
     from rft.serving.model import load

@@ -6,16 +6,12 @@ A dry run of `rft train` with the same keys: the columns taken, the counts, one 
 prompts that are too long, correct answers that the grader refuses, and the work planned."""
 
 
-def main(argv: list[str]) -> int:
-    if {"-h", "--help"} & set(argv):
-        print(USAGE)
-        return 0
+def main(argv: list[str]) -> None:
     from rft.core.progress import quieten_libraries
-    from rft.core.terminal import printable
+    from rft.core.terminal import show
     from rft.loop.dry_run import dry_run
     from rft.runs.compose import load_config
 
     quieten_libraries()
     for line in dry_run(load_config(argv)):
-        print(printable(line), flush=True)
-    return 0
+        show(line)

@@ -24,15 +24,12 @@ docs/diagnosis.md lists every key."""
 
 
 def main(argv: list[str]) -> int:
-    if not argv or {"-h", "--help"} & set(argv):
+    if not argv:
         print(USAGE)
         return 0
     overrides = [argument for argument in argv if argument not in SWEEP_FLAGS]
     if any(override.lstrip("+").startswith("rounds=") for override in overrides):
         raise InputError("rounds counts rounds of training. For rounds of revision, use diagnose.rounds.")
-    from rft.core.process import prepare_process
-
-    prepare_process()
     if len(overrides) < len(argv):
         from rft.cli.sweep import run_sweep
 

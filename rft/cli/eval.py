@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from rft.cli.parser import Parser
-from rft.core.terminal import printable
+from rft.core.terminal import show
 
 _KEYS = """  rft eval outputs/banking data.eval=last_month.csv         what transfers
   rft eval outputs/banking task=math data.eval=sums.jsonl   what was forgotten
@@ -16,7 +16,7 @@ keys:
   backend=...  backend.*  model.device  model.dtype  model.max_images"""
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> None:
     parser = Parser(
         prog="rft eval",
         description="Measure a finished run's arms on other data or another task. Run it again to resume.",
@@ -28,9 +28,6 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--name", help="the results go to RUN/evals/NAME; by default named after the data")
     arguments = parser.parse_intermixed_args(argv)
 
-    from rft.core.process import prepare_process
-
-    prepare_process()
     from rft.core.progress import Progress
     from rft.loop.transfer.elsewhere import check_changes, context_elsewhere
     from rft.loop.transfer.measuring import (
@@ -52,12 +49,6 @@ def main(argv: list[str]) -> int:
         stem = re.sub(r"\W+", "-", Path(str(changes.get("data.eval", "held-out"))).stem)[:60]
         name = arguments.name or f"{stem}-{measurement_fingerprint(context, examples)[:6]}".lstrip("-")
         folder = other_folder(run, name)
-        for note in first_notes(notes, f"see {folder.data_notes}"):
-            progress.say(note)
+        progress.say(*first_notes(notes, f"see {folder.data_notes}"))
         result = measure_transfer(context, summary, name, examples, notes)
-    print(
-        printable(
-            "\n".join([*table_lines(result, folder), f"\nThe answers and summary.json are in {folder.path}"])
-        )
-    )
-    return 0
+    show(*table_lines(result, folder), f"\nThe answers and summary.json are in {folder.path}")

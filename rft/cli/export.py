@@ -4,7 +4,7 @@ import argparse
 
 from rft.cli.parser import Parser
 from rft.core.errors import InputError
-from rft.core.terminal import printable
+from rft.core.terminal import show, tallied
 
 _MODELS = ("adapter", "merged")
 _DATA = ("pairs", "reflection-tuning", "instructions")
@@ -16,7 +16,7 @@ _KINDS = """kinds:
   instructions       instruction, response: how to think through a mistake"""
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> None:
     parser = Parser(
         prog="rft export",
         description="Write a run's model, or its curated training data, for use elsewhere.",
@@ -36,12 +36,9 @@ def main(argv: list[str]) -> int:
     if arguments.no_balance and arguments.kind not in _DATA:
         raise InputError("--no-balance is for data. Remove it.")
 
-    from rft.core.process import prepare_process
-
-    prepare_process()
     from rft.core.progress import Progress, noise_to
     from rft.runs.folder import RunFolder
-    from rft.serving.export.data import counted, export_data
+    from rft.serving.export.data import export_data
     from rft.serving.export.destination import Destination
     from rft.serving.export.model import export_model
 
@@ -56,8 +53,7 @@ def main(argv: list[str]) -> int:
         else:
             made = export_data(run, arguments.kind, destination, balance=not arguments.no_balance)
             lines = [
-                f"Wrote {made.rows:,} rows to {destination.path}: {counted(made.kinds)}.",
-                f"Removed: {counted(made.removed) or 'none'}.",
+                f"Wrote {made.rows:,} rows to {destination.path}: {tallied(made.kinds.items())}.",
+                f"Removed: {tallied(made.removed.items()) or 'none'}.",
             ]
-    print(printable("\n".join(lines)))
-    return 0
+    show(*lines)

@@ -30,7 +30,7 @@ _FLAGS = {
 }
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv)
     given = {key: value for key, value in vars(arguments).items() if hasattr(TaskSettings, key)}
     settings = checked(TaskSettings, given, "--")
@@ -54,7 +54,6 @@ def main(argv: Sequence[str]) -> int:
     finally:
         close_task(task)
     _summarise(task, graded)
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,12 +8,11 @@ from rft.cli.parser import Parser
 from rft.core.types import LessonStatus
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv or ["--help"])
-    from rft.cli.memory_actions import ACTIONS
+    from rft.cli import memory_actions
 
-    ACTIONS[arguments.action](arguments)
-    return 0
+    getattr(memory_actions, f"do_{arguments.action}")(arguments)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -2,21 +2,20 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from rft.cli import memory_views as views
 from rft.core.errors import InputError
 from rft.core.images import open_image
-from rft.core.terminal import printable, remark
+from rft.core.terminal import counted, printable, remark
 from rft.core.types import Lesson
 from rft.memory.banks import locate, save_bank
 from rft.memory.embedding import Embedder, SentenceEmbedder, image_embedder_of
 from rft.memory.exporting import entry_json, write_entries
 from rft.memory.importing import read_lessons
 from rft.memory.memory import Memory
-from rft.memory.merging import own_id, stamped
+from rft.memory.merging import apart
 from rft.memory.store import find_store
 from rft.memory.vectors import try_embedder
 from rft.memory.weaknesses import summarize
@@ -25,7 +24,7 @@ _TABLE_ROWS = 50
 _TEXTS = ("lesson", "question", "answer", "response", "error_type")
 
 
-def _list(args: Namespace) -> None:
+def do_list(args: Namespace) -> None:
     memory = _open(args)
     limit = _TABLE_ROWS if args.limit is None and not args.json else args.limit or None
     # One more than is shown, to know whether there are more.
@@ -36,7 +35,7 @@ def _list(args: Namespace) -> None:
         views.print_lessons(found[:limit], total=len(memory), more=len(found) > (limit or len(found)))
 
 
-def _search(args: Namespace) -> None:
+def do_search(args: Namespace) -> None:
     hits = _open(args).search(args.text, args.k, images=_images(args))
     if args.json:
         print(json.dumps([vars(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]))
@@ -44,7 +43,7 @@ def _search(args: Namespace) -> None:
         views.print_hits(hits)
 
 
-def _show(args: Namespace) -> None:
+def do_show(args: Namespace) -> None:
     entry = _open(args).get(args.id)
     if args.json:
         print(json.dumps(entry_json(entry)))
@@ -52,7 +51,7 @@ def _show(args: Namespace) -> None:
         views.print_trace(entry)
 
 
-def _stats(args: Namespace) -> None:
+def do_stats(args: Namespace) -> None:
     memory = _open(args)
     entries = memory.entries()
     if (args.round, args.error_type, args.status) != (None, None, None):
@@ -65,14 +64,13 @@ def _stats(args: Namespace) -> None:
         views.print_stats(summary)
 
 
-def _add(args: Namespace) -> None:
+def do_add(args: Namespace) -> None:
     texts = _texts(args)
     if not (args.lesson + texts.get("answer", "") + texts.get("response", "")).strip():
         raise InputError("--lesson is empty. Give a lesson, or an --answer to make it a worked case.")
-    lesson = stamped(Lesson(pinned=args.pin, images=_images(args), **texts))
+    lesson = apart(Lesson(pinned=args.pin, images=_images(args), **texts))
     memory = _open_or_create(args, [lesson])
-    # With an id of its own it is not merged into a run's lesson, which would hide the user's words.
-    (stored,) = memory.add([replace(lesson, id=own_id(lesson))])
+    (stored,) = memory.add([lesson])
     if not stored.question:
         raise InputError(f"That lesson was purged from {memory.path} for good. Reword it to add it.")
     if args.pin and not stored.pinned:
@@ -80,7 +78,7 @@ def _add(args: Namespace) -> None:
     _report(args, vars(stored), f"Lesson {stored.id} is {views.state(stored)}.")
 
 
-def _edit(args: Namespace) -> None:
+def do_edit(args: Namespace) -> None:
     texts = _texts(args)
     if not texts and args.pin is None:
         raise InputError("Nothing to change. Give --lesson, --answer or another option of `edit --help`.")
@@ -88,18 +86,16 @@ def _edit(args: Namespace) -> None:
     _report(args, vars(lesson), f"Edited lesson {lesson.id}, which is {views.state(lesson)}.")
 
 
-def _delete(args: Namespace) -> None:
-    lessons = _open(args).delete(*args.ids)
-    message = f"Deleted {_ids(lessons)}. `rft memory restore` undoes this; `purge` erases the text."
-    _report(args, [vars(lesson) for lesson in lessons], message)
+def do_delete(args: Namespace) -> None:
+    advice = " `rft memory restore` undoes this; `purge` erases the text."
+    _report_all(args, _open(args).delete(*args.ids), "Deleted", advice)
 
 
-def _restore(args: Namespace) -> None:
-    lessons = _open(args).restore(*args.ids)
-    _report(args, [vars(lesson) for lesson in lessons], f"Restored {_ids(lessons)}.")
+def do_restore(args: Namespace) -> None:
+    _report_all(args, _open(args).restore(*args.ids), "Restored")
 
 
-def _purge(args: Namespace) -> None:
+def do_purge(args: Namespace) -> None:
     memory = _open(args)
     ids = memory.purge(*args.ids)
     message = (
@@ -109,36 +105,36 @@ def _purge(args: Namespace) -> None:
     _report(args, {"purged": ids}, message)
 
 
-def _save(args: Namespace) -> None:
+def do_save(args: Namespace) -> None:
     path = save_bank(_open(args), args.name)
     count = len(Memory.open(path))
-    message = f"Saved {views.plural(count, 'lesson')} to {path}. Start a run with memory.bank={args.name}."
+    message = f"Saved {counted(count, 'lesson')} to {path}. Start a run with memory.bank={args.name}."
     _report(args, {"bank": str(path), "lessons": count}, message)
 
 
-def _export(args: Namespace) -> None:
+def do_export(args: Namespace) -> None:
     entries = _open(args).entries()
     write_entries(entries, Path(args.file).expanduser())
     if args.json:
         print(json.dumps({"exported": len(entries)}))
     else:
         # The file may be stdout itself.
-        remark(f"Exported {views.plural(len(entries), 'lesson')} to {args.file}.")
+        remark(f"Exported {counted(len(entries), 'lesson')} to {args.file}.")
 
 
-def _import(args: Namespace) -> None:
+def do_import(args: Namespace) -> None:
     file = read_lessons(Path(args.file).expanduser())
     if file.ignored_keys:
         remark(f"Ignoring keys that lessons do not have: {', '.join(file.ignored_keys)}.")
     added = _open_or_create(args, [entry.lesson for entry in file.entries]).adopt(file.entries)
     skipped = len(file.entries) - added
-    message = f"Imported {views.plural(added, 'lesson')}."
+    message = f"Imported {counted(added, 'lesson')}."
     if skipped:
         message += f" Skipped {skipped} that the store already has or has purged; `edit` changes a lesson."
     _report(args, {"imported": added, "skipped": skipped}, message)
 
 
-def _reembed(args: Namespace) -> None:
+def do_reembed(args: Namespace) -> None:
     if not (args.embedder or args.image_embedder):
         raise InputError("Nothing to change. Give --embedder, --image-embedder or both.")
     memory = _open(args)
@@ -187,26 +183,9 @@ def _texts(args: Namespace) -> dict:
     return {name: getattr(args, name) for name in _TEXTS if getattr(args, name) is not None}
 
 
-def _ids(lessons: Sequence[Lesson]) -> str:
-    return ", ".join(lesson.id for lesson in lessons)
-
-
 def _report(args: Namespace, result: object, message: str) -> None:
     print(json.dumps(result) if args.json else printable(message))
 
 
-ACTIONS: dict[str, Callable[[Namespace], None]] = {
-    "list": _list,
-    "search": _search,
-    "show": _show,
-    "stats": _stats,
-    "add": _add,
-    "edit": _edit,
-    "delete": _delete,
-    "restore": _restore,
-    "purge": _purge,
-    "save": _save,
-    "export": _export,
-    "import": _import,
-    "reembed": _reembed,
-}
+def _report_all(args: Namespace, lessons: Sequence[Lesson], done: str, advice: str = "") -> None:
+    _report(args, list(map(vars, lessons)), f"{done} {', '.join(one.id for one in lessons)}.{advice}")

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rft.core.terminal import printable
+from rft.core.terminal import counted, printable
 from rft.core.types import Lesson
 from rft.memory.records import Entry, Event, Hit
 
@@ -23,10 +23,6 @@ _USES_SHOWN = 10
 _PROSE_COLUMNS = ("question", "lesson", "typical question")
 _TOTALS = ("mistakes", "lessons", "uses", "helpful", "harmful")
 _CASE = ("lesson", "answer", "response", "wrong_answer", "reflection")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def state(lesson: Lesson) -> str:
@@ -40,7 +36,7 @@ def print_lessons(lessons: Sequence[Lesson], total: int, more: bool) -> None:
         rows.append([*labels, _record(lesson), _question(lesson), _advice(lesson)])
     headings = ["id", "round", _stack("status,", "type"), _stack("helped/", "harmed")]
     _print_table([*headings, "question", "lesson"], rows)
-    _print(f"Showing {len(lessons):,}; the store has {plural(total, 'lesson')}, not counting deleted ones.")
+    _print(f"Showing {len(lessons):,}; the store has {counted(total, 'lesson')}, not counting deleted ones.")
     if more:
         _print("More match: add --limit 0 for all.")
 
@@ -95,14 +91,16 @@ def print_trace(entry: Entry) -> None:
         uses = [event for event in entry.history if event.kind == "credited" and event.effect == effect]
         if uses:
             latest = f", the latest {_USES_SHOWN} (--json has all)" if len(uses) > _USES_SHOWN else ""
-            _print(f"\n{title} on {plural(len(uses), 'problem')}{latest}", "bold")
+            _print(f"\n{title} on {counted(len(uses), 'problem')}{latest}", "bold")
             rows = [[use.round, use.example_id, use.question] for use in uses[-_USES_SHOWN:]]
             _print_table(["round", "problem", "question"], rows)
 
 
 def print_stats(summary: dict[str, Any]) -> None:
     statuses = "".join(f", {count:,} {status}" for status, count in sorted(summary["status"].items()))
-    _print(f"{plural(summary['lessons'], 'lesson')} from {plural(summary['mistakes'], 'mistake')}{statuses}.")
+    _print(
+        f"{counted(summary['lessons'], 'lesson')} from {counted(summary['mistakes'], 'mistake')}{statuses}."
+    )
     _print(f"Embedder: {summary['embedder']}")
     for title, section, column, key in (
         ("By error type", "error_types", "error type", "error_type"),
@@ -120,7 +118,7 @@ def _stack(upper: str, lower: str) -> str:
 
 
 def _question(lesson: Lesson) -> str:
-    return f"({plural(len(lesson.images), 'image')}) {lesson.question}" if lesson.images else lesson.question
+    return f"({counted(len(lesson.images), 'image')}) {lesson.question}" if lesson.images else lesson.question
 
 
 def _advice(lesson: Lesson) -> str:

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rft.cli.parser import Parser
-from rft.core import process
 from rft.core.config.checking import checked
 from rft.core.errors import InputError
 from rft.core.progress import noise_to
-from rft.core.terminal import printable, remark
+from rft.core.terminal import remark, show
 from rft.method.agent.batch import finish_replies, lesson_question, to_lesson
 from rft.method.agent.cases import KEYS, read_case, read_cases, write_results
 from rft.method.agent.critic import BACKENDS, AgentSettings, Critic
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from rft.memory.memory import Memory
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv)
     settings = checked(AgentSettings, vars(arguments))
     rows, mistakes = _cases(arguments)
@@ -31,8 +30,6 @@ def main(argv: Sequence[str]) -> int:
     if arguments.memory:
         for mistake in mistakes:
             lesson_question(mistake)
-    process.prepare_process()
-
     partial = output.with_name(f"{output.name}.partial")
     # Silencing the libraries imports them, which a server alone does not need.
     quiet = noise_to(None) if arguments.memory or not settings.url else nullcontext()
@@ -54,8 +51,7 @@ def main(argv: Sequence[str]) -> int:
             written = sum(bool(lesson.lesson) for lesson in lessons)
             remark(f"Cases put into {memory.path}: {len(lessons)}, of which {written} with a written lesson.")
     partial.unlink(missing_ok=True)
-    print(printable("\n".join(texts)))
-    return 0
+    show(*texts)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,10 +1,10 @@
 """`rft report`."""
 
 from rft.cli.parser import Parser
-from rft.core.terminal import printable
+from rft.core.terminal import show
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> None:
     parser = Parser(
         prog="rft report",
         description="Write report.html, one page that needs no network, into a folder of results.",
@@ -16,5 +16,4 @@ def main(argv: list[str]) -> int:
 
     from rft.report import write_report
 
-    print(printable(str(write_report(arguments.folder))))
-    return 0
+    show(str(write_report(arguments.folder)))

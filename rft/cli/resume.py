@@ -19,12 +19,9 @@ def main(argv: list[str]) -> int:
     )
     arguments = parser.parse_args(argv)
 
-    from rft.core.process import prepare_process
+    from rft.runs.sweeps.plan import Sweep
 
-    prepare_process()
-    from rft.runs.folder import SweepFolder
-
-    if SweepFolder(arguments.run).plan.exists():
+    if Sweep(arguments.run).plan.exists():
         return _resume_sweep(arguments.run, arguments.overrides)
     _resume_one(arguments.run, arguments.overrides)
     return 0

@@ -34,12 +34,6 @@ With --multirun, commas separate the values to try:
 
 
 def main(argv: list[str]) -> int:
-    if {"-h", "--help"} & set(argv):
-        print(USAGE)
-        return 0
-    from rft.core.process import prepare_process
-
-    prepare_process()
     overrides = [argument for argument in argv if argument not in SWEEP_FLAGS]
     if len(overrides) < len(argv):
         from rft.cli.sweep import run_sweep

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from rft.core.errors import InputError
+from rft.core.errors import InputError, explained
 from rft.core.terminal import remark
 
 _USUAL = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -39,10 +39,8 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, li
 
 def read_text(path: Path) -> str:
     """A file other than data, such as a prompt."""
-    try:
+    with explained(f"Cannot read {path}", "Check the path."):
         text, notes = decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     for note in notes:
         remark(note)
     return text

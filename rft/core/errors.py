@@ -35,3 +35,12 @@ def keys_known_as(names: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         _own_names.remove(names)
+
+
+@contextmanager
+def explained(failure: str, cure: str) -> Iterator[None]:
+    """An OSError becomes an InputError, with the system's reason between these two."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{failure}: {error.strerror}. {cure}") from None

@@ -1,12 +1,12 @@
 """Records on disk. A file appears whole or not at all, and is on the disk before it appears."""
 
 import functools
-import itertools
 import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -21,16 +21,25 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _adapter = functools.cache(TypeAdapter)
 
 
-def write_lines(path: Path, lines: Iterable[str]) -> None:
+@contextmanager
+def drafted(path: Path, name: str = "") -> Iterator[Path]:
+    """A file that becomes `path` if all goes well. Writers that hold no lock each need their own `name`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}{name}.draft")
     try:
-        # A lone surrogate becomes the JSON escape that it came from.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.writelines(lines)
+        yield draft
         publish(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_lines(path: Path, lines: Iterable[str], name: str = "") -> None:
+    # A lone surrogate becomes the JSON escape that it came from.
+    with (
+        drafted(path, name) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
+    ):
+        file.writelines(lines)
 
 
 def publish(draft: Path, path: Path) -> None:
@@ -100,6 +109,9 @@ class RecordFile(Generic[T]):
     def read(self) -> T:
         return _parse(self._kind, self.path.read_text(encoding="utf-8-sig"), str(self.path))
 
+    def get(self) -> T | None:
+        return self.read() if self.exists() else None
+
     def write(self, record: T) -> None:
         text = json.dumps(_adapter(self._kind).dump_python(record), ensure_ascii=False, indent=2)
         write_lines(self.path, [text, "\n"])
@@ -140,11 +152,7 @@ class RecordStream(Generic[T]):
         write_lines(self._parts / f"{items_done:09d}.jsonl", map(self._line, records))
 
     def join_parts(self) -> None:
-        def lines(part: Path) -> Iterator[str]:
-            with part.open(encoding="utf-8", newline="\n") as file:
-                yield from file
-
-        write_lines(self.path, itertools.chain.from_iterable(map(lines, sorted(self._parts.glob("*.jsonl")))))
+        write_lines(self.path, (part.read_bytes().decode() for part in sorted(self._parts.glob("*.jsonl"))))
         shutil.rmtree(self._parts, ignore_errors=True)
 
     def _line(self, record: T) -> str:

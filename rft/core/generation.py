@@ -41,9 +41,6 @@ class Generator(Protocol):
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         """Each request's index with its `n` completions, as they finish. Loads the model if need be."""
 
-    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
-        """One completion, with `write` called on each new piece of its text."""
-
     def count_tokens(self, text: str) -> int:
         """The length of `text` to this model, without loading its weights."""
 
@@ -52,6 +49,9 @@ class Generator(Protocol):
 
 
 class Policy(Generator, Protocol):
+    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
+        """One completion, with `write` called on each new piece of its text."""
+
     def use(self, checkpoint: Path | None) -> None:
         """From now on answer with this checkpoint, or with the base model."""
 

@@ -5,10 +5,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
-from typing import Protocol
 
 from rich import progress as bars
 from rich.console import Console
@@ -20,16 +19,6 @@ _SETTLED_AFTER = 64
 _NOISY = ("transformers", "huggingface_hub", "datasets", "sentence_transformers", "torch")
 
 
-class Stages(Protocol):
-    """The part of `Progress` that can be relayed from another process."""
-
-    def say(self, text: str) -> None: ...
-
-    def stage(
-        self, name: str, total: int | None = None, done: int = 0
-    ) -> AbstractContextManager[Callable[[], None]]: ...
-
-
 class Progress:
     """Bars on a terminal; in a pipe or a job's log, a line now and then."""
 
@@ -38,9 +27,9 @@ class Progress:
         self.heading = ""
         self._said: set[str] = set()
 
-    def say(self, text: str) -> None:
+    def say(self, *texts: str) -> None:
         """Each message is shown once, however often its cause comes up."""
-        if text not in self._said:
+        for text in (text for text in texts if text not in self._said):
             self._said.add(text)
             logging.getLogger("rft").warning(text)
             self.console.print(printable(text))

@@ -5,15 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet
+
 from rft.core.errors import InputError
 from rft.data.names import SPLITS
 from rft.data.rows import Table
 
 
 def read_parquet(path: Path) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
     try:
         return _from_arrow(pyarrow.parquet.read_table(path), path.name)
     except (pyarrow.ArrowException, OSError) as error:
@@ -64,8 +63,6 @@ def _default_split(splits: list[str], source: str, purpose: str) -> str:
 
 
 def _from_arrow(arrow: Any, name: str, features: dict[str, Any] | None = None) -> Table:
-    import pyarrow
-
     if features is None:
         stored = json.loads((arrow.schema.metadata or {}).get(b"huggingface", "{}"))
         features = stored.get("info", {}).get("features", {})

@@ -9,7 +9,7 @@ import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import astuple, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rft.core.identity import derive_seed, problem_id
 from rft.core.images import image_id, stage_image
@@ -123,15 +123,10 @@ def _apply(rng: random.Random, before: Scene, wanted: list[tuple[str, str]]) -> 
 
 
 def _changed(thing: Thing, function: str, value: str) -> Thing:
-    match function:
-        case "change_color":
-            return replace(thing, color=value)
-        case "change_shape":
-            return replace(thing, shape=value)
-        case "change_material":
-            return replace(thing, material=value)
-        case "change_size":
-            return replace(thing, radius=_RADII[value])
+    if function == "change_size":
+        return replace(thing, radius=_RADII[value])
+    if function != "change_position":
+        return replace(thing, **dict[str, Any]({function.removeprefix("change_"): value}))
     across, down = _STEPS[value]
     return replace(thing, x=thing.x + across * _CELL, y=thing.y + down * _CELL)
 

@@ -32,12 +32,12 @@ class Splits:
     """Three sets that share no problem and no group. None is empty."""
 
     train: list[Example]
-    validation: list[Example]
-    eval: list[Example]
+    validation: list[Example] = field(default_factory=list)
+    eval: list[Example] = field(default_factory=list)
     """A set that was given by name is kept whole, so only here can two examples have one id."""
-    columns: dict[str, str]
+    columns: dict[str, str] = field(default_factory=dict)
     """The training data's column for each role."""
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
     """Everything that the user should hear about the data, in sentences; those on single rows come last."""
     earlier: list[Example] = field(default_factory=list)
     """What the runs that this one builds on were trained on."""

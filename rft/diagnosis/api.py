@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import shlex
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,9 @@ from typing import Any
 
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
-from rft.core.files import write_lines
 from rft.core.identity import digest
 from rft.core.progress import Progress, noise_to
-from rft.core.terminal import printable
+from rft.core.terminal import show
 from rft.diagnosis.inputs import DiagnosisInputs, load_inputs, with_run_settings
 from rft.memory.banks import bank_path
 from rft.report import closing_line
@@ -22,11 +20,10 @@ from rft.runs.diagnoses.records import Diagnosis
 from rft.runs.diagnoses.table import table_lines
 from rft.runs.display import first_notes
 from rft.runs.folder import RunFolder
-from rft.runs.manifest import stored_splits
+from rft.runs.manifest import changed_settings, refuse_changes, stored_splits
 from rft.runs.problems import Problems
 from rft.runs.recipe import Recipe, stored_config
 from rft.runs.validation import to_config
-from rft.tasks.protocol import close_task
 
 
 def check_config(config: Config) -> None:
@@ -37,14 +34,6 @@ def check_config(config: Config) -> None:
     asked = config.diagnose.chosen_conditions()
     if _memory(config) is None and "lessons" in asked and config.diagnose.conditions != "all":
         raise InputError("The condition lessons needs a memory. Add memory.bank or diagnose.run.")
-
-
-def run_diagnosis(config: Config) -> float:
-    """Diagnose into `config.run_dir`, or go on there, and print the table.
-
-    Returns the accuracy after the last revision; without any, detection's balanced accuracy; else NaN.
-    """
-    return _diagnose(config, None)
 
 
 def is_diagnosis(path: str | Path) -> bool:
@@ -59,13 +48,17 @@ def resume_diagnosis(path: str | Path, changes: dict[str, Any]) -> float:
     start = folder.start()
     config = to_config(start.config, changes, {"run_dir": str(folder.path)})
     if not folder.is_begun():
-        return _diagnose(config, None)
-    return _diagnose(
+        return run_diagnosis(config)
+    return run_diagnosis(
         config, DiagnosisInputs(splits=stored_splits(folder), given=list(folder.given_answers), notes=[])
     )
 
 
-def _diagnose(config: Config, stored: DiagnosisInputs | None) -> float:
+def run_diagnosis(config: Config, stored: DiagnosisInputs | None = None) -> float:
+    """Diagnose into `config.run_dir`, or go on there, and print the table.
+
+    Returns the accuracy after the last revision; without any, detection's balanced accuracy; else NaN.
+    """
     folder, progress = DiagnosisFolder(config.run_dir), Progress()
     folder.refuse_foreign()
     check_config(config)
@@ -75,16 +68,10 @@ def _diagnose(config: Config, stored: DiagnosisInputs | None) -> float:
             diagnosis = _carry_out(config, stored or load_inputs(config), folder, progress, stack)
     except KeyboardInterrupt:
         if folder.manifest.exists():
-            progress.say(f"Stopped. To go on: rft resume {shlex.quote(str(folder.path))}")
+            progress.say(f"Stopped. To go on: {folder.resume_command}")
         raise
-    lines = [
-        *table_lines(diagnosis),
-        "",
-        *diagnosis.notes,
-        f"All figures are in {folder.result.path}.",
-        closing_line(folder.path),
-    ]
-    print(printable("\n".join(lines)))
+    show(*table_lines(diagnosis), "", *diagnosis.notes, f"All figures are in {folder.result.path}.")
+    show(closing_line(folder.path))
     return _score(diagnosis)
 
 
@@ -95,7 +82,7 @@ def _carry_out(
         from rft.diagnosis.models import make_models
         from rft.diagnosis.stages import Stages
 
-        problems = _problems(config, inputs, stack)
+        problems = stack.enter_context(_problems(config, inputs))
         models = make_models(config, problems, inputs.given, folder, progress, stack)
         notes = [*inputs.notes, *models.limits.warnings()]
 
@@ -109,21 +96,22 @@ def _carry_out(
         "diagnose.run": _run_fingerprint(config.diagnose.run),
     }
     if folder.is_begun():
-        folder.refuse_changes(config, fingerprints)
+        start = folder.start()
+        changes = changed_settings(to_config(start.config), config)
+        refuse_changes(folder, "diagnosis", changes, start.fingerprints, fingerprints)
     else:
         folder.clear()
     folder.manifest.write(Start(config=dataclasses.asdict(config), fingerprints=fingerprints))
-    if folder.result.exists():
-        return folder.result.read()
+    if result := folder.result.get():
+        return result
     if not folder.is_begun():
         folder.split("train").write(inputs.splits.train)
         folder.split("eval").write(inputs.splits.eval)
         folder.given_answers.write(inputs.given)
-        write_lines(folder.data_notes, (f"{note}\n" for note in notes))
+        folder.write_notes(notes)
 
     progress.say(f"Diagnosis {folder.path}: {config.model.name} on {models.backend}.")
-    for note in first_notes(notes, f"see {folder.data_notes}"):
-        progress.say(note)
+    progress.say(*first_notes(notes, f"see {folder.data_notes}"))
     # So that a wrong address, name or key costs no sampling.
     for endpoint in models.untried:
         endpoint.probe(next((one.images for one in inputs.splits.eval if one.images), ()))
@@ -143,17 +131,14 @@ def _carry_out(
     return diagnosis
 
 
-def _problems(config: Config, inputs: DiagnosisInputs, stack: ExitStack) -> Problems:
-    """`stack` closes their grader."""
+def _problems(config: Config, inputs: DiagnosisInputs) -> Problems:
     if config.diagnose.run:
         run = RunFolder(config.diagnose.run)
         if (stored := stored_config(run)).prompts and config.prompts is None:
-            return stack.enter_context(Recipe.of(run, stored).graded(config, inputs.splits))
+            return Recipe.of(run, stored).graded(config, inputs.splits)
     elif config.task.reasoning is None and any(one.marked for one in inputs.given):
         config = replace(config, task=replace(config.task, reasoning=True))
-    problems = Problems.of(config, inputs.splits)
-    stack.callback(close_task, problems.task)
-    return problems
+    return Problems.of(config, inputs.splits)
 
 
 def _memory(config: Config) -> Path | None:

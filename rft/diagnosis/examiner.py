@@ -7,9 +7,11 @@ questions of a call. Each is asked apart: no reply sees another, except that a h
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rft.core.generation import Completion, Generator, Request
+from rft.core.config.schema import Config
+from rft.core.generation import Completion, Request
 from rft.core.identity import derive_seed, digest
 from rft.core.types import Attempt, Case, Example, Message, user_turn
+from rft.diagnosis.models import Models
 from rft.diagnosis.reading import as_shown, read_step, read_verdict, split_steps, without_step_numbers
 from rft.method.sampling import Draw, Sampler, Tick, trusted
 from rft.runs.diagnoses.records import Answer, Reply
@@ -27,34 +29,26 @@ class _Question:
     round: int = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Examiner:
-    model: Generator
+    config: Config
+    models: Models
     prompt_builder: PromptBuilder
     problems: Sequence[Example]
     conditions: Sequence[str]
-    rounds: int
-    answer_tokens: int
-    reply_tokens: int
-    temperature: float
-    control_temperature: float
-    top_p: float
-    seed: int
 
     def first_answers(self, rows: Sequence[int], tick: Tick) -> list[Answer]:
-        task = self.prompt_builder.task
+        task, temperature = self.prompt_builder.task, self.config.diagnose.temperature
         sampler = Sampler(
-            policy=self.model,
+            policy=self.models.subject,
             task=task,
-            max_tokens=self.answer_tokens,
-            temperature=self.temperature,
-            top_p=self.top_p if self.temperature else 1,
-            seed=derive_seed(self.seed, "first"),
+            max_tokens=self.models.answer_tokens,
+            temperature=temperature,
+            top_p=self.config.sampling.top_p if temperature else 1,
+            seed=derive_seed(self.config.seed, "first"),
         )
-        draws = [
-            Draw(example=self.problems[row], messages=self.prompt_builder.bare(self.problems[row]))
-            for row in rows
-        ]
+        asked = (self.problems[row] for row in rows)
+        draws = [Draw(example=one, messages=self.prompt_builder.bare(one)) for one in asked]
         return [
             Answer(
                 id=attempt.example_id,
@@ -82,7 +76,7 @@ class Examiner:
             if own := cases.get(example.id):
                 yield self._revision(answer, "lessons", self.prompt_builder.with_cases(example, own, shown))
             control = self._request(
-                self.prompt_builder.bare(example), self.control_temperature, answer.id, "resample"
+                self.prompt_builder.bare(example), self.config.sampling.temperature, answer.id, "resample"
             )
             yield _Question(answer, "resample", control)
 
@@ -98,7 +92,7 @@ class Examiner:
                 questions.append(self._revision(answer, "own_hint", step=int(blamed.reading)))
                 if hinted := earlier.get((answer.id, "true_hint", 1)):
                     known[_key(self._revision(answer, "true_hint", step=answer.mistake_step))] = hinted
-            if "check_again" in self.conditions and round <= self.rounds:
+            if "check_again" in self.conditions and round <= self.config.diagnose.rounds:
                 standing = answer
                 for number in range(1, round):
                     reply = earlier[answer.id, "check_again", number]
@@ -112,7 +106,9 @@ class Examiner:
     def _short(self, answer: Answer, condition: str) -> _Question:
         text = self.prompt_builder.prompts.render(f"diagnose_{condition}")
         return _Question(
-            answer, condition, Request(messages=self._turns(answer, text), max_tokens=self.reply_tokens)
+            answer,
+            condition,
+            Request(messages=self._turns(answer, text), max_tokens=self.models.reply_tokens),
         )
 
     def _revision(
@@ -125,7 +121,7 @@ class Examiner:
     ) -> _Question:
         text = self.prompt_builder.prompts.render("diagnose_revise", step=step)
         request = self._request(
-            self._turns(answer, text, problem), self.temperature, answer.id, condition, round
+            self._turns(answer, text, problem), self.config.diagnose.temperature, answer.id, condition, round
         )
         return _Question(answer, condition, request, round)
 
@@ -140,10 +136,10 @@ class Examiner:
     def _request(self, messages: list[Message], temperature: float, *purpose: object) -> Request:
         return Request(
             messages=messages,
-            max_tokens=self.answer_tokens,
+            max_tokens=self.models.answer_tokens,
             temperature=temperature,
-            top_p=self.top_p if temperature else 1,
-            seed=derive_seed(self.seed, *purpose) if temperature else 0,
+            top_p=self.config.sampling.top_p if temperature else 1,
+            seed=derive_seed(self.config.seed, *purpose) if temperature else 0,
         )
 
     def _ask(
@@ -161,7 +157,7 @@ class Examiner:
             tick()
         graded: list[Attempt] = []
         for position, (completion,) in (
-            self.model.generate([questions[i].request for i in new]) if new else ()
+            self.models.subject.generate([questions[i].request for i in new]) if new else ()
         ):
             question = questions[new[position]]
             replies[new[position]] = Reply(

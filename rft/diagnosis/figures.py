@@ -8,8 +8,6 @@ import numpy as np
 from scipy.stats import fisher_exact
 
 from rft.core.config.schema import CORRECTIONS
-from rft.core.results import Comparison
-from rft.core.types import Attempt, Grade
 from rft.diagnosis.reading import UNREADABLE
 from rft.runs.diagnoses.records import (
     ERROR_TYPES,
@@ -26,7 +24,7 @@ from rft.runs.diagnoses.records import (
     Slips,
     Verdicts,
 )
-from rft.runs.evaluation import compare, wilson
+from rft.runs.evaluation import mcnemar, wilson
 from rft.tasks.arithmetic import slips
 from rft.tasks.extraction import without_thinking
 
@@ -119,10 +117,11 @@ class Readings:
     def _change(self, answers: Sequence[Answer], condition: str, to: str) -> Change:
         said = self._of(answers, condition)
         control = self._of(said, "resample") if condition != "resample" else {}
+        paired = [(control[answer] == "correct", said[answer] == "correct") for answer in control]
         return Change(
             changed=rate(reading == to for reading in said.values()),
             unreadable=rate(reading not in _GRADED for reading in said.values()),
-            against_control=_paired(said, control) if control else None,
+            against_control=mcnemar(paired) if paired else None,
         )
 
     def _curve(self, answers: Sequence[Answer]) -> list[CurvePoint]:
@@ -143,14 +142,6 @@ class Readings:
                 )
             )
         return points
-
-
-def _paired(said: Mapping[Answer, str], control: Mapping[Answer, str]) -> Comparison:
-    def graded(readings: Mapping[Answer, str]) -> Iterable[Attempt]:
-        grades = (Grade("correct" if readings[answer] == "correct" else "wrong") for answer in control)
-        return (Attempt(example_id="", response="", grade=grade) for grade in grades)
-
-    return compare(graded(control), graded(said))
 
 
 def first_slip(answer: Answer) -> int | None:

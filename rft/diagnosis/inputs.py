@@ -93,7 +93,7 @@ def load_inputs(config: Config) -> DiagnosisInputs:
         replace(one, images=(), context=(), attempts=(), columns=one.columns if whole_rows else {})
         for one in others
     ]
-    splits = Splits(train=unseen, validation=[], eval=problems, columns=source.columns, notes=[])
+    splits = Splits(train=unseen, eval=problems, columns=source.columns)
     return DiagnosisInputs(splits=splits, given=given, notes=[*notes, *source.problems])
 
 

@@ -39,11 +39,8 @@ class Models:
 
     def retriever(self, store: Path) -> Retriever:
         retriever = make_retriever(self.limits, Memory.open(store), self.subject.count_tokens)
-        return (
-            retriever
-            if self.limits.chat
-            else replace(retriever, max_images=self.limits.config.model.max_images)
-        )
+        most = self.limits.config.model.max_images
+        return retriever if self.limits.chat else replace(retriever, max_images=most)
 
 
 def make_models(
@@ -96,9 +93,9 @@ def make_models(
     stack.callback(subject.close)
 
     judge = open_reflector(limits, subject, backend, progress, log=folder.vllm_log)
-    if judge and judge is not subject:
+    if judge:
         stack.callback(judge.close)
-    distinct: list[object] = [subject] if judge is subject else [subject, judge]
+    asked: list[object] = [subject] if judge is subject else [subject, judge]
     return Models(
         limits=limits,
         backend=backend,
@@ -107,7 +104,7 @@ def make_models(
         answer_tokens=answer_tokens,
         reply_tokens=reply_tokens,
         judge_tokens=judge_tokens,
-        untried=[one for one in distinct if isinstance(one, Probed)],
+        untried=[one for one in asked if isinstance(one, Probed)],
     )
 
 

@@ -10,11 +10,12 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.files import RecordStream
 from rft.core.progress import Progress
+from rft.core.terminal import tallied
 from rft.core.types import Attempt, Retrieval
 from rft.diagnosis.examiner import Examiner
 from rft.diagnosis.figures import Readings, count_slips, first_slip
 from rft.diagnosis.inputs import DiagnosisInputs, choose, data_source
-from rft.diagnosis.judge import Judge
+from rft.diagnosis.judge import error_types
 from rft.diagnosis.models import Models
 from rft.method.batches import Item, Record, fill
 from rft.method.retrieval import Retriever
@@ -41,7 +42,8 @@ class Stages:
     progress: Progress
 
     def run(self) -> Diagnosis:
-        examiner, folder, shown = self._examiner(), self.folder, self._presentation()
+        folder, shown, builder = self.folder, self._presentation(), self.problems.prompt_builder
+        examiner = Examiner(self.config, self.models, builder, self.problems.splits.eval, self.conditions)
         if self.inputs.given:
             self._fill("grade", folder.answers, self.inputs.given, self._grade)
         else:
@@ -77,22 +79,6 @@ class Stages:
         fill(output, lambda: items, work, size=size, progress=self.progress, title=title)
         return list(output)
 
-    def _examiner(self) -> Examiner:
-        config = self.config
-        return Examiner(
-            model=self.models.subject,
-            prompt_builder=self.problems.prompt_builder,
-            problems=self.problems.splits.eval,
-            conditions=self.conditions,
-            rounds=config.diagnose.rounds,
-            answer_tokens=self.models.answer_tokens,
-            reply_tokens=self.models.reply_tokens,
-            temperature=config.diagnose.temperature,
-            control_temperature=config.sampling.temperature,
-            top_p=config.sampling.top_p,
-            seed=config.seed,
-        )
-
     def _grade(self, answers: Sequence[Answer], tick: Tick) -> list[Answer]:
         attempts = []
         for answer in answers:
@@ -107,7 +93,7 @@ class Stages:
         first, size = list(self.folder.answers), self.config.diagnose.balanced
         answers = choose(first, self.problems.splits.eval, size, self.config.data.seed)
         if not answers:
-            counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(a.verdict for a in first).items())
+            counts = tallied(Counter(a.verdict for a in first).items())
             cure = "remove diagnose.balanced" if size else "raise sampling.max_tokens"
             raise InputError(
                 f"Nothing is left to examine: the answers in {self.folder.answers.path} are {counts}. "
@@ -118,8 +104,8 @@ class Stages:
 
     def _presentation(self) -> Presentation:
         """As the run shows its memory, or else with the written lessons. What the user set stands."""
-        run = RunFolder(self.config.diagnose.run) if self.config.diagnose.run else None
-        usual = run.presentation.read() if run and run.presentation.exists() else Presentation(written=True)
+        run = self.config.diagnose.run
+        usual = (RunFolder(run).presentation.get() if run else None) or Presentation(written=True)
         own = {key: getattr(self.config.memory, key) for key in LEVERS}
         return replace(usual, **{key: value for key, value in own.items() if value is not None})
 
@@ -138,15 +124,9 @@ class Stages:
             return []
         if models.judge is not models.subject:
             models.subject.close()  # one model holds the device at a time
-        judge = Judge(
-            model=models.judge,
-            prompt_builder=self.problems.prompt_builder,
-            problems=self.problems.splits.eval,
-            max_tokens=models.judge_tokens,
-            max_prompt_tokens=models.limits.reflection_prompt_tokens,
-        )
+        label = partial(error_types, models, self.problems)
         wrong = [answer for answer in answers if not answer.right][: self.config.reflector.max_calls]
-        return self._fill("judge", self.folder.replies("judge"), wrong, judge.label)
+        return self._fill("judge", self.folder.replies("judge"), wrong, label)
 
     def _sum_up(self, answers: Sequence[Answer], replies: Sequence[Reply]) -> Diagnosis:
         config = self.config
@@ -182,8 +162,7 @@ def _caveats(diagnosis: Diagnosis, config: Config) -> Iterable[str]:
     overall, size = diagnosis.overall, config.diagnose.balanced
     examined = overall.wrong + overall.right
     if left := {kind: n for kind, n in diagnosis.first_verdicts.items() if kind not in ("correct", "wrong")}:
-        counts = ", ".join(f"{n:,} {verdict}" for verdict, n in left.items())
-        yield f"First answers that are neither right nor wrong are left out: {counts}."
+        yield f"First answers that are neither right nor wrong are left out: {tallied(left.items())}."
     if size and examined < size - 1:
         yield f"diagnose.balanced is {size}, but there are only {overall.right} of the rarer kind of answer."
     if diagnosis.problems < examined:

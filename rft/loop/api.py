@@ -2,14 +2,13 @@
 
 import errno
 import os
-import shlex
 from dataclasses import replace
 
 from rft.core.config.schema import Config
 from rft.core.errors import InputError, ServerError
 from rft.core.progress import Progress, quieten_libraries
 from rft.core.results import RunSummary
-from rft.core.terminal import printable
+from rft.core.terminal import show
 from rft.data.splits import Splits
 from rft.report import closing_line
 from rft.runs.compose import ConfigSource, load_config
@@ -37,7 +36,7 @@ def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
     run, progress = RunFolder(config.run_dir), Progress()
     if not run.has_begun():
         refuse_idle_keys(config)
-    resume = f"rft resume {shlex.quote(str(run.path))}"
+    resume = run.resume_command
     try:
         with build_context(replace(config, run_dir=str(run.path)), progress, stored) as context:
             summary = replace(run_loop(context), run_dir=str(run.path))
@@ -55,9 +54,9 @@ def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise InputError(f"The disk is full. Finished work is kept; make room, then: {resume}") from error
-    if run.presentation.exists() and not run.presentation.read().written:
+    if (shown := run.presentation.get()) and not shown.written:
         # Their credit was earned by their cases, since the model never saw these words.
         lessons = [replace(one, lesson="") if one.answer else one for one in lessons]
     sample = max(lessons, key=lambda one: (bool(one.lesson), one.helpful - one.harmful), default=None)
-    print(printable("\n".join([*summary_lines(summary, run.path, sample), f"  {closing_line(run.path)}"])))
+    show(*summary_lines(summary, run.path, sample), f"  {closing_line(run.path)}")
     return summary

@@ -25,7 +25,6 @@ from rft.runs.manifest import as_first_asked, open_run, stored_splits
 from rft.runs.problems import Problems
 from rft.runs.tracking import check_tracker
 from rft.tasks.kinds import kind_of
-from rft.tasks.protocol import close_task
 
 
 @contextmanager
@@ -34,8 +33,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
     run = RunFolder(config.run_dir)
     run.refuse_foreign()
     with ExitStack() as stack:
-        problems = load_problems(config, stored)
-        stack.callback(close_task, problems.task)
+        problems = stack.enter_context(load_problems(config, stored))
         if config.memory.bank and not run.bank.exists():
             bank_path(config.memory.bank)
         check_tracker(config.tracker)
@@ -66,8 +64,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
         further.store(run)
         splits = problems.splits
         progress.say(f"Run {run.path}: {config.model.name or 'logged outputs'} on {backend}.")
-        for note in (*describe_data(splits), *first_notes(notes, f"see {run.data_notes}")):
-            progress.say(note)
+        progress.say(*describe_data(splits), *first_notes(notes, f"see {run.data_notes}"))
 
         memory = Memory.open(run.memory, create=True, embedder=embedder)
         _fill_from_bank(config.memory.bank, memory, run, splits, progress)

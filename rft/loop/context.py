@@ -91,5 +91,5 @@ class RunContext:
     def timed(self, stage: str) -> Iterator[None]:
         start = time.monotonic()
         yield
-        seconds = self.run.seconds.read() if self.run.seconds.exists() else {}
+        seconds = self.run.seconds.get() or {}
         self.run.seconds.write(seconds | {stage: round(seconds.get(stage, 0) + time.monotonic() - start, 3)})

@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from contextlib import ExitStack
 from statistics import fmean
 
 from rft.core.config.schema import Config
@@ -21,7 +20,6 @@ from rft.runs.problems import Problems
 from rft.runs.tracking import check_tracker
 from rft.runs.validation import refuse_idle_keys
 from rft.tasks.presentation import LEVERS
-from rft.tasks.protocol import close_task
 
 _MAX_LISTED = 50
 _MAX_GRADER_FAILURES = 5
@@ -43,8 +41,7 @@ def dry_run(config: Config) -> Iterator[str]:
         "a run lists them all in data/notes.txt",
         _MAX_LISTED,
     )
-    with ExitStack() as stack:
-        stack.callback(close_task, problems.task)
+    with problems:
         yield from _grader_report(problems)
     if config.memory.bank:
         yield f"Memory: starts from {bank_path(config.memory.bank)}."

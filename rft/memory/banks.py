@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from rft.core.errors import InputError
+from rft.core.errors import InputError, explained
 from rft.core.identity import problem_id
 from rft.memory.crediting import counted
 from rft.memory.embedding import image_embedder_of
@@ -38,14 +38,12 @@ def save_bank(memory: Memory, bank: str) -> Path:
     path = _named(bank)
     if path.exists():
         raise InputError(f"{path} exists. Choose another name, or add to it with `rft memory import`.")
-    try:
+    with explained(f"The bank {path} cannot be written", "Name another."):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as scratch:
             copy = Memory.open(Path(scratch) / "bank", create=True, embedder=memory.embedder)
             copy.adopt(_visible(memory))
             copy.path.rename(path)
-    except OSError as error:
-        raise InputError(f"The bank {path} cannot be written: {error.strerror}.") from error
     return path
 
 

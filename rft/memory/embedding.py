@@ -49,13 +49,10 @@ def image_embedder_of(embedder: Embedder) -> str:
 class SentenceEmbedder:
     """A sentence-transformers model and an image encoder, by Hub id or folder. Each loads when first used."""
 
-    def __init__(
-        self, name: str = DEFAULT_EMBEDDER, device: str = "cpu", image_embedder: str = DEFAULT_IMAGE_EMBEDDER
-    ) -> None:
+    def __init__(self, name: str = DEFAULT_EMBEDDER, image_embedder: str = DEFAULT_IMAGE_EMBEDDER) -> None:
         self.name = name
         self.image_embedder = image_embedder
-        self._device = device
-        self._images = ImageEncoder(image_embedder, device)
+        self._images = ImageEncoder(image_embedder)
         # Questions are compared with questions, and for such symmetric tasks E5 wants "query: " on both.
         self._prefix = "query: " if re.search(r"(^|[/_-])e5([_-]|$)", name.lower()) else ""
         self._recent = RecentVectors(_CACHED_TEXTS)
@@ -92,7 +89,7 @@ class SentenceEmbedder:
         def load(local: bool) -> Any:
             from sentence_transformers import SentenceTransformer
 
-            return SentenceTransformer(self.name, device=self._device, local_files_only=local)
+            return SentenceTransformer(self.name, device="cpu", local_files_only=local)
 
         expected = f"a sentence-transformers model, such as {DEFAULT_EMBEDDER}"
         return load_encoder("embedder", self.name, load, expected)

@@ -7,12 +7,13 @@ import mimetypes
 import os
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TextIO
 
 from rft.core.errors import InputError
-from rft.core.files import inert, publish
+from rft.core.files import drafted, inert
 from rft.core.images import ImageError
 from rft.core.types import Lesson
 from rft.memory.records import Entry
@@ -53,24 +54,20 @@ def write_entries(entries: Sequence[Entry], path: Path) -> None:
     as_csv = path.suffix.lower() == ".csv"
     # A pipe, such as /dev/stdout, must be written to and not replaced.
     in_place = path.is_symlink() or (path.exists() and not path.is_file())
-    target = path if in_place else path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Without the byte-order mark, Excel misreads UTF-8.
-        with target.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
+        with (
+            nullcontext(path) if in_place else drafted(path, str(os.getpid())) as target,
+            # Without the byte-order mark, Excel misreads UTF-8.
+            target.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file,
+        ):
             if as_csv:
                 _write_csv(entries, file)
             else:
                 file.writelines(_json_line(_with_images(entry)) + "\n" for entry in entries)
-        if not in_place:
-            publish(target, path)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Give another file name.") from error
-    finally:
-        if not in_place and target.exists():
-            target.unlink()
 
 
 def _write_csv(entries: Sequence[Entry], file: TextIO) -> None:

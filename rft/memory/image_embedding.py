@@ -25,9 +25,8 @@ _LAYOUT_CELLS = 4
 class ImageEncoder:
     """A transformers vision model, by Hub id or folder. It is loaded when the first image is embedded."""
 
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str) -> None:
         self._name = name
-        self._device = device
         self._recent = RecentVectors(_CACHED_IMAGES)
 
     def embed(self, paths: Sequence[str]) -> np.ndarray:
@@ -50,10 +49,10 @@ class ImageEncoder:
             whole = {"do_center_crop": False, "size": {"height": crop["height"], "width": crop["width"]}}
         pixels = processor(images=images, return_tensors="pt", **whole)["pixel_values"]
         with torch.inference_mode():
-            output = model(pixel_values=pixels.to(self._device))
+            output = model(pixel_values=pixels)
         # Checkpoints often lack a ViT's dense pooler, which is then random, and another in each process.
         pooled = None if hasattr(getattr(model, "pooler", None), "dense") else output.get("pooler_output")
-        return (output.last_hidden_state[:, 0] if pooled is None else pooled).flatten(1).cpu().numpy()
+        return (output.last_hidden_state[:, 0] if pooled is None else pooled).flatten(1).numpy()
 
     @cached_property
     def _model(self) -> tuple[Any, Any]:
@@ -67,7 +66,7 @@ class ImageEncoder:
             tower = getattr(model, "vision_model", model)
             if tower.main_input_name != "pixel_values":
                 raise ValueError("it does not encode an image alone")
-            return processor, tower.to(self._device).eval()
+            return processor, tower.eval()
 
         expected = f"an image encoder, such as {DEFAULT_IMAGE_EMBEDDER}"
         return load_encoder("image embedder", self._name, load, expected)

@@ -147,26 +147,11 @@ class Memory:
 
     def delete(self, *lesson_ids: str) -> list[Lesson]:
         """Hide lessons until they are restored."""
-        with self._ledger.transaction():
-            lessons = [self._find(lesson_id) for lesson_id in lesson_ids]
-            for lesson in lessons:
-                if self._find(lesson.id).status != "deleted":
-                    self._ledger.record(
-                        self._ledger.event("deleted", lesson), replace(lesson, status="deleted")
-                    )
-            return [self._find(lesson.id) for lesson in lessons]
+        return self._set_status(lesson_ids, "deleted")
 
     def restore(self, *lesson_ids: str) -> list[Lesson]:
         """Make deleted or retired lessons active. They keep their record, but only new harm retires them."""
-        with self._ledger.transaction():
-            lessons = [self._find(lesson_id) for lesson_id in lesson_ids]
-            for lesson in lessons:
-                if self._find(lesson.id).status != "active":
-                    record = {"helpful": lesson.helpful, "harmful": lesson.harmful}
-                    pardon = record if deserves_retirement(self._ledger, lesson) else {}
-                    event = self._ledger.event("restored", lesson, details=pardon)
-                    self._ledger.record(event, replace(lesson, status="active"))
-            return [self._find(lesson.id) for lesson in lessons]
+        return self._set_status(lesson_ids, "active")
 
     def purge(self, *lesson_ids: str) -> list[str]:
         """Erase lessons' text and images, old versions included, for good. Returns their whole ids."""
@@ -202,11 +187,21 @@ class Memory:
         with self._ledger.transaction():
             return adopt_entries(self._ledger, batch)
 
+    def _set_status(self, lesson_ids: Sequence[str], status: LessonStatus) -> list[Lesson]:
+        ledger, back = self._ledger, status == "active"
+        with ledger.transaction():
+            for lesson in map(self._find, lesson_ids):
+                if lesson.status != status:
+                    record = {"helpful": lesson.helpful, "harmful": lesson.harmful}
+                    pardon = record if back and deserves_retirement(ledger, lesson) else {}
+                    event = ledger.event("restored" if back else "deleted", lesson, details=pardon)
+                    ledger.record(event, replace(lesson, status=status))
+            return list(map(self._find, lesson_ids))
+
     def _find(self, lesson_id: str) -> Lesson:
         index = self._ledger.index
-        return (
-            index.get(lesson_id) or index.lessons[index.positions[self._complete(lesson_id, index.positions)]]
-        )
+        whole_id = lesson_id if lesson_id in index.positions else self._complete(lesson_id, index.positions)
+        return index.lessons[index.positions[whole_id]]
 
     def _complete(self, prefix: str, ids: Iterable[str]) -> str:
         matches = sorted({id for id in ids if prefix and id.startswith(prefix)})

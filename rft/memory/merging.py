@@ -45,6 +45,12 @@ def own_id(lesson: Lesson) -> str:
     return digest(own_problem(lesson), *(getattr(lesson, name) for name in CONTENT))
 
 
+def apart(lesson: Lesson) -> Lesson:
+    """With an id of its own it is not merged into a run's lesson, which would hide the user's words."""
+    lesson = stamped(lesson)
+    return replace(lesson, id=own_id(lesson))
+
+
 def addition(lesson: Lesson) -> Event:
     """The event of adding `lesson`. It keeps all that was offered, since a merge drops most of it."""
     details = {name: getattr(lesson, name) for name in CONTENT} | {"sources": list(lesson.sources)}

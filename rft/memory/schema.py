@@ -97,15 +97,8 @@ def to_rows(table: pa.Table, images: Path) -> list[Row]:
     if not len(table):
         return []
     vectors = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-    return list(
-        map(
-            Row,
-            to_lessons(table, images),
-            vectors,
-            table["created"].to_pylist(),
-            table["sequence"].to_pylist(),
-        )
-    )
+    numbers = (table[name].to_pylist() for name in ("created", "sequence"))
+    return list(map(Row, to_lessons(table, images), vectors, *numbers))
 
 
 def to_events(table: pa.Table) -> list[tuple[int, Event]]:

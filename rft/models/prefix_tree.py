@@ -7,6 +7,8 @@ shows it only its ancestors, the model computes for it exactly what it would in 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import eq
 
 import torch
 
@@ -35,10 +37,7 @@ class PrefixTree:
 
 
 def shared_length(first: Tokens, second: Tokens) -> int:
-    for index, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return index
-    return min(len(first), len(second))
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def common_length(sequences: Sequence[Tokens]) -> int:

@@ -67,7 +67,7 @@ def load_model(
 
     `spread` shares the layers out among all GPUs.
     """
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+    from transformers import AutoConfig
 
     dtype = dtype or pick_dtype(settings)
     if settings.quantization and importlib.util.find_spec("bitsandbytes") is None:
@@ -76,15 +76,8 @@ def load_model(
     try:
         with offline_if_unreachable(str(source)):
             config = AutoConfig.from_pretrained(source, trust_remote_code=settings.trust_remote_code)
-            # The whole model even for text alone, so that an adapter's layers have the names that vLLM knows.
-            whole = type(config) in AutoModelForImageTextToText._model_mapping
-            loader = AutoModelForImageTextToText if whole else AutoModelForCausalLM
-            options = (
-                {"quantization_config": _nf4(loader, config, settings, dtype)}
-                if settings.quantization
-                else {}
-            )
-            model = loader.from_pretrained(
+            options = {"quantization_config": _nf4(config, settings, dtype)} if settings.quantization else {}
+            model = _loader(config).from_pretrained(
                 source,
                 dtype=dtype,
                 device_map=_device_map(settings, spread),
@@ -119,16 +112,31 @@ def language_part(model: Any) -> str:
     return next(name for name, module in model.named_modules() if module is decoder)
 
 
-def _nf4(loader: Any, config: Any, settings: ModelSettings, dtype: torch.dtype) -> Any:
+def outline(config: Any, settings: ModelSettings) -> Any:
+    """The model's layers, without weights."""
+    with torch.device("meta"):
+        return _loader(config).from_config(
+            copy.deepcopy(config), trust_remote_code=settings.trust_remote_code
+        )
+
+
+def _loader(config: Any) -> Any:
+    """The whole model even for text alone, so that an adapter's layers have the names that vLLM knows."""
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    whole = type(config) in AutoModelForImageTextToText._model_mapping
+    return AutoModelForImageTextToText if whole else AutoModelForCausalLM
+
+
+def _nf4(config: Any, settings: ModelSettings, dtype: torch.dtype) -> Any:
     """The language layers alone, so that an adapter learns on the image features that vLLM will give it."""
     from transformers import BitsAndBytesConfig
 
     spared = None
     if config.get_text_config() is not config:
-        with torch.device("meta"):
-            outline = loader.from_config(copy.deepcopy(config), trust_remote_code=settings.trust_remote_code)
-        inside = f"{language_part(outline)}."
-        linear = (name for name, module in outline.named_modules() if isinstance(module, torch.nn.Linear))
+        model = outline(config, settings)
+        inside = f"{language_part(model)}."
+        linear = (name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))
         spared = [name for name in linear if not name.startswith(inside)]
     return BitsAndBytesConfig(
         load_in_4bit=True,

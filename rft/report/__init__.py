@@ -7,8 +7,6 @@ from pathlib import Path
 
 from rft.core.errors import InputError
 
-__all__ = ["closing_line", "write_report"]
-
 
 def closing_line(path: Path) -> str:
     """Write the page for finished work, and say where it is. The work does not fail if the page does."""
@@ -21,11 +19,12 @@ def closing_line(path: Path) -> str:
 def write_report(path: str | Path) -> Path:
     """Write `report.html` into the folder, which may be unfinished or in use, and return its path."""
     from rft.runs.diagnoses.folder import DiagnosisFolder
-    from rft.runs.folder import RunFolder, SweepFolder
+    from rft.runs.folder import RunFolder
+    from rft.runs.sweeps.plan import Sweep
 
     run = RunFolder(path)
     try:
-        if SweepFolder(path).plan.exists():
+        if Sweep(path).plan.exists():
             from rft.report.sweep_page import write_sweep_page
 
             return write_sweep_page(run.path, write_report)

@@ -13,10 +13,10 @@ from statistics import fmean
 from rft.core.arms import DPO, MEMORY
 from rft.core.config.methods import DEFAULT_METHOD
 from rft.core.results import Accuracy, Comparison
-from rft.core.types import Attempt, Grade, Verdict
-from rft.report.wording import counted, p_value, standing
+from rft.core.terminal import counted
+from rft.report.wording import p_value, standing
 from rft.runs.display import verdict
-from rft.runs.evaluation import compare
+from rft.runs.evaluation import mcnemar
 from rft.runs.folder import RunFolder
 from rft.runs.sweeps.plan import Sweep
 from rft.runs.sweeps.table import HELD_OUT, RECOMMENDED, Row, sweep_rows
@@ -84,7 +84,7 @@ def compare_settings(path: str | Path) -> list[SettingComparison]:
             for arm in _ARMS
             if (results := list(_seed_by_seed(arm, ours, theirs)))
         ]
-        found.append(SettingComparison(ours=setting_name(pair[0]), theirs=setting_name(pair[1]), arms=arms))
+        found.append(SettingComparison(ours=pair[0].name, theirs=pair[1].name, arms=arms))
     return found
 
 
@@ -110,10 +110,6 @@ def comparison_lines(path: str | Path) -> list[str]:
     return lines
 
 
-def setting_name(row: Row) -> str:
-    return " ".join(f"{key}={value}" for key, value in row.setting.items()) or "all jobs"
-
-
 class _Measured:
     """A finished job's held-out results, in an order that does not depend on the data file's."""
 
@@ -122,10 +118,10 @@ class _Measured:
         order = sorted(range(len(problems)), key=problems.__getitem__)
         self.problems = [problems[row] for row in order]
         self.scores = dict(summary.eval)
-        self.answers: dict[str, list[Attempt]] = {}
+        self.answers: dict[str, list[bool]] = {}
         for arm in {*_ARMS, summary.recommended} & summary.eval.keys():
             # Only the verdicts, since every job of the sweep is held at once.
-            answers = [_bare(one.grade.verdict) for one in run.arm(str(arm))]
+            answers = [one.grade.correct for one in run.arm(str(arm))]
             if len(answers) == len(order):
                 self.answers[str(arm)] = [answers[row] for row in order]
         if summary.recommended in self.answers:
@@ -133,16 +129,12 @@ class _Measured:
             self.answers[RECOMMENDED] = self.answers[summary.recommended]
 
 
-@functools.cache
-def _bare(verdict: Verdict) -> Attempt:
-    return Attempt(example_id="", response="", grade=Grade(verdict))
-
-
 def _seed_by_seed(arm: str, ours: dict[int, _Measured], theirs: dict[int, _Measured]) -> Iterator[SeedResult]:
     for seed in sorted(ours.keys() & theirs.keys()):
         one, other = ours[seed], theirs[seed]
         if arm in one.answers and arm in other.answers:
-            change = compare(other.answers[arm], one.answers[arm]) if one.problems == other.problems else None
+            paired = zip(other.answers[arm], one.answers[arm], strict=True)
+            change = mcnemar(paired) if one.problems == other.problems else None
             yield SeedResult(seed=seed, ours=one.scores[arm], theirs=other.scores[arm], change=change)
 
 

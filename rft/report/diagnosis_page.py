@@ -1,16 +1,16 @@
 """A diagnosis's page: whether the model notices, finds and fixes its mistakes."""
 
-import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
+from rft.core.terminal import counted, tallied
 from rft.report.charts import Chart, Point, Series
 from rft.report.page import shown_settings, write_page
-from rft.report.wording import Conclusion, counted, is_noise, p_value, percent, relation
+from rft.report.wording import Conclusion, is_noise, p_value, percent, relation
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Diagnosis, Figures, Rate
-from rft.runs.diagnoses.table import headline
+from rft.runs.diagnoses.table import side_by_side
 from rft.runs.validation import flatten
 
 CONDITIONS = {
@@ -25,7 +25,7 @@ _OF_TRAINING = ("dpo.", "lora.", "pairs.", "warmup.", "evaluation.", "rounds", "
 
 def write_diagnosis_page(folder: DiagnosisFolder) -> Path:
     config = dict(flatten(folder.start().config))
-    result = folder.result.read() if folder.result.exists() else None
+    result = folder.result.get()
     return write_page(
         folder.report,
         "diagnosis",
@@ -35,18 +35,14 @@ def write_diagnosis_page(folder: DiagnosisFolder) -> Path:
         result=result,
         conditions=CONDITIONS,
         curve=_curve(result.overall) if result else None,
-        by_type=_side_by_side(result.error_types.figures) if result and result.error_types else {},
-        by_slip=_side_by_side(result.by_slip) if result else {},
+        by_type=side_by_side(result.error_types.figures) if result and result.error_types else {},
+        by_slip=side_by_side(result.by_slip) if result else {},
     )
 
 
 def _unfinished(folder: DiagnosisFolder) -> Conclusion:
-    lede = (
-        "Its figures are worked out at the end. "
-        f"If it has stopped, go on with: rft resume {shlex.quote(str(folder.path))}"
-    )
-    verdicts = Counter(answer.verdict for answer in folder.answers)
-    first = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
+    lede = f"Its figures are worked out at the end. If it has stopped, go on with: {folder.resume_command}"
+    first = tallied(Counter(answer.verdict for answer in folder.answers).most_common())
     return Conclusion("This diagnosis has not finished", lede, [f"First answers: {first}."] if first else [])
 
 
@@ -109,12 +105,3 @@ def _curve(figures: Figures) -> Chart:
 
     styles = {"correct": 3, "fixed": 4, "broken": 2}
     return Chart([Series(name, style, [line(name)]) for name, style in styles.items()], rounds=True)
-
-
-def _side_by_side(groups: Mapping[str, Figures]) -> dict[str, dict[str, Rate]]:
-    """Each figure about wrong answers, for each group of them."""
-    rows: dict[str, dict[str, Rate]] = {}
-    for group, figures in groups.items():
-        for name, rate in headline(figures).items():
-            rows.setdefault(name, {})[group] = rate
-    return rows

@@ -1,11 +1,11 @@
 """A run's answer in plain words, with whatever should temper it."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from rft.core.arms import BASE, DPO, PREVIOUS
 from rft.core.results import RoundResult, RunSummary
-from rft.report.wording import ARMS, Conclusion, counted, paired_counts, percent, relation, standing
+from rft.core.terminal import counted
+from rft.report.wording import ARMS, Conclusion, paired_counts, percent, relation, standing
 from rft.runs.doubts import Answers, format_doubts, rivals, training_doubts
 from rft.runs.folder import RunFolder
 
@@ -46,7 +46,7 @@ def unfinished(run: RunFolder, rounds: Sequence[RoundResult], planned: int | Non
     done = f"{len(rounds)} of {counted(planned, 'round')}" if planned else counted(len(rounds), "round")
     lede = (
         f"It has done {done}. The held-out set is measured at the end, so there is no advice yet. "
-        f"If the run has stopped, go on with: rft resume {shlex.quote(str(run.path))}"
+        f"If the run has stopped, go on with: {run.resume_command}"
     )
     return Conclusion("This run has not finished", lede, list(_retry(rounds)))
 

@@ -16,8 +16,8 @@ import jinja2
 from markupsafe import Markup
 
 from rft.core.arms import ARMS, DPO
-from rft.core.files import publish
-from rft.core.terminal import printable
+from rft.core.files import write_lines
+from rft.core.terminal import counted, printable
 from rft.report import wording
 
 _HERE = Path(__file__).parent
@@ -30,12 +30,7 @@ def write_page(path: Path, template: str, *, data: Mapping[str, Any] | None = No
     page = _environment().get_template(f"{template}.html.jinja")
     text = printable(page.render(values, data=_printable(data), name=path.resolve().parent.name))
     # No lock is held, so each writer needs a draft of its own.
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
-    try:
-        draft.write_text(text, encoding="utf-8", newline="\n")
-        publish(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_lines(path, [text], secrets.token_hex(4))
     return path
 
 
@@ -70,7 +65,7 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters |= {
         "clip": wording.clip,
-        "counted": wording.counted,
+        "counted": counted,
         "duration": wording.duration,
         "number": "{:,}".format,
         "percent": wording.percent,

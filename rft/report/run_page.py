@@ -22,11 +22,10 @@ _MOST_ROWS = 20
 def write_run_page(run: RunFolder) -> Path:
     _refuse_other_eval(run)
     config = stored_values(run) if run.config.exists() else {}
-    summary = run.summary.read() if run.summary.exists() else None
+    summary = run.summary.get()
     folders = {number: run.round(number) for number in range(1, run.rounds_begun() + 1)}
-    rounds = [files.result.read() for files in folders.values() if files.result.exists()]
-    log_files = {number: CheckpointFolder(files.checkpoint).log for number, files in folders.items()}
-    logs = {number: log.read() for number, log in log_files.items() if log.exists()}
+    rounds = [result for files in folders.values() if (result := files.result.get())]
+    logs = {n: log for n, files in folders.items() if (log := CheckpointFolder(files.checkpoint).log.get())}
 
     examples = list(run.split("eval")) if summary else []
     answers = {arm: list(run.arm(arm)) for arm in summary.eval} if summary else {}
@@ -69,11 +68,11 @@ def write_run_page(run: RunFolder) -> Path:
         clusters=sorted(clusters, key=lambda row: row[1].remaining, reverse=True),
         mislabelled=list(itertools.islice(run.mislabelled, _MOST_ROWS)) if summary else [],
         memory=memory,
-        presentation=run.presentation.read() if run.presentation.exists() else None,
+        presentation=run.presentation.get(),
         images_left_out=thumbnails.left_out,
         most_per_list=MOST_PER_LIST,
         most_rows=_MOST_ROWS,
-        seconds=summary.seconds if summary else run.seconds.read() if run.seconds.exists() else {},
+        seconds=summary.seconds if summary else run.seconds.get() or {},
         notes=notes,
     )
 
@@ -91,10 +90,9 @@ def _other_sets(run: RunFolder, summary: RunSummary) -> dict[str, dict[str, Accu
     """With what `rft eval` measured, unless the run has delivered another model or memory since."""
     found = dict(summary.other_sets)
     for path in sorted(run.other_eval("").path.glob("*")):
-        if path.name not in found and (file := run.other_eval(path.name).summary).exists():
-            other = file.read()
-            if (other.best_round, other.lessons) == (summary.best_round, summary.lessons):
-                found[path.name] = other.eval
+        other = None if path.name in found else run.other_eval(path.name).summary.get()
+        if other and (other.best_round, other.lessons) == (summary.best_round, summary.lessons):
+            found[path.name] = other.eval
     return found
 
 

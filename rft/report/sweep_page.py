@@ -1,18 +1,25 @@
 """A sweep's page: its settings side by side, against each other, and a link to each job's own page."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rft.core.errors import InputError
 from rft.core.results import RunSummary
-from rft.report.comparisons import SettingComparison, compare_settings, setting_name
+from rft.core.terminal import counted
+from rft.report.comparisons import SettingComparison, compare_settings
 from rft.report.page import write_page
-from rft.report.wording import Conclusion, counted, percent
+from rft.report.wording import Conclusion, percent
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.sweeps.plan import Job, Sweep
-from rft.runs.sweeps.table import DIAGNOSIS, HELD_OUT, RECOMMENDED, VALIDATION, Figure, Row, sweep_rows
+from rft.runs.sweeps.table import (
+    HELD_OUT,
+    RECOMMENDED,
+    Figure,
+    Row,
+    columns,
+    sweep_rows,
+)
 
 _MOST_FINDINGS = 6
 
@@ -35,11 +42,8 @@ def write_sweep_page(path: Path, write_job_page: Callable[[Path], Path]) -> Path
         sweep.report,
         "sweep",
         conclusion=_conclusion(sweep, rows, comparisons),
-        rows=[(setting_name(row), row) for row in rows],
-        columns={
-            part: list(dict.fromkeys(name for row in rows for name in row.figures.get(part, ())))
-            for part in (HELD_OUT, VALIDATION, DIAGNOSIS)
-        },
+        rows=[(row.name, row) for row in rows],
+        columns=columns(rows),
         comparisons=comparisons,
         jobs=jobs,
     )
@@ -70,7 +74,7 @@ def _conclusion(sweep: Sweep, rows: Sequence[Row], comparisons: Sequence[Setting
         findings.insert(
             0,
             f"{done} of {counted(total, 'job')} have finished, and only those count. "
-            f"If the sweep has stopped, go on with: rft resume {shlex.quote(str(sweep.path))}",
+            f"If the sweep has stopped, go on with: {sweep.resume_command}",
         )
     best = [row for row in rows if row.best and HELD_OUT in row.figures]
     if not done:
@@ -82,11 +86,9 @@ def _conclusion(sweep: Sweep, rows: Sequence[Row], comparisons: Sequence[Setting
     if len(rows) == 1:
         return Conclusion(f"One setting, {counted(done, 'job')}", f"On held-out data it {gets}.", findings)
     if len(best) > 1:
-        lede = f"On held-out data the first of them, {setting_name(best[0])}, {gets}."
+        lede = f"On held-out data the first of them, {best[0].name}, {gets}."
         return Conclusion(f"{len(best)} settings tie on validation data", lede, findings)
-    return Conclusion(
-        f"Validation data favours {setting_name(best[0])}", f"On held-out data it {gets}.", findings
-    )
+    return Conclusion(f"Validation data favours {best[0].name}", f"On held-out data it {gets}.", findings)
 
 
 def _mean(figure: Figure) -> str:

@@ -6,14 +6,13 @@ For clusters it shows on the held-out set, whose problems are placed by the firs
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-
-from scipy.stats import binomtest
+from dataclasses import dataclass, fields, replace
 
 from rft.core.arms import BASE, DPO, MEMORY
 from rft.core.results import Comparison, Fixes, RoundResult
 from rft.report.lessons import Remembered
 from rft.runs.doubts import Answers
+from rft.runs.evaluation import mcnemar
 from rft.runs.folder import RunFolder
 
 
@@ -73,9 +72,7 @@ def by_error_type(failures: Mapping[int, Failures], rounds: Sequence[RoundResult
         }
         fixes = [result.by_error_type[name] for result in rounds if name in result.by_error_type]
         retry = Fixes(
-            unsolved=sum(one.unsolved for one in fixes),
-            solved_on_retry=sum(one.solved_on_retry for one in fixes),
-            solved_on_resampling=sum(one.solved_on_resampling for one in fixes),
+            **{field.name: sum(getattr(one, field.name) for one in fixes) for field in fields(Fixes)}
         )
         found[name] = replace(_weakness(failed, failures), retry=retry if fixes else None)
     return found
@@ -110,9 +107,7 @@ def _weakness(failed: Mapping[int, set[str]], failures: Mapping[int, Failures]) 
     if len(failed) > 1:
         first, last = min(failed), max(failed)
         if both := failures[first].sampled & failures[last].sampled:
-            gone, new = len(both & (failed[first] - failed[last])), len(both & (failed[last] - failed[first]))
-            p_value = float(binomtest(gone, gone + new).pvalue) if gone + new else 1.0
-            change = Comparison(fixed=gone, broken=new, p_value=p_value)
+            change = mcnemar((one not in failed[first], one not in failed[last]) for one in both)
     return Weakness(
         failed={number: len(own) for number, own in failed.items()},
         shares={number: len(own) / (len(failures[number].sampled) or 1) for number, own in failed.items()},

@@ -86,8 +86,13 @@ def slices(names: Sequence[str | None], arms: Mapping[str, Iterable[Attempt]]) -
 
 
 def compare(before: Iterable[Attempt], after: Iterable[Attempt]) -> Comparison:
-    changes = Counter(new.grade.correct - old.grade.correct for old, new in zip(before, after, strict=True))
-    fixed, broken = changes[1], changes[-1]
+    return mcnemar((old.grade.correct, new.grade.correct) for old, new in zip(before, after, strict=True))
+
+
+def mcnemar(outcomes: Iterable[tuple[bool, bool]]) -> Comparison:
+    """From whether each problem was right before, and is after."""
+    changes = Counter(outcomes)
+    fixed, broken = changes[False, True], changes[True, False]
     p_value = float(binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0
     return Comparison(fixed=fixed, broken=broken, p_value=p_value)
 

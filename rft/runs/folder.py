@@ -1,15 +1,15 @@
 """The run folder. No other module knows its paths."""
 
 import secrets
+import shlex
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rft.core.errors import InputError
-from rft.core.files import ImageFolder, RecordFile, RecordStream
+from rft.core.files import ImageFolder, RecordFile, RecordStream, write_lines
 from rft.core.results import RoundResult, RunSummary
 from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
 from rft.tasks.presentation import Presentation
@@ -39,9 +39,34 @@ class RoundFolder:
         return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)
 
 
-class RunFolder:
+class WorkFolder:
+    """What the folders of runs, diagnoses and sweeps share."""
+
+    key, prefix = "run_dir", ""
+
     def __init__(self, path: str | Path | None) -> None:
-        self.path = _new_folder("") if path is None else Path(path).expanduser()
+        # With a random part, so that runs started in the same second do not share a folder.
+        new = f"outputs/{self.prefix}{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        self.path = Path(new if path is None else path).expanduser()
+        self.report = self.path / "report.html"
+        self.resume_command = f"rft resume {shlex.quote(str(self.path))}"
+
+    def locked(self) -> AcquireReturnProxy:
+        cure = f"another {self.key}."
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            return FileLock(self.path / ".lock", timeout=0).acquire()
+        except Timeout:
+            raise InputError(f"Another process is using {self.path}. Stop it, or use {cure}") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use {cure}") from None
+
+
+class RunFolder(WorkFolder):
+    if_foreign = "a run. Name a new or an empty folder"
+
+    def __init__(self, path: str | Path | None) -> None:
+        super().__init__(path)
         self.config = self.path / "config.yaml"
         self.manifest = RecordFile(self.path / "manifest.json", dict)
         self.data_notes = self.path / "data" / "notes.txt"
@@ -59,9 +84,11 @@ class RunFolder:
         self.adapter = self.path / "adapter"
         self.mislabelled = RecordStream(self.path / "possibly_mislabelled.jsonl", dict)
         self.summary = RecordFile(self.path / "summary.json", RunSummary)
-        self.report = self.path / "report.html"
         self.log = self.path / "run.log"
         self.vllm_log = self.path / "vllm.log"
+
+    def write_notes(self, notes: Iterable[str]) -> None:
+        write_lines(self.data_notes, (f"{note}\n" for note in notes))
 
     def split(self, name: str) -> RecordStream[Example]:
         return RecordStream(self.path / "data" / f"{name}.jsonl", Example, self.images)
@@ -116,37 +143,4 @@ class RunFolder:
             and not self.manifest.exists()
             and any(not entry.name.startswith(_TOLERATED) for entry in self.path.iterdir())
         ):
-            raise InputError(f"run_dir={self.path} exists and is not a run. Name a new or an empty folder.")
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another process is using {self.path}. Stop it, or use another run_dir."
-            ) from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use another run_dir.") from None
-        try:
-            yield
-        finally:
-            lock.release()
-
-
-class SweepFolder:
-    def __init__(self, path: object) -> None:
-        self.path = _new_folder("sweep-") if path is None else Path(str(path)).expanduser()
-        self.plan = RecordFile(self.path / "sweep.json", list[dict])
-        self.table = self.path / "sweep.csv"
-        self.report = self.path / "report.html"
-
-    def job(self, number: int) -> RunFolder:
-        return RunFolder(self.path / str(number))
-
-
-def _new_folder(prefix: str) -> Path:
-    # With a random part, so that runs started in the same second do not share a folder.
-    return Path("outputs", f"{prefix}{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+            raise InputError(f"run_dir={self.path} exists and is not {self.if_foreign}.")

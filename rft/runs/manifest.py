@@ -53,7 +53,10 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
     if run.has_begun():
         manifest = _read_manifest(run)
         before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
-        _refuse_changes(run, config, before, fingerprints | {"the model's revision": revision})
+        changes = changed_settings(to_config(stored_values(run)), config)
+        if config.rounds < run.rounds_begun():
+            changes.append(f"rounds: {run.rounds_begun()} begun -> {config.rounds}")
+        refuse_changes(run, "experiment", changes, before, fingerprints | {"the model's revision": revision})
         if (was_4bit := manifest.get("sampled_in_4bit", sampled_in_4bit)) != sampled_in_4bit:
             raise InputError(
                 "transformers samples 4-bit weights and vLLM 16-bit ones, so the arms would not compare. "
@@ -63,7 +66,9 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
         manifest = {
             "format": FORMAT,
             "id": secrets.token_hex(6),
-            "versions": _versions(),
+            "versions": {
+                name: one.version for name in _LIBRARIES for one in [*metadata.distributions(name=name)][:1]
+            },
             "model_revision": revision,
             "fingerprints": fingerprints,
             # So that the run can answer questions when the files that these came from are gone.
@@ -78,7 +83,7 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
             run.split(name).write(getattr(splits, name))
         if splits.earlier:
             run.split("earlier").write(splits.earlier)
-        write_lines(run.data_notes, (f"{note}\n" for note in notes))
+        run.write_notes(notes)
     write_lines(run.config, [yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)])
     return manifest["id"]
 
@@ -106,15 +111,8 @@ def stored_values(run: RunFolder) -> dict[str, Any]:
 
 
 def stored_splits(run: RunFolder) -> Splits:
-    train, validation, held_out = (list(run.split(name)) for name in SPLITS)
-    return Splits(
-        train=train,
-        validation=validation,
-        eval=held_out,
-        columns={},
-        notes=[],
-        earlier=list(run.split("earlier")),
-    )
+    train, validation, held_out, earlier = (list(run.split(name)) for name in (*SPLITS, "earlier"))
+    return Splits(train=train, validation=validation, eval=held_out, earlier=earlier)
 
 
 def _read_manifest(run: RunFolder) -> dict[str, Any]:
@@ -134,17 +132,11 @@ def changed_settings(old: Config, new: Config, ignored: Collection[str] = _PLACE
     ]
 
 
-def _refuse_changes(run: RunFolder, config: Config, before: dict, now: dict) -> None:
-    changes = [f"  {line}" for line in changed_settings(to_config(stored_values(run)), config)]
-    changes += [f"  {name}: its content differs" for name in before if before[name] not in (None, now[name])]
-    if config.rounds < run.rounds_begun():
-        changes.append(f"  rounds: {run.rounds_begun()} begun -> {config.rounds}")
-    if changes:
-        raise InputError(
-            "\n".join(
-                [f"{run.path} holds a different experiment:", *changes, "Use a new run_dir for this one."]
-            )
-        )
+def refuse_changes(run: RunFolder, kind: str, changes: list[str], before: dict, now: dict) -> None:
+    """`before` and `now` are fingerprints."""
+    edited = [f"{name}: its content differs" for name in before if before[name] not in (None, now.get(name))]
+    if listed := "".join(f"  {change}\n" for change in changes + edited):
+        raise InputError(f"{run.path} holds a different {kind}:\n{listed}Use a new run_dir for this one.")
 
 
 def _fingerprint(examples: list[Example]) -> str:
@@ -157,13 +149,3 @@ def _fingerprint(examples: list[Example]) -> str:
         seen = (row.id,) if row.images or images_of(row.context) else ()
         content.update(digest(*shown, row.group, row.attempts, row.columns, *seen).encode())
     return content.hexdigest()[:16]
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for name in _LIBRARIES:
-        try:
-            versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions

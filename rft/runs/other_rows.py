@@ -90,7 +90,7 @@ def covering(examples: list[Example], own: Splits, task: str | None) -> Splits:
     if task and are_alike(examples, own, task):
         train, validation = [*own.train, *examples], [*own.validation, *own.eval]
         return replace(own, train=train, validation=validation, eval=examples)
-    return Splits(train=examples, validation=[], eval=examples, columns={}, notes=[])
+    return Splits(train=examples, eval=examples)
 
 
 def _fits(table: Table, key: str, settings: DataSettings) -> bool:

@@ -1,6 +1,7 @@
 """A run's data, with how to ask and grade it."""
 
 import heapq
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,27 +15,36 @@ from rft.data.splits import Splits, load_splits
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
 from rft.tasks.presentation import PromptBuilder
-from rft.tasks.protocol import Task
+from rft.tasks.protocol import Task, close_task
 
 _FEW_ANSWERS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problems:
+class Problems(AbstractContextManager):
+    """Leaving its `with` stops the grader's worker."""
+
     splits: Splits
     task: Task
     prompts: Prompts
     task_name: str = "custom"
 
     @classmethod
-    def of(cls, config: Config, splits: Splits | None = None, *, grades: bool = True) -> "Problems":
+    def of(
+        cls,
+        config: Config,
+        splits: Splits | None = None,
+        *,
+        grades: bool = True,
+        prompts: Prompts | None = None,
+    ) -> "Problems":
         if config.data.train is None and splits is None:
             raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
         if config.task.name == "auto" and config.data.train not in BUILTINS:
             *some, last = TASKS
             raise InputError(f"Say how answers are graded: task={', '.join(some)} or {last}.")
         settings = replace(config.task, name=settled_name(config.task.name))
-        prompts = Prompts(config.prompts)
+        prompts = prompts or Prompts(config.prompts)
         splits = splits or load_splits(config.data, keep_columns=kind_of(settings.name).needs_columns)
         task = build_task(
             settings,
@@ -43,6 +53,9 @@ class Problems:
             grades=grades,
         )
         return cls(splits=splits, task=task, prompts=prompts, task_name=settings.name)
+
+    def __exit__(self, *_: object) -> None:
+        close_task(self.task)
 
     @property
     def kind(self) -> TaskKind:

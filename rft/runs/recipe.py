@@ -1,10 +1,7 @@
 """All that a run's answers depend on beside the weights and the memory, with no data and no grader in it."""
 
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from rft.core.config.model import BackendSettings, ModelSettings
@@ -25,7 +22,7 @@ from rft.runs.validation import to_config
 from rft.tasks.build import build_task
 from rft.tasks.kinds import is_reasoning, settled_name
 from rft.tasks.presentation import Presentation
-from rft.tasks.protocol import Task, close_task
+from rft.tasks.protocol import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,18 +53,17 @@ class Recipe:
         lessons = manifest.get("lessons_template") or Prompts().sources[LESSONS_TEMPLATE]
         # As the arms were measured: vLLM serves 16-bit weights, whatever the adapter was trained on.
         quantization = config.model.quantization if manifest.get("sampled_in_4bit", True) else None
-        task, has_memory = config.task, config.measures_memory and run.presentation.exists()
         return cls(
             model=replace(config.model, quantization=quantization),
             revision=manifest["model_revision"],
-            task=settled_name(task.name),
+            task=settled_name(config.task.name),
             instruction=manifest["instruction"],
             system=shared_system(example for name in SPLITS for example in run.split(name)),
-            reasoning=is_reasoning(task),
+            reasoning=is_reasoning(config.task),
             prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
             max_tokens=manifest["answer_tokens"],
             memory=replace(config.memory, bank=None),
-            presentation=run.presentation.read() if has_memory else None,
+            presentation=run.presentation.get() if config.measures_memory else None,
             method=config.method,
             seed=config.seed,
         )
@@ -79,20 +75,13 @@ class Recipe:
 
     def problems(self) -> Problems:
         """With no data, to ask questions by."""
-        with self._prompts_folder() as folder:
-            prompts = Prompts(folder)
-        splits = Splits(train=[], validation=[], eval=[], columns={}, notes=[])
-        return Problems(splits=splits, task=self.asking_task(), prompts=prompts)
+        return Problems(
+            splits=Splits(train=[]), task=self.asking_task(), prompts=Prompts(stored=self.prompts)
+        )
 
-    @contextmanager
-    def graded(self, config: Config, splits: Splits) -> Iterator[Problems]:
+    def graded(self, config: Config, splits: Splits) -> Problems:
         """With the real grader of `config.task`, and the run's own templates."""
-        with self._prompts_folder() as folder:
-            problems = Problems.of(replace(config, prompts=folder), splits)
-        try:
-            yield problems
-        finally:
-            close_task(problems.task)
+        return Problems.of(config, splits, prompts=Prompts(stored=self.prompts))
 
     def stored_task(self, settings: TaskSettings) -> TaskSettings:
         """The run's `settings`, with the text of its instruction file in place of the file."""
@@ -117,13 +106,6 @@ class Recipe:
         if "data.eval" in changes:
             data = replace(data, hub_config=None, encoding=None, image_root=None, eval_image_root=None)
         return replace(stored, task=task, sampling=sampling, data=replace(data, eval_limit=None))
-
-    @contextmanager
-    def _prompts_folder(self) -> Iterator[str]:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, source in self.prompts.items():
-                Path(folder, f"{Path(name).name}.jinja").write_text(source, encoding="utf-8")
-            yield folder
 
     def limits(self, model: ModelSettings, backend: BackendSettings) -> TokenLimits:
         """Loads the tokenizer of `model`, and no weights."""

@@ -18,16 +18,16 @@ def check_tracker(name: str | None) -> None:
         raise InputError(f'tracker={name} is not installed. Run pip install ".[{name}]".')
 
 
+@dataclasses.dataclass
 class Tracker:
     """Does nothing unless `config.tracker` names one. `train/` is by step, the other figures by round."""
 
-    def __init__(self, config: Config, run: RunFolder, run_id: str) -> None:
-        self._config = config
-        self._run = run
-        self._run_id = run_id
+    config: Config
+    run: RunFolder
+    run_id: str
 
     def steps_of(self, number: int) -> OnStep:
-        logs = (CheckpointFolder(self._run.round(earlier).checkpoint).log for earlier in range(1, number))
+        logs = (CheckpointFolder(self.run.round(earlier).checkpoint).log for earlier in range(1, number))
         before = sum(int(step["step"]) for log in logs if log.exists() for step in log.read().steps[-1:])
 
         def on_step(log: dict[str, float]) -> None:
@@ -49,26 +49,26 @@ class Tracker:
 
     def close(self) -> None:
         if writer := vars(self).pop("_writer", None):
-            (writer.finish if self._config.tracker == "wandb" else writer.close)()
+            (writer.finish if self.config.tracker == "wandb" else writer.close)()
 
     def _log(self, values: dict[str, float], axis: str, place: int) -> None:
-        if self._config.tracker == "wandb":
+        if self.config.tracker == "wandb":
             self._writer.log(values | {axis: place})
-        elif self._config.tracker:
+        elif self.config.tracker:
             for name, value in values.items():
                 self._writer.add_scalar(name, value, place)
             self._writer.flush()
 
     @cached_property
     def _writer(self) -> Any:
-        if self._config.tracker == "tensorboard":
+        if self.config.tracker == "tensorboard":
             from torch.utils.tensorboard import SummaryWriter
 
-            return SummaryWriter(str(self._run.tensorboard))
+            return SummaryWriter(str(self.run.tensorboard))
         import wandb
 
-        settings = dataclasses.asdict(self._config)
-        writer = wandb.init(id=self._run_id, resume="allow", name=str(self._run.path), config=settings)
+        settings = dataclasses.asdict(self.config)
+        writer = wandb.init(id=self.run_id, resume="allow", name=str(self.run.path), config=settings)
         # Its own step counter cannot go back, as training does when it resumes from a snapshot.
         writer.define_metric("*", step_metric="round")
         writer.define_metric("train/*", step_metric="step")

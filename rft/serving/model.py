@@ -14,18 +14,18 @@ from rft.core.arms import ARMS
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Policy, Request
-from rft.core.images import data_url
 from rft.core.progress import Progress, quieten_libraries
 from rft.core.types import Case, Example, Lesson, Message
 from rft.data.stamping import identified
-from rft.memory.merging import own_id, stamped
+from rft.memory.merging import apart
 from rft.method.setup import make_retriever, open_memory, open_policy
 from rft.models.checkpoint import CheckpointFolder
+from rft.models.generation.chat import chat_turns
 from rft.runs.folder import RunFolder
 from rft.runs.model_manifest import ModelManifest
 from rft.runs.recipe import Recipe
 from rft.runs.validation import check_url
-from rft.serving.prompting import Picture, Prompt, Prompter
+from rft.serving.prompting import FIELDS, Picture, Prompt, Prompter
 from rft.serving.sections import split
 from rft.tasks.extraction import final_answer
 from rft.tasks.kinds import kind_of
@@ -79,9 +79,7 @@ class Model:
         stream: Callable[[str], None] | None = None,
     ) -> Answer:
         """`images` are paths, bytes or PIL images. `stream` is called with each new piece of the text."""
-        (prompt,) = self._prompts(
-            [{"question": question, "images": images, "options": options, "history": history}]
-        )
+        (prompt,) = self._prompts([dict(zip(FIELDS, (question, images, options, history), strict=True))])
         if stream is None:
             return self._answers([prompt])[0]
         return self._answer(prompt, self._policy.stream(self._request(prompt), stream))
@@ -101,10 +99,8 @@ class Model:
         history: Sequence[Mapping[str, Any]] = (),
     ) -> list[dict[str, Any]]:
         """The prompt with its lessons, in OpenAI's chat format. Send it with temperature 0."""
-        (prompt,) = self._prompts(
-            [{"question": question, "images": images, "options": options, "history": history}]
-        )
-        return [_for_a_client(turn) for turn in self._prompter.chat.prepare(prompt.messages)]
+        (prompt,) = self._prompts([dict(zip(FIELDS, (question, images, options, history), strict=True))])
+        return chat_turns(self._prompter.chat.prepare(prompt.messages))
 
     def remember(
         self,
@@ -133,18 +129,15 @@ class Model:
         response = task.gold(example) if answer else ""
         # As a row of data, the question may come with the run's system turn or without.
         rows = identified(example), identified(replace(example, context=()))
-        new = stamped(
-            Lesson(
-                lesson=lesson,
-                question=task.ask(example),
-                images=example.images,
-                answer=answer,
-                response=response,
-                sources=tuple(key for row in rows for key in row.source_keys),
-            )
+        new = Lesson(
+            lesson=lesson,
+            question=task.ask(example),
+            images=example.images,
+            answer=answer,
+            response=response,
+            sources=tuple(key for row in rows for key in row.source_keys),
         )
-        # With an id of its own it is not merged into a run's lesson, which would hide the user's words.
-        (stored,) = retriever.memory.add([replace(new, id=own_id(new))])
+        (stored,) = retriever.memory.add([apart(new)])
         if stored.status != "active":
             raise InputError(
                 f"That lesson, {stored.id}, was {stored.status}. Reword it, or see `rft memory restore`."
@@ -240,7 +233,7 @@ def load(
         backend.name,
         progress,
         log=RunFolder(folder).vllm_log,
-        lora_rank=_rank(checkpoint),
+        lora_rank=(CheckpointFolder(checkpoint).adapter_config.get() or {}).get("r") if checkpoint else None,
         context_length=chat.context_length,
     )
     policy.use(checkpoint)
@@ -263,14 +256,3 @@ def _allowed(settings: ModelSettings, trusted: bool) -> ModelSettings:
             "Python trust_remote_code=True."
         )
     return replace(settings, trust_remote_code=trusted)
-
-
-def _rank(checkpoint: Path | None) -> int | None:
-    file = CheckpointFolder(checkpoint).adapter_config if checkpoint else None
-    return file.read().get("r") if file and file.exists() else None
-
-
-def _for_a_client(turn: Message) -> dict[str, Any]:
-    parts = [{"type": "image_url", "image_url": {"url": data_url(path)}} for path in turn.get("images", ())]
-    content = [*parts, {"type": "text", "text": turn["content"]}] if parts else turn["content"]
-    return {"role": turn["role"], "content": content}

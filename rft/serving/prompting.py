@@ -18,7 +18,7 @@ from rft.tasks.choice import LETTERS
 from rft.tasks.presentation import Presentation, PromptBuilder
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
-_FIELDS = ("question", "images", "options", "history")
+FIELDS = ("question", "images", "options", "history")
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Prompter:
         if isinstance(given, Example):
             return self._checked(Question(given))
         fields = given if isinstance(given, Mapping) else {"question": given}
-        if unknown := set(fields) - set(_FIELDS):
+        if unknown := set(fields) - set(FIELDS):
             raise InputError(
-                f"A question has no field {unknown.pop()!r}. Its fields are {', '.join(_FIELDS)}."
+                f"A question has no field {unknown.pop()!r}. Its fields are {', '.join(FIELDS)}."
             )
         text, images = fields.get("question", ""), _paths(fields.get("images"))
         if not isinstance(text, str) or not (text.strip() or images):

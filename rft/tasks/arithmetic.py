@@ -21,29 +21,26 @@ _MAX_UNIT_WORDS = 5
 
 _NOTE = re.compile(r"<<([^<>\n]*+)>>")
 _REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"\{,\}", ","),
-        (r"\\(?:text|mathrm|textbf|boxed)\{([^{}]*+)\}", r" \1 "),
-        (r"(?<![\d.])(\d++) ?\\[dt]?frac\{(\d++)\}\{(\d++)\}", r"\1 \2/\3"),
-        (r"\\[dt]?frac\{([^{}]*+)\}\{([^{}]*+)\}", r"((\1)/(\2))"),
-        (r"\^\{([^{}]*+)\}", r"^(\1)"),
-        (r"(?<=[\d)])\*\*(?=[\d(])", "^"),
-        (r"\\times|\\cdot\b|[×·∙⋅]|\\\*", "*"),
-        (r"\\div|÷", "/"),
-        ("[−–]", "-"),
-        (r"\\(?=%)|\\?[$€£¥₹]|\\left|\\right|\\[,;!]|\*\*|&(?==)", ""),
-        (r"\\[()\[\]]|^\s*+(?:[-*•]|\d++[.)])\s", " ; "),
-        (r"\([a-zA-Z][a-zA-Z ']{2,40}+\)", " "),
-        (r"(?<=[a-zA-Z\d]) ?/ ?(?=[a-zA-Z]{2})", " per "),
-        (r"(?<=[\d)%])[xX](?=\(?\.?\d)|(?<= )(?:[xX]|times|multiplied by) (?=\(?-?\.?\d)", "* "),
-        (r"(?<=\d)(?:\.\.\.|…)", ""),
-        (r"(?<= )divided by (?=\(?\d)", "/ "),
-        (r"(?<= )plus (?=\(?\d)", "+ "),
-        (r"(?<= )minus (?=\(?\d)", "- "),
-        (r"(?<=\d) ?percent\b", "%"),
-        (r"\band (?=-\d)", "; "),
-    )
+    (r"\{,\}", ","),
+    (r"\\(?:text|mathrm|textbf|boxed)\{([^{}]*+)\}", r" \1 "),
+    (r"(?<![\d.])(\d++) ?\\[dt]?frac\{(\d++)\}\{(\d++)\}", r"\1 \2/\3"),
+    (r"\\[dt]?frac\{([^{}]*+)\}\{([^{}]*+)\}", r"((\1)/(\2))"),
+    (r"\^\{([^{}]*+)\}", r"^(\1)"),
+    (r"(?<=[\d)])\*\*(?=[\d(])", "^"),
+    (r"\\times|\\cdot\b|[×·∙⋅]|\\\*", "*"),
+    (r"\\div|÷", "/"),
+    ("[−–]", "-"),
+    (r"\\(?=%)|\\?[$€£¥₹]|\\left|\\right|\\[,;!]|\*\*|&(?==)", ""),
+    (r"\\[()\[\]]|^\s*+(?:[-*•]|\d++[.)])\s", " ; "),
+    (r"\([a-zA-Z][a-zA-Z ']{2,40}+\)", " "),
+    (r"(?<=[a-zA-Z\d]) ?/ ?(?=[a-zA-Z]{2})", " per "),
+    (r"(?<=[\d)%])[xX](?=\(?\.?\d)|(?<= )(?:[xX]|times|multiplied by) (?=\(?-?\.?\d)", "* "),
+    (r"(?<=\d)(?:\.\.\.|…)", ""),
+    (r"(?<= )divided by (?=\(?\d)", "/ "),
+    (r"(?<= )plus (?=\(?\d)", "+ "),
+    (r"(?<= )minus (?=\(?\d)", "- "),
+    (r"(?<=\d) ?percent\b", "%"),
+    (r"\band (?=-\d)", "; "),
 ]
 _TOKEN = re.compile(
     r"(?P<unknown>\d++(?::\d++)++|\d++, \d{3}\b|(?<= )\. \d++|\b0\d++|(?<=\))[a-zA-Z]++|\\[a-zA-Z]++|[<>!]=)"
@@ -125,7 +122,7 @@ def slips(text: str) -> list[Slip]:
 
 def _equations(line: str) -> Iterator[tuple[_Side, _Side]]:
     for pattern, replacement in _REWRITES:
-        line = pattern.sub(replacement, line)
+        line = re.sub(pattern, replacement, line)
     for chain in _chains(line):
         _drop_unmatched(chain[0].tokens, 0, "([", ")]")
         _drop_unmatched(chain[-1].tokens, -1, ")]", "([")

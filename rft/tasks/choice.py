@@ -164,13 +164,7 @@ def _chosen_letter(final: Final, options: tuple[str, ...]) -> str | None:
         position = _position_of_text(Vocabulary(options).read(final).name or "", options)
         ambiguous = len(Vocabulary(options).names) < len(set(options))
         return None if position is None or ambiguous else LETTERS[position]
-    following += final.after
-    if (
-        final.denied
-        or offers_alternative(following)
-        or retracts(following)
-        or _lists_others(following, letter)
-    ):
+    if final.is_withdrawn(following) or _lists_others(following + final.after, letter):
         return None
     return letter
 

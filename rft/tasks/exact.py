@@ -7,14 +7,7 @@ from dataclasses import dataclass
 
 from rft.core.identity import fold
 from rft.core.types import Example, Grade
-from rft.tasks.extraction import (
-    final_answer,
-    offers_alternative,
-    retracts,
-    split_explanation,
-    unwrap,
-    without_thinking,
-)
+from rft.tasks.extraction import final_answer, split_explanation, unwrap, without_thinking
 from rft.tasks.prompted import NO_ANSWER, NOT_COMMITTED, PromptedTask, TaskSetup, brief
 
 _TYPOGRAPHY = str.maketrans("‘’“”–−", "''\"\"--")
@@ -37,10 +30,9 @@ class ExactTask(PromptedTask):
         claim, explanation = final.text, ""
         if final.mark in ("statement", "none") and normalise(claim) not in accepted:
             claim, explanation = split_explanation(claim)
-        given, following = normalise(claim), explanation + final.after
-        if not given:
+        if not (given := normalise(claim)):
             return NO_ANSWER
-        if final.denied or offers_alternative(following) or retracts(following):
+        if final.is_withdrawn(explanation):
             return NOT_COMMITTED
         if given in accepted:
             return right

@@ -66,6 +66,11 @@ class Final:
     denied: bool = False
     """The response says that this is not the answer, or only supposes that it is."""
 
+    def is_withdrawn(self, explanation: str = "") -> bool:
+        """Whether it is denied, or what follows it offers another answer or takes it back."""
+        following = explanation + self.after
+        return self.denied or offers_alternative(following) or retracts(following)
+
 
 @dataclass(frozen=True)
 class _Span:

@@ -9,14 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
-from rft.tasks.extraction import (
-    ends_in_denial,
-    final_answer,
-    offers_alternative,
-    retracts,
-    unwrap,
-    without_thinking,
-)
+from rft.tasks.extraction import ends_in_denial, final_answer, unwrap, without_thinking
 from rft.tasks.json_values import bracketed, canonical, parse
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 
@@ -104,9 +97,7 @@ def _response_value(response: str) -> tuple[Any, bool]:
         text = text.replace("\\{", "{").replace("\\}", "}")
     value = _value_in(text)
     before, _, following = text.rpartition(bracketed(text)[-1]) if bracketed(text) else ("", "", "")
-    following += final.after
-    denied = final.denied or ends_in_denial(before)
-    return value, not (denied or offers_alternative(following) or retracts(following))
+    return value, not (ends_in_denial(before) or final.is_withdrawn(following))
 
 
 def _value_in(text: str) -> Any:

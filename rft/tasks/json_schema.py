@@ -1,7 +1,6 @@
 """A user's JSON Schema. The data's answers must satisfy it, and it explains what is wrong with a response."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ class Schema:
         # An empty registry, because the default one would download what a `$ref` names.
         self._for_answers = validator(schema, registry=referencing.Registry())
         # A pattern can take exponential time on a model's text, and it never decides a verdict.
-        lenient = jsonschema.validators.extend(validator, {"pattern": _unchecked})
+        lenient = jsonschema.validators.extend(validator, {"pattern": lambda *_: ()})
         self._for_responses = lenient(schema, registry=referencing.Registry())
 
     def answer_fault(self, answer: str) -> str | None:
@@ -53,7 +52,3 @@ class Schema:
 def _fault(validator: Any, text: str) -> str | None:
     error = next(validator.iter_errors(json.loads(text)), None)
     return None if error is None else brief(f"at {error.json_path}, {error.message}")
-
-
-def _unchecked(*_: object) -> Iterator[jsonschema.ValidationError]:
-    return iter(())

@@ -6,27 +6,24 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 _REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"[−–‐﹣－]", "-"),
-        (r"％", "%"),
-        (r"<<[^<>\n]*+>>", ""),
-        (r"(?<=\d)(?:,\\! ?|\{,\}|\\[,; ]|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))", ","),
-        (r"\\\\", r"\\\\ "),  # so that a row break is not read as the start of a command
-        (r"(?<!\\)\\[,;:! ]|\\q?quad\b|~(?!\d)", " "),
-        (r"\\(?:left|right|displaystyle|[bB]igg?)(?![a-zA-Z])|(?<!\\)\\[()\[\]]|\\?\$|[€£¥₹`]", ""),
-        (r"(?<=[\w)])\*\*(?=[\d(])", "^"),
-        (r"\*\*", ""),
-        (r"\\[dt]frac", r"\\frac"),
-        (r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}"),
-        (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
-        (r"(\\frac\{\d++\}) ?(\d)", r"\1{\2}"),
-        (r"\\(?:text(?:bf|rm|it|normal)?|mathrm|mathbf|mbox) ?\{([^{}]*+)\}", r" \1"),
-        (r"\^ ?(?:\\circ|\{\\circ\})|°[CF]?|\\degree\b", " degrees"),
-        (r"\\%| per ?cent\b", "%"),
-        (r"\b(?:negative|minus) (?=\d)", "-"),
-        (r"[^\S\n]++", " "),
-    ]
+    (r"[−–‐﹣－]", "-"),
+    (r"％", "%"),
+    (r"<<[^<>\n]*+>>", ""),
+    (r"(?<=\d)(?:,\\! ?|\{,\}|\\[,; ]|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))", ","),
+    (r"\\\\", r"\\\\ "),  # so that a row break is not read as the start of a command
+    (r"(?<!\\)\\[,;:! ]|\\q?quad\b|~(?!\d)", " "),
+    (r"\\(?:left|right|displaystyle|[bB]igg?)(?![a-zA-Z])|(?<!\\)\\[()\[\]]|\\?\$|[€£¥₹`]", ""),
+    (r"(?<=[\w)])\*\*(?=[\d(])", "^"),
+    (r"\*\*", ""),
+    (r"\\[dt]frac", r"\\frac"),
+    (r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}"),
+    (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
+    (r"(\\frac\{\d++\}) ?(\d)", r"\1{\2}"),
+    (r"\\(?:text(?:bf|rm|it|normal)?|mathrm|mathbf|mbox) ?\{([^{}]*+)\}", r" \1"),
+    (r"\^ ?(?:\\circ|\{\\circ\})|°[CF]?|\\degree\b", " degrees"),
+    (r"\\%| per ?cent\b", "%"),
+    (r"\b(?:negative|minus) (?=\d)", "-"),
+    (r"[^\S\n]++", " "),
 ]
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _DIGITS = r"\d{1,300}+"
@@ -117,7 +114,7 @@ def plain_math(text: str) -> str:
         lambda sign: " " + unicodedata.normalize("NFKC", sign[0]).replace("⁄", "/"), text
     )
     for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text)
     return text.strip()
 
 

@@ -21,26 +21,23 @@ _READING = LatexExtractionConfig(
     ),
 )
 _REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r" ?%", r" \\cdot \\frac{1}{100}"),
-        (r",? \b(?:or|and)\b ", ", "),
-        (r"(?:(?<!\\)\bsqrt|√) ?\(([^()]*)\)", r"\\sqrt{\1}"),
-        (r"√ ?(\d+|[a-z])", r"\\sqrt{\1}"),
-        (r"\^\(([^()]*)\)", r"^{\1}"),
-        (r"\^(-?\d{2,}|-\d)", r"^{\1}"),
-        (r"(?<![\\a-zA-Z])(pi|sin|cos|tan|cot|log|ln)\b", r"\\\1 "),
-        (r"\\frac ?\\pi ?(\d)", r"\\frac{\\pi}{\1}"),
-        (r"π", r"\\pi "),
-        (r"∞|(?<!\\)\binf(?:inity)?\b", r"\\infty "),
-        (r"[×·]", r"\\cdot "),
-        (r"≤|<=", r"\\le "),
-        (r"≥|>=", r"\\ge "),
-        (r"±", r"\\pm "),
-        (r"∪", r"\\cup "),
-        (r"²", "^2"),
-        (r"³", "^3"),
-    ]
+    (r" ?%", r" \\cdot \\frac{1}{100}"),
+    (r",? \b(?:or|and)\b ", ", "),
+    (r"(?:(?<!\\)\bsqrt|√) ?\(([^()]*)\)", r"\\sqrt{\1}"),
+    (r"√ ?(\d+|[a-z])", r"\\sqrt{\1}"),
+    (r"\^\(([^()]*)\)", r"^{\1}"),
+    (r"\^(-?\d{2,}|-\d)", r"^{\1}"),
+    (r"(?<![\\a-zA-Z])(pi|sin|cos|tan|cot|log|ln)\b", r"\\\1 "),
+    (r"\\frac ?\\pi ?(\d)", r"\\frac{\\pi}{\1}"),
+    (r"π", r"\\pi "),
+    (r"∞|(?<!\\)\binf(?:inity)?\b", r"\\infty "),
+    (r"[×·]", r"\\cdot "),
+    (r"≤|<=", r"\\le "),
+    (r"≥|>=", r"\\ge "),
+    (r"±", r"\\pm "),
+    (r"∪", r"\\cup "),
+    (r"²", "^2"),
+    (r"³", "^3"),
 ]
 _DECIMAL = re.compile(r"(?<![\d.])(\d*)\.(\d+)")
 _PRECISION = 50
@@ -68,7 +65,7 @@ def equivalent(expected: str, given: str) -> bool | None:
 
 def _parsed(text: str) -> Any:
     for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text)
     # As fractions, decimals are compared exactly and not to six places.
     text = _DECIMAL.sub(lambda m: rf"(\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}})", text)
     found = parse(

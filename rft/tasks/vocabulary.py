@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rft.core.identity import fold
-from rft.tasks.extraction import NEGATION, Final, offers_alternative, retracts, split_explanation, unwrap
+from rft.tasks.extraction import NEGATION, Final, split_explanation, unwrap
 
 _TOKEN = re.compile(r"(?<![\w-])-\d++(?:\.\d++)*+|\d++(?:\.\d++)++|[^\W_]++|[^\s_]")
 _INNER_HYPHEN = re.compile(r"(?<=[^\W\d])-(?=\w)")
@@ -78,13 +78,7 @@ class Vocabulary:
                 name = self._claimed(claim)
             if name is None:
                 return Reading(None, found)
-        following = explanation + final.after
-        if (
-            final.denied
-            or offers_alternative(following)
-            or retracts(following)
-            or self._listed(following, name)
-        ):
+        if final.is_withdrawn(explanation) or self._listed(explanation + final.after, name):
             return Reading(None, (name,))
         return Reading(name, (name,))
 

@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 
-from rft.cli.sweep.jobs import is_alive, run_here
+import psutil
+
+from rft.cli.sweep.jobs import run_here
 from rft.core.process import prepare_process
 from rft.runs.sweeps.plan import Sweep
 
@@ -17,7 +19,7 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 
 def _stop_with(owner: int) -> None:
     """Launchers' workers outlive a killed sweep. Its jobs must not, or they would hold folders and GPUs."""
-    while is_alive(owner):
+    while psutil.pid_exists(owner):
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import os
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
 from rft.cli.sweep import launching
 from rft.cli.sweep.jobs import Launch, planned, share_of
-from rft.core.errors import InputError
-from rft.core.terminal import printable, remark
+from rft.core.errors import InputError, explained
+from rft.core.terminal import remark, show
 from rft.report import closing_line
 from rft.runs.compose import keys_of, load_config, prepare_overrides
 from rft.runs.folder import RunFolder
@@ -44,7 +43,7 @@ def run_sweep(overrides: Sequence[str], command: Command = "train") -> int:
     ]
     if not checked:
         raise InputError("The sweep has no jobs, since one of its ranges is empty. Widen it.")
-    sweep = Sweep(settings.sweep.dir or None)
+    sweep = Sweep(str(settings.sweep.dir) if settings.sweep.dir else None)
     task = dataclasses.replace(_task(sweep, checked), fixed_keys=fixed_keys)
     jobs = checked if is_grid else []
     if RunFolder(sweep.path).manifest.exists():
@@ -104,7 +103,7 @@ def _refuse_another(sweep: Sweep, jobs: list[Job]) -> None:
             f"  {line}" for line in changed_settings(to_config(old.config), to_config(new.config), ())
         ]
     if changes:
-        cure = f"Use another hydra.sweep.dir, or finish that sweep with: {_resume_command(sweep)}"
+        cure = f"Use another hydra.sweep.dir, or finish that sweep with: {sweep.resume_command}"
         raise InputError("\n".join([f"{sweep.path} holds a different sweep:", *dict.fromkeys(changes), cure]))
 
 
@@ -135,13 +134,13 @@ def _carry_out(sweep: Sweep, overrides: list[str], task: Launch) -> int:
     except KeyboardInterrupt:
         if task.launcher and task.gpus is None:
             remark("Jobs that the scheduler already has go on, unless you cancel them there.")
-        remark(f"The sweep has stopped. Finished work is kept; to go on: {_resume_command(sweep)}")
+        remark(f"The sweep has stopped. Finished work is kept; to go on: {sweep.resume_command}")
         raise
     except Exception as error:
         # A launcher gives up when a worker is lost, and Optuna when no trial has a result.
         remark(f"rft: Hydra stopped early: {type(error).__name__}: {error}")
         if task.launcher:
-            remark(f"To go on without the launcher: {_resume_command(sweep)} hydra/launcher=basic")
+            remark(f"To go on without the launcher: {sweep.resume_command} hydra/launcher=basic")
         _report(sweep)
         return 1
     return _report(sweep)
@@ -151,19 +150,11 @@ def _report(sweep: Sweep) -> int:
     from rft.report.comparisons import comparison_lines
 
     rows = sweep_rows(sweep.path)
-    print(printable("\n".join([*table_lines(rows), *comparison_lines(sweep.path)])), flush=True)
-    try:
+    show(*table_lines(rows), *comparison_lines(sweep.path))
+    with explained(f"Cannot write {sweep.table}", f"Mend that, then: {sweep.resume_command}"):
         write_csv(rows, sweep.table)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {sweep.table}: {error.strerror}. Mend that, then: {_resume_command(sweep)}"
-        ) from None
-    print(printable(f"The table is in {sweep.table}\n{closing_line(sweep.path)}"), flush=True)
+    show(f"The table is in {sweep.table}", closing_line(sweep.path))
     if left := sorted(number for row in rows for number in row.jobs if number not in row.finished):
         numbers = ", ".join(map(str, left))
-        remark(f"rft: these jobs did not finish: {numbers}. To try them again: {_resume_command(sweep)}")
+        remark(f"rft: these jobs did not finish: {numbers}. To try them again: {sweep.resume_command}")
     return 1 if left else 0
-
-
-def _resume_command(sweep: Sweep) -> str:
-    return f"rft resume {shlex.quote(str(sweep.path))}"

@@ -15,6 +15,7 @@ import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import psutil
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
@@ -73,7 +74,7 @@ class Launch:
 
     def _run_apart(self, sweep: Sweep, job: Job, gpus: list[str]) -> float | None:
         with taken(gpus, share_of(gpus, job), sweep.gpu_locks) as own:
-            if not is_alive(self.owner):
+            if not psutil.pid_exists(self.owner):
                 return None
             where = f" on GPU {','.join(own)}" if own else ""
             remark(f"Job {job.number} starts{where}. {' '.join(job.setting)}")
@@ -189,11 +190,3 @@ def _data_as_read(sweep: Sweep, job: Job) -> "Splits | None":
             note = f"The data is job {other.number}'s copy, and the notes on it are there."
             return dataclasses.replace(stored_splits(run), notes=[note])
     return None
-
-
-def is_alive(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except OSError:
-        return False
-    return True

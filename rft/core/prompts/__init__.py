@@ -17,12 +17,14 @@ _SUFFIX = ".jinja"
 class Prompts:
     """Renders templates by name. Values are inserted as text and never read as templates themselves."""
 
-    def __init__(self, folder: str | Path | None = None) -> None:
+    def __init__(self, folder: str | Path | None = None, stored: dict[str, str] | None = None) -> None:
+        """`stored` are the templates that a run has kept, by name."""
         self._paths = {path.stem: path for path in _SHIPPED.glob(f"*{_SUFFIX}")}
-        own = {} if folder is None else self._replacements(Path(folder))
-        self._paths |= own
         self.sources = {name: read_text(path) for name, path in self._paths.items()}
-        self.replaced = {name: self.sources[name] for name in own}
+        own = {} if folder is None else self._replacements(Path(folder))
+        self.replaced = stored or {name: read_text(path) for name, path in own.items()}
+        self.sources |= self.replaced
+        self._paths |= own | {name: Path(name) for name in stored or ()}
         self._templates: dict[str, jinja2.Template] = {}
         for name, source in self.sources.items():
             self.put(name, source, self._paths[name])

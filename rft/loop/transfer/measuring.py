@@ -13,7 +13,6 @@ from pathlib import Path
 from rft.core.arms import ARMS, BASE
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
-from rft.core.files import write_lines
 from rft.core.identity import digest
 from rft.core.results import FORMAT, RunSummary
 from rft.core.types import Example
@@ -43,7 +42,7 @@ def measure_transfer(
     arms = [arm for arm in ARMS.values() if arm.name in summary.eval]
     with other.locked():
         _open(other, context, summary, examples)
-        write_lines(other.data_notes, (f"{note}\n" for note in notes))
+        other.write_notes(notes)
         scores, there = {}, replace(context, run=other)
         for arm in arms:
             answers, checkpoint = other.arm(arm.name), weights.get(arm.weights)

@@ -1,7 +1,7 @@
 """`evaluation.sets`: checked before a run begins, and measured after its last round."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from rft.core.config.schema import Config, ReflectorSettings
@@ -20,7 +20,6 @@ from rft.runs.limits import TokenLimits
 from rft.runs.other_rows import covering, in_context, unseen
 from rft.runs.problems import Problems
 from rft.tasks.kinds import kind_of
-from rft.tasks.protocol import close_task
 
 
 def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, dict[str, Accuracy]]:
@@ -31,9 +30,8 @@ def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, di
         config = replace(config, task=task)
     for name in config.evaluation.sets:
         examples = list(context.run.other_set(name))
-        with ExitStack() as stack:
-            problems = stack.enter_context(_problems(config, context.problems.splits, examples))
-            there = stack.enter_context(_context_for(TokenLimits(config, problems), context))
+        problems = _problems(config, context.problems.splits, examples)
+        with problems, _context_for(TokenLimits(config, problems), context) as there:
             asked = problems.task.instruction
             notes = [f"The instruction differs from the run's: {asked!r}"] * (
                 asked != context.problems.task.instruction
@@ -55,7 +53,7 @@ def read_set(source: str, config: Config, splits: Splits) -> tuple[list[Example]
     if not examples:
         raise InputError("every row is a training or validation row. Give others.")
     with _problems(config, splits, examples) as problems, noise_to(None):
-        alone = replace(problems, splits=Splits(train=examples, validation=[], eval=[], columns={}, notes=[]))
+        alone = replace(problems, splits=Splits(train=examples))
         warnings = TokenLimits(replace(config, reflector=ReflectorSettings()), alone).warnings()
     origins = tuple(example.origin for example in examples)
     count = len(read.examples) - len(examples)
@@ -64,13 +62,8 @@ def read_set(source: str, config: Config, splits: Splits) -> tuple[list[Example]
     return examples, [*read.notes, *left_out, *read.problems, *skipped]
 
 
-@contextmanager
-def _problems(config: Config, own: Splits, examples: list[Example]) -> Iterator[Problems]:
-    problems = Problems.of(config, covering(examples, own, config.task.name))
-    try:
-        yield problems
-    finally:
-        close_task(problems.task)
+def _problems(config: Config, own: Splits, examples: list[Example]) -> Problems:
+    return Problems.of(config, covering(examples, own, config.task.name))
 
 
 @contextmanager
@@ -83,8 +76,6 @@ def _context_for(limits: TokenLimits, context: RunContext) -> Iterator[RunContex
     assert context.policy is not None
     context.policy.close()
     rank = adapter_rank(config, context.run)
-    policy = open_policy(limits, "vllm", context.progress, log=context.run.vllm_log, lora_rank=rank)
-    try:
+    log = context.run.vllm_log
+    with closing(open_policy(limits, "vllm", context.progress, log=log, lora_rank=rank)) as policy:
         yield replace(there, policy=policy)
-    finally:
-        policy.close()

@@ -39,20 +39,8 @@ class ReflectionAgent:
         seed: int | None = None,
     ) -> None:
         """`url` is an OpenAI-compatible server's. `prompt` is a Jinja template, or the `Path` of one."""
-        self.model_name_or_path = os.fspath(model_name_or_path or "")
-        settings = {
-            "model_name_or_path": self.model_name_or_path,
-            "max_image_num": max_image_num,
-            "temperature": temperature,
-            "max_tokens": max_tokens,
-            "gpu_memory_utilization": gpu_memory_utilization,
-            "backend": backend,
-            "url": url,
-            "trust_remote_code": trust_remote_code,
-            "prompt": prompt,
-            "seed": seed,
-        }
-        self._critic = Critic(checked(AgentSettings, settings))
+        self.model_name_or_path = model_name_or_path = os.fspath(model_name_or_path or "")
+        self._critic = Critic(checked(AgentSettings, locals()))
         # Most programs never close their agent, and vLLM must not outlive it.
         weakref.finalize(self, self._critic.model.close)
 
@@ -65,14 +53,7 @@ class ReflectionAgent:
         question: str | None = None,
     ) -> str:
         """`correct_answer` and `negative_samples` are required."""
-        values = {
-            "image_path": image_path,
-            "correct_answer": correct_answer,
-            "negative_samples": negative_samples,
-            "task_context": task_context,
-            "question": question,
-        }
-        return self._reflect([read_case(values, "The case")])[0]
+        return self._reflect([read_case(locals(), "The case")])[0]
 
     def generate_batch_reflections(self, reflection_data: Iterable[Mapping[str, Any]]) -> list[str]:
         """A reflection for each dict, in order. Its keys are `generate_reflection`'s arguments."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from rft.core.errors import InputError
+from rft.core.errors import InputError, explained
 from rft.core.files import write_lines
 from rft.core.identity import problem_id
 from rft.core.images import ImageError, image_id, stage_image
@@ -61,10 +61,8 @@ def read_cases(source: str) -> tuple[list[dict[str, Any]], list[Mistake]]:
 def write_results(results: Iterable[Mapping[str, Any]], path: Path) -> None:
     # Through text and back, because NaN is not JSON.
     rows = json.loads(json.dumps(list(results), default=_plain), parse_constant=lambda _: None)
-    try:
+    with explained(f"{path} cannot be written", "Name another file."):
         write_lines(path, [json.dumps(rows, ensure_ascii=False, indent=2), "\n"])
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}. Name another file.") from None
 
 
 def _samples(value: Any) -> list[str]:

@@ -50,9 +50,7 @@ def make_policy(
     if backend.name == "vllm":
         from rft.models.generation.vllm import VllmPolicy
 
-        policy = VllmPolicy(
-            model, backend, chat, progress, context_length=context_length, lora_rank=lora_rank, log=log
-        )
+        policy = VllmPolicy(model, backend, chat, progress, lora_rank, context_length=context_length, log=log)
     else:
         from rft.models.generation.local import TransformersPolicy
 

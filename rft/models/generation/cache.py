@@ -12,7 +12,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from rft.core.config.model import BackendSettings, ModelSettings
-from rft.core.errors import InputError
+from rft.core.errors import explained
 from rft.core.generation import Completion, Generator, Policy, Request
 from rft.core.images import image_id
 from rft.core.types import images_of
@@ -64,13 +64,9 @@ class CachedPolicy:
         self._trained: list[object] = []
         self.stream, self.count_tokens = policy.stream, policy.count_tokens
         self.release, self.close = policy.release, policy.close
-        try:
+        with explained(f"backend.cache={backend.cache} cannot be written", "Name another folder."):
             self._folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._folder).close()
-        except OSError as error:
-            raise InputError(
-                f"backend.cache={backend.cache} cannot be written: {error.strerror}. Name another folder."
-            ) from None
 
     def use(self, checkpoint: Path | None) -> None:
         self._trained = _weights(checkpoint) if checkpoint else []

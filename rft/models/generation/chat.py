@@ -15,6 +15,7 @@ from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion
 from rft.core.hub import cached_revision, offline_if_unreachable
+from rft.core.images import data_url
 from rft.core.types import Message, images_of, user_turn
 from rft.models.generation.families import family_of
 from rft.models.generation.vision import NoProcessorError, Vision, has_vision, load_vision
@@ -208,6 +209,24 @@ def in_parts(turn: Message) -> dict[str, Any]:
     """A turn as vision models' templates take it."""
     images = [{"type": "image"} for _ in turn.get("images", ())]
     return {"role": turn["role"], "content": [*images, {"type": "text", "text": turn["content"]}]}
+
+
+def chat_turns(messages: Sequence[Message], longest_edge: int | None = None) -> list[dict[str, Any]]:
+    """`messages` as the chat route takes them. Images that may be scaled may also stay JPEG."""
+
+    def picture(path: str) -> dict[str, Any]:
+        kind = "JPEG" if longest_edge and path.lower().endswith((".jpg", ".jpeg")) else "PNG"
+        return {"type": "image_url", "image_url": {"url": data_url(path, longest_edge, kind)}}
+
+    return [
+        {
+            "role": turn["role"],
+            "content": [*map(picture, turn["images"]), {"type": "text", "text": turn["content"]}]
+            if turn.get("images")
+            else turn["content"],
+        }
+        for turn in messages
+    ]
 
 
 def _load(settings: ModelSettings, key: str) -> tuple[Any, Any, list[int]]:

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -15,8 +15,6 @@ import openai
 
 from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError, key
-from rft.core.images import data_url
-from rft.core.types import Message
 from rft.models.generation.api_key import ApiKey
 from rft.models.generation.parallel import pause
 
@@ -229,24 +227,6 @@ class Connection:
     def _outage(self, error: BaseException, retries: int) -> ServerError:
         tries = f" after {retries + 1} tries" if retries else ""
         return ServerError(f"{self.who} stopped answering{tries} ({self._cause(error)}). Run again to go on.")
-
-
-def chat_turns(messages: Sequence[Message], longest_edge: int | None = None) -> list[dict[str, Any]]:
-    """`messages` as the chat route takes them. Images that may be scaled may also stay JPEG."""
-
-    def picture(path: str) -> dict[str, Any]:
-        kind = "JPEG" if longest_edge and path.lower().endswith((".jpg", ".jpeg")) else "PNG"
-        return {"type": "image_url", "image_url": {"url": data_url(path, longest_edge, kind)}}
-
-    return [
-        {
-            "role": turn["role"],
-            "content": [*map(picture, turn["images"]), {"type": "text", "text": turn["content"]}]
-            if turn.get("images")
-            else turn["content"],
-        }
-        for turn in messages
-    ]
 
 
 def _base_url(given: str, name: str) -> httpx2.URL:

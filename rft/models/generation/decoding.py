@@ -97,7 +97,7 @@ def decode_plain(
     jobs: Sequence[Job],
     stop_ids: Collection[int],
     max_rows: int,
-    image_inputs: Callable[[list[Job]], dict[str, Any]] = lambda _: {},
+    image_inputs: Callable[[list[Job]], dict[str, Any]],
 ) -> Iterator[Job]:
     """`image_inputs` gives the model's further inputs for rows that are padded on the left."""
     # The model's own defaults, such as a repetition penalty, would otherwise apply.

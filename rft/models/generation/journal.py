@@ -21,7 +21,7 @@ class Journalled:
     def __init__(self, generator: Generator, path: Path) -> None:
         self._generator = generator
         self._path = path
-        self.stream, self.count_tokens, self.close = generator.stream, generator.count_tokens, generator.close
+        self.count_tokens, self.close = generator.count_tokens, generator.close
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         # Not by the images' paths, which change when the run folder moves. The seed names the problem.

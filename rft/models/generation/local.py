@@ -1,7 +1,7 @@
 """The `transformers` back end: the model runs in this process, on any device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,39 +34,34 @@ _MEMORY_CURE = (
 )
 
 
+@dataclass(eq=False)
 class TransformersPolicy:
-    def __init__(
-        self, model: ModelSettings, backend: BackendSettings, chat: ChatFormat, say: Callable[[str], None]
-    ) -> None:
-        self._settings = model
-        self._backend = backend
-        self._chat = chat
-        self._say = say
-        self._checkpoint: Path | None = None
-        self._model: Any = None
-        self._image_tokens: ImageTokens | None = None
-
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        return self._generate(requests, lambda _: None)
+    settings: ModelSettings
+    backend: BackendSettings
+    chat: ChatFormat
+    say: Callable[[str], None]
+    _checkpoint: Path | None = None
+    _model: Any = None
+    _image_tokens: ImageTokens | None = None
 
     def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
-        pieces = Pieces(self._chat, write)
+        pieces = Pieces(self.chat, write)
 
         def watch(job: Job) -> None:
             (sample,) = job.samples
             sample.on_token = lambda: pieces.update(sample.tokens)
 
-        ((_, (completion,)),) = self._generate([replace(request, n=1)], watch)
+        ((_, (completion,)),) = self.generate([replace(request, n=1)], watch)
         pieces.finish(completion)
         return completion
 
-    def _generate(
-        self, requests: Sequence[Request], watch: Callable[[Job], None]
+    def generate(
+        self, requests: Sequence[Request], watch: Callable[[Job], None] = lambda _: None
     ) -> Iterator[tuple[int, list[Completion]]]:
         jobs = []
         for index, request in enumerate(requests):
-            prompt = self._chat.encode_prompt(request.messages)
-            if (room := self._chat.context_length - len(prompt)) > 0:
+            prompt = self.chat.encode_prompt(request.messages)
+            if (room := self.chat.context_length - len(prompt)) > 0:
                 jobs.append(Job.of(index, request, prompt, room))
                 watch(jobs[-1])
             else:
@@ -82,10 +77,10 @@ class TransformersPolicy:
             if self._model is None:
                 self._model = self._load()
             for job in self._decode(jobs):
-                yield job.index, [self._chat.completion(one.tokens, len(job.prompt)) for one in job.samples]
+                yield job.index, [self.chat.completion(one.tokens, len(job.prompt)) for one in job.samples]
 
     def _decode(self, jobs: list[Job]) -> Iterator[Job]:
-        limits = self._chat.stop_ids, self._backend.batch_size
+        limits = self.chat.stop_ids, self.backend.batch_size
         if self._can_share(jobs):
             if self._image_tokens:
                 for job in jobs:
@@ -99,14 +94,14 @@ class TransformersPolicy:
 
     def _image_inputs(self, jobs: list[Job]) -> dict[str, Any]:
         prompts = [job.request.messages for job in jobs]
-        if self._chat.vision is None or not images_of(prompts[0]):
+        if self.chat.vision is None or not images_of(prompts[0]):
             return {}
-        texts, images = list(map(self._chat.render, prompts)), list(map(images_of, prompts))
-        inputs = self._chat.vision.inputs(texts, images, padding=True, padding_side="left")
+        texts, images = list(map(self.chat.render, prompts)), list(map(images_of, prompts))
+        inputs = self.chat.vision.inputs(texts, images, padding=True, padding_side="left")
         return image_inputs(inputs.to(self._model.device, dtype=self._model.dtype))
 
     def count_tokens(self, text: str) -> int:
-        return self._chat.count_tokens(text)
+        return self.chat.count_tokens(text)
 
     def use(self, checkpoint: Path | None) -> None:
         if checkpoint != self._checkpoint:
@@ -122,7 +117,7 @@ class TransformersPolicy:
 
     def _load(self) -> Any:
         # Always from the files: unmerging an adapter would leave rounding errors in the weights.
-        model = load_model(self._settings, self._checkpoint, spread=self._chat.family.spreads_over_gpus)
+        model = load_model(self.settings, self._checkpoint, spread=self.chat.family.spreads_over_gpus)
         # Merging into bfloat16 or 4-bit weights would round away much of what was learned.
         exact = model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
         if is_adapter(self._checkpoint):
@@ -131,16 +126,16 @@ class TransformersPolicy:
             adapted = PeftModel.from_pretrained(model, str(self._checkpoint), torch_device="cpu")
             model = adapted.merge_and_unload() if exact else adapted.get_base_model()
         # Other families may read a layer's weights directly.
-        if self._backend.share_prefixes and tree_obstacle(model, 1) is None:
+        if self.backend.share_prefixes and tree_obstacle(model, 1) is None:
             prepack(model)
-        if self._chat.vision and model.config.model_type in IMAGE_TOKEN_FAMILIES:
-            self._image_tokens = ImageTokens(model, self._chat.vision)
+        if self.chat.vision and model.config.model_type in IMAGE_TOKEN_FAMILIES:
+            self._image_tokens = ImageTokens(model, self.chat.vision)
         return model.eval()
 
     def _can_share(self, jobs: list[Job]) -> bool:
-        if not self._backend.share_prefixes:
+        if not self.backend.share_prefixes:
             return False
         obstacle = tree_obstacle(self._model, max(len(job.prompt) + job.max_tokens for job in jobs))
         if obstacle:
-            self._say(f"Sampling with plain generate: {obstacle}.")
+            self.say(f"Sampling with plain generate: {obstacle}.")
         return obstacle is None

@@ -1,25 +1,27 @@
 """The `server` back end: a vLLM server that the user runs. rft leaves it as it found it."""
 
-import copy
 import secrets
 import shlex
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
-from rft.core.generation import Completion, Request
-from rft.core.progress import Progress
 from rft.models.checkpoint import CheckpointFolder
-from rft.models.generation.chat import ChatFormat
 from rft.models.generation.connection import Connection, RefusalError
-from rft.models.generation.vllm_client import ADAPTER_PREFIX, VllmClient, image_arguments, lora_arguments
-from rft.models.weights import is_adapter
+from rft.models.generation.vllm_client import (
+    ADAPTER_PREFIX,
+    ServedPolicy,
+    VllmClient,
+    image_arguments,
+    lora_arguments,
+)
+from rft.models.weights import outline
 
 # Enough to fill a server, and few enough that no request waits out its time in the queue.
 _IN_FLIGHT = 128
@@ -27,42 +29,16 @@ _IN_FLIGHT = 128
 _SAME_ADAPTER = 0.1
 
 
-class ServerPolicy:
-    def __init__(
-        self,
-        model: ModelSettings,
-        backend: BackendSettings,
-        chat: ChatFormat,
-        progress: Progress,
-        *,
-        lora_rank: int | None,
-        folder: Path | None = None,
-    ) -> None:
-        """`folder` is where the adapters will be, and so where the server must be able to read."""
-        self._model = model
-        self._backend = backend
-        self._chat = chat
-        self._progress = progress
-        self._lora_rank = lora_rank
-        self._folder = folder or Path(tempfile.gettempdir())
-        self._checkpoint: Path | None = None
+@dataclass(eq=False, kw_only=True)
+class ServerPolicy(ServedPolicy):
+    folder: Path
+    """Where the adapters will be, and so where the server must be able to read."""
+
+    def __post_init__(self) -> None:
+        self.use(None)
         self._client: VllmClient | None = None
-        self._weights = ""
+        self._serving = ""
         self._borrowed: dict[Path, str] = {}
-
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        client, served = self._ready()
-        return client.generate(served, requests)
-
-    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
-        client, served = self._ready()
-        return client.stream(served, request, write)
-
-    def count_tokens(self, text: str) -> int:
-        return self._chat.count_tokens(text)
-
-    def use(self, checkpoint: Path | None) -> None:
-        self._checkpoint = checkpoint
 
     def release(self) -> None:
         """The server's GPUs are not rft's to free."""
@@ -73,46 +49,43 @@ class ServerPolicy:
             client.unload()
             client.connection.close()
 
-    def _ready(self) -> tuple[VllmClient, str]:
-        """With the name under which the server knows the checkpoint in use."""
-        adapter = self._checkpoint if is_adapter(self._checkpoint) else None
-        weights = str(self._model.name if adapter else self._checkpoint or self._model.name)
-        if self._client is None or weights != self._weights:
+    def ready(self) -> nullcontext[tuple[VllmClient, str]]:
+        if self._client is None or self._serving != self._weights:
             self.close()
-            self._client, self._weights = self._connect(weights, try_adapter=adapter is None), weights
-        if adapter in self._borrowed:
-            return self._client, self._borrowed[adapter]
-        try:
-            return self._client, self._client.serve(adapter)
-        except RefusalError as refusal:
-            assert adapter is not None
-            self._borrowed[adapter] = self._find_served(self._client, adapter, refusal)
-            return self._client, self._borrowed[adapter]
+            self._client, self._serving = self._connect(self._weights), self._weights
+        client, adapter = self._client, self._adapter
+        if adapter not in self._borrowed:
+            try:
+                return nullcontext((client, client.serve(adapter)))
+            except RefusalError as refusal:
+                assert adapter is not None
+                self._borrowed[adapter] = self._find_served(client, adapter, refusal)
+        return nullcontext((client, self._borrowed[adapter]))
 
-    def _connect(self, weights: str, *, try_adapter: bool) -> VllmClient:
-        connection = Connection(self._backend, "backend")
+    def _connect(self, weights: str) -> VllmClient:
+        connection = Connection(self.backend, "backend")
         try:
             card = self._find_model(connection, weights)
-            context = card.get("max_model_len") or self._chat.context_length
-            images = shlex.join(image_arguments(self._chat, self._model.max_images))
+            context = card.get("max_model_len") or self.chat.context_length
+            images = shlex.join(image_arguments(self.chat, self.model.max_images))
             cramped = (
                 f"The server takes {context:,} tokens, so some prompts are skipped or their answers cut "
                 "short. Raise its --max-model-len."
             )
             client = VllmClient(
                 connection=connection,
-                chat=self._chat,
+                chat=self.chat,
                 base=card["id"],
                 context_length=context,
-                concurrency=self._backend.concurrency or _IN_FLIGHT,
+                concurrency=self.backend.concurrency or _IN_FLIGHT,
                 # It may run on a CPU, and its samples are not reproducible anyway.
                 seeded=False,
-                trained_in_4bit=bool(self._model.quantization),
+                trained_in_4bit=bool(self.model.quantization),
                 image_cure=f"Start it with {images} and the model's own chat template.",
-                on_cramped=lambda: self._progress.say(cramped),
+                on_cramped=lambda: self.progress.say(cramped),
             )
-            if self._lora_rank and try_adapter:
-                self._try_adapter(client, self._lora_rank)
+            if self.lora_rank and self._adapter is None:
+                self._try_adapter(client, self.lora_rank)
         except BaseException:
             connection.close()
             raise
@@ -126,10 +99,10 @@ class ServerPolicy:
         for card in cards:
             names = (str(card.get(key)) for key in ("root", "id"))
             # Every round's weights are in a folder of one name.
-            if any(_same_model(name, weights, by_name=weights == self._model.name) for name in names):
+            if any(_same_model(name, weights, by_name=weights == self.model.name) for name in names):
                 return card
         served = ", ".join(sorted({str(card.get("root") or card["id"]) for card in cards})) or "no model"
-        if weights != self._model.name:
+        if weights != self.model.name:
             raise InputError(
                 f"{connection.who} serves {served}, and can be handed only adapters, not the whole weights "
                 f"in {weights}. Start it on that folder, or use backend=vllm."
@@ -142,13 +115,13 @@ class ServerPolicy:
 
     def _try_adapter(self, client: VllmClient, rank: int) -> None:
         """So that a server which cannot take the first round's adapter does not cost that round."""
-        trial = self._folder / f".trial-{secrets.token_hex(4)}"
+        trial = self.folder / f".trial-{secrets.token_hex(4)}"
         try:
-            if _write_empty_adapter(trial, self._chat.config, self._model, rank):
+            if _write_empty_adapter(trial, self.chat.config, self.model, rank):
                 client.serve(trial)
                 client.unload()
         except RefusalError as refusal:
-            raise InputError(self._cannot_load(client, refusal, self._folder)) from None
+            raise InputError(self._cannot_load(client, refusal, self.folder)) from None
         finally:
             shutil.rmtree(trial, ignore_errors=True)
 
@@ -159,7 +132,7 @@ class ServerPolicy:
             name = str(card.get("id"))
             # Those of another rft go when it ends.
             if card.get("parent") and not name.startswith(ADAPTER_PREFIX):
-                with self._progress.stage("checking the server's adapter"):
+                with self.progress.stage("checking the server's adapter"):
                     fit = client.fit(adapter, name)
                 if fit.within(_SAME_ADAPTER) if fit else _same_path(str(card.get("root")), str(adapter)):
                     errors[name] = fit.error if fit else 0
@@ -169,14 +142,14 @@ class ServerPolicy:
                 f"--enable-lora --lora-modules {shlex.quote(f'mine={adapter.resolve()}')}."
             )
         name = min(errors, key=errors.__getitem__)
-        self._progress.say(f"The server already has this adapter, as {name}.")
+        self.progress.say(f"The server already has this adapter, as {name}.")
         return name
 
     def _cannot_load(self, client: VllmClient, refusal: RefusalError, place: Path) -> str:
         if "No adapter found" in refusal.reason or "Permission denied" in refusal.reason:
             cure = f"It must read {place.resolve()} under that path. Use a file system that both share."
         else:
-            flags = shlex.join(lora_arguments(self._lora_rank or 16))
+            flags = shlex.join(lora_arguments(self.lora_rank or 16))
             cure = (
                 f"Start it with VLLM_ALLOW_RUNTIME_LORA_UPDATING=True in its environment and with {flags}; "
                 "with data parallelism, also --api-server-count 1."
@@ -201,13 +174,8 @@ def _same_model(served: str, wanted: str, *, by_name: bool) -> bool:
 def _write_empty_adapter(folder: Path, config: Any, settings: ModelSettings, rank: int) -> bool:
     """Zeros for one layer, if there is one. It must be sound: a failed load can upset vLLM's workers."""
     from safetensors.torch import save_file
-    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-    whole = type(config) in AutoModelForImageTextToText._model_mapping
-    with torch.device("meta"):
-        model = (AutoModelForImageTextToText if whole else AutoModelForCausalLM).from_config(
-            copy.deepcopy(config), trust_remote_code=settings.trust_remote_code
-        )
+    model = outline(config, settings)
     linear = {layer for layer in model.get_decoder().modules() if isinstance(layer, torch.nn.Linear)}
     layers = {name: layer for name, layer in model.named_modules() if layer in linear}
     if not layers:

@@ -1,69 +1,41 @@
 """The `vllm` back end: a server that rft starts, hands each round's adapter, and ends."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings
 from rft.core.errors import InputError, ServerError
-from rft.core.generation import Completion, Request
-from rft.core.progress import Progress
-from rft.models.generation.chat import ChatFormat
 from rft.models.generation.connection import Connection
-from rft.models.generation.vllm_client import RENDERED_PROMPT, VllmClient, image_arguments, lora_arguments
+from rft.models.generation.vllm_client import (
+    RENDERED_PROMPT,
+    ServedPolicy,
+    VllmClient,
+    image_arguments,
+    lora_arguments,
+)
 from rft.models.generation.vllm_process import VllmProcess, find_command
-from rft.models.weights import gpu_has_bfloat16, is_adapter, pick_device, pick_dtype
+from rft.models.weights import gpu_has_bfloat16, pick_device, pick_dtype
 
 _BASE = "base"
 # More requests than vLLM runs at once, so that it never waits for rft.
 _IN_FLIGHT = 512
 
 
-class VllmPolicy:
-    def __init__(
-        self,
-        model: ModelSettings,
-        backend: BackendSettings,
-        chat: ChatFormat,
-        progress: Progress,
-        *,
-        context_length: int,
-        lora_rank: int | None,
-        log: Path,
-    ) -> None:
-        chat.family.check("vllm")
-        self._devices = pick_gpus(backend)
-        self._model = model
-        self._on_gpu = pick_device(model).type == "cuda"
-        self._backend = backend
-        self._chat = chat
-        self._progress = progress
-        self._context_length = context_length
-        self._lora_rank = lora_rank
-        self._log = log
-        self._checkpoint: Path | None = None
+@dataclass(eq=False, kw_only=True)
+class VllmPolicy(ServedPolicy):
+    context_length: int
+    log: Path
+
+    def __post_init__(self) -> None:
+        self.chat.family.check("vllm")
+        self._devices = pick_gpus(self.backend)
+        self._on_gpu = pick_device(self.model).type == "cuda"
+        self.use(None)
         self._server: tuple[VllmProcess, VllmClient] | None = None
-        self._weights = ""
-
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        with self._ready() as (client, served):
-            yield from client.generate(served, requests)
-
-    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
-        with self._ready() as (client, served):
-            return client.stream(served, request, write)
-
-    def log_probabilities(self, tokens: Sequence[int]) -> list[float]:
-        """Of every token but the first, under the checkpoint in use."""
-        with self._ready() as (client, served):
-            return client.score(served, tokens)
-
-    def count_tokens(self, text: str) -> int:
-        return self._chat.count_tokens(text)
-
-    def use(self, checkpoint: Path | None) -> None:
-        self._checkpoint = checkpoint
+        self._serving = ""
 
     def release(self) -> None:
         """The server stays up where it has GPUs of its own, or none."""
@@ -79,23 +51,20 @@ class VllmPolicy:
 
     @property
     def dtype(self) -> str:
-        dtype = str(pick_dtype(self._model)).removeprefix("torch.")
-        if dtype != "float32" or not self._on_gpu or not self._lora_rank:
+        dtype = str(pick_dtype(self.model)).removeprefix("torch.")
+        if dtype != "float32" or not self._on_gpu or not self.lora_rank:
             return dtype
         # vLLM's LoRA kernels for GPUs take 16-bit weights only.
         return "bfloat16" if gpu_has_bfloat16() else "float16"
 
     @contextmanager
-    def _ready(self) -> Iterator[tuple[VllmClient, str]]:
-        """With the name under which the server knows the checkpoint in use."""
-        adapter = self._checkpoint if is_adapter(self._checkpoint) else None
-        weights = str(self._model.name if adapter else self._checkpoint or self._model.name)
-        if self._server is None or weights != self._weights:
+    def ready(self) -> Iterator[tuple[VllmClient, str]]:
+        if self._server is None or self._serving != self._weights:
             self.close()
-            self._server, self._weights = self._start(weights), weights
+            self._server, self._serving = self._start(self._weights), self._weights
         process, client = self._server
         try:
-            yield client, client.serve(adapter)
+            yield client, client.serve(self._adapter)
         except ServerError as error:
             raise ServerError(f"{error} {process.last_words()}") from None
 
@@ -103,52 +72,50 @@ class VllmPolicy:
         environment = {"VLLM_NO_USAGE_STATS": "1"} | dict(os.environ)
         # The socket is private, and a key meant for another server would lock rft out of it.
         environment.pop("VLLM_API_KEY", None)
-        if self._lora_rank:
+        if self.lora_rank:
             environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "True"
         if self._devices:
             environment["CUDA_VISIBLE_DEVICES"] = visible_devices(self._devices)
-        with self._progress.stage("starting vLLM"):
-            process = VllmProcess(
-                self._command(weights), environment, self._log, self._backend.startup_timeout
-            )
+        with self.progress.stage("starting vLLM"):
+            process = VllmProcess(self._command(weights), environment, self.log, self.backend.startup_timeout)
         return process, VllmClient(
-            connection=Connection(self._backend, "backend", socket=process.socket),
-            chat=self._chat,
+            connection=Connection(self.backend, "backend", socket=process.socket),
+            chat=self.chat,
             base=_BASE,
-            context_length=self._context_length,
-            concurrency=self._backend.concurrency or _IN_FLIGHT,
+            context_length=self.context_length,
+            concurrency=self.backend.concurrency or _IN_FLIGHT,
             seeded=self._on_gpu,
-            trained_in_4bit=bool(self._model.quantization),
+            trained_in_4bit=bool(self.model.quantization),
             image_cure="Check model.processor_kwargs and backend.args, or use backend=transformers.",
         )
 
     def _command(self, weights: str) -> list[str]:
-        command = find_command(self._backend.command, required=True)
+        command = find_command(self.backend.command, required=True)
         # `vllm serve` takes the model as a word of its own, and the server's module takes it as an option.
         command += [weights] if command[-1] == "serve" else ["--model", weights]
         command += ["--enable-prefix-caching", "--disable-uvicorn-access-log"]
         options = {
             "served-model-name": _BASE,
-            "max-model-len": self._context_length,
-            "gpu-memory-utilization": self._backend.gpu_memory_utilization,
+            "max-model-len": self.context_length,
+            "gpu-memory-utilization": self.backend.gpu_memory_utilization,
             "dtype": self.dtype,
             # Not the model's own sampling defaults.
             "generation-config": "vllm",
         }
         if self._devices:
-            options["tensor-parallel-size"] = len(self._devices) // self._backend.data_parallel
-        if self._backend.data_parallel > 1:
+            options["tensor-parallel-size"] = len(self._devices) // self.backend.data_parallel
+        if self.backend.data_parallel > 1:
             # Each copy would get a front end of its own, and vLLM loads adapters only behind a single one.
-            options |= {"data-parallel-size": self._backend.data_parallel, "api-server-count": 1}
-        if self._chat.vision:
+            options |= {"data-parallel-size": self.backend.data_parallel, "api-server-count": 1}
+        if self.chat.vision:
             options["chat-template"] = f"{{{{ {RENDERED_PROMPT} }}}}"
         command += [word for name, value in options.items() for word in (f"--{name}", str(value))]
-        if self._lora_rank:
-            command += lora_arguments(self._lora_rank)
-        if self._model.trust_remote_code:
+        if self.lora_rank:
+            command += lora_arguments(self.lora_rank)
+        if self.model.trust_remote_code:
             command.append("--trust-remote-code")
-        command += image_arguments(self._chat, self._model.max_images)
-        return [*command, *self._chat.family.vllm_args, *self._backend.args]
+        command += image_arguments(self.chat, self.model.max_images)
+        return [*command, *self.chat.family.vllm_args, *self.backend.args]
 
 
 def pick_gpus(backend: BackendSettings) -> list[int]:

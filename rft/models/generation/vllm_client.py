@@ -9,19 +9,23 @@ import json
 import math
 import re
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Request
+from rft.core.progress import Progress
 from rft.core.types import images_of
 from rft.models.checkpoint import CheckpointFolder
-from rft.models.generation.chat import ChatFormat
-from rft.models.generation.connection import Connection, RefusalError, chat_turns
+from rft.models.generation.chat import ChatFormat, chat_turns
+from rft.models.generation.connection import Connection, RefusalError
 from rft.models.generation.parallel import in_parallel
 from rft.models.generation.pieces import Pieces
+from rft.models.weights import is_adapter
 
 ADAPTER_PREFIX = "rft-"
 RENDERED_PROMPT = "rft_prompt"
@@ -119,10 +123,8 @@ class VllmClient:
 
     def fit(self, adapter: Path, served: str) -> Fit | None:
         """None for an adapter that has come without the trainer's probe."""
-        record = CheckpointFolder(adapter).probe
-        if not record.exists():
+        if (probe := CheckpointFolder(adapter).probe.get()) is None:
             return None
-        probe = record.read()
         count, tokens = len(probe["base"]), [int(token) for token in probe["tokens"]]
         adapted, base = (self.score(name, tokens)[-count:] for name in (served, self.base))
         # Changes are compared, not values, since the trainer's base weights may be 4-bit.
@@ -216,6 +218,36 @@ class VllmClient:
                 raise
             if exact or not _TOO_LONG.search(refusal.reason):
                 raise InputError(f"{who} refuses images ({refusal.quote}). {self.image_cure}") from None
+
+
+@dataclass(eq=False)
+class ServedPolicy(ABC):
+    """A policy on vLLM, whoever runs the server."""
+
+    model: ModelSettings
+    backend: BackendSettings
+    chat: ChatFormat
+    progress: Progress
+    lora_rank: int | None
+
+    def use(self, checkpoint: Path | None) -> None:
+        self._adapter = checkpoint if is_adapter(checkpoint) else None
+        self._weights = str(self.model.name if self._adapter else checkpoint or self.model.name)
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        with self.ready() as (client, served):
+            yield from client.generate(served, requests)
+
+    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
+        with self.ready() as (client, served):
+            return client.stream(served, request, write)
+
+    def count_tokens(self, text: str) -> int:
+        return self.chat.count_tokens(text)
+
+    @abstractmethod
+    def ready(self) -> contextlib.AbstractContextManager[tuple[VllmClient, str]]:
+        """With the name under which the server knows the checkpoint in use."""
 
 
 def lora_arguments(rank: int) -> list[str]:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2
@@ -93,11 +94,9 @@ class VllmProcess:
             transport=httpx2.HTTPTransport(uds=self.socket), trust_env=False, timeout=5
         ) as client:
             while self._guardian.poll() is None:
-                try:
+                with suppress(httpx2.TransportError):
                     if client.get("http://localhost/health").is_success:
                         return
-                except httpx2.TransportError:
-                    pass
                 if time.monotonic() > deadline:
                     raise InputError(
                         f"vLLM did not start within {timeout:.0f} s. Raise backend.startup_timeout. "

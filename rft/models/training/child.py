@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from rft.core.errors import InputError
+from rft.core.progress import Progress
 from rft.models.generation.chat import ChatFormat
 from rft.models.training.dpo import DpoTrainer
 from rft.models.training.launch import EVENT, OrderFolder
@@ -23,9 +24,9 @@ def tell(*event: object) -> None:
         os.write(sys.stdout.fileno(), f"\n{EVENT}{json.dumps(event)}\n".encode())
 
 
-class Relay:
-    def say(self, text: str) -> None:
-        tell("say", text)
+class Relay(Progress):
+    def say(self, *texts: str) -> None:
+        tell("say", *texts)
 
     @contextmanager
     def stage(self, name: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:

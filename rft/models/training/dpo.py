@@ -17,7 +17,7 @@ from transformers import set_seed
 from rft.core.config.model import ModelSettings
 from rft.core.config.training import DpoSettings, LoraSettings
 from rft.core.errors import InputError
-from rft.core.progress import Stages
+from rft.core.progress import Progress
 from rft.core.results import TrainingResult
 from rft.core.types import PreferencePair
 from rft.models.checkpoint import CheckpointFolder
@@ -61,7 +61,7 @@ class DpoTrainer:
     lora: LoraSettings
     settings: DpoSettings
     chat: ChatFormat
-    progress: Stages
+    progress: Progress
 
     def train(self, job: TrainingJob) -> None:
         if job.demonstrations is None:

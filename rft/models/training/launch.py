@@ -16,11 +16,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from rft.core.config.model import ModelSettings
 from rft.core.config.training import DpoSettings, LoraSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.files import RecordFile, RecordStream
-from rft.core.progress import Stages
+from rft.core.progress import Progress
 from rft.models.generation import guardian
 from rft.models.training.protocol import OnStep, TrainingJob
 from rft.models.training.rows import Row
@@ -49,8 +51,6 @@ class OrderFolder:
 
 
 def check_processes(model: ModelSettings, settings: DpoSettings) -> None:
-    import torch
-
     device, wanted = pick_device(model).type, settings.processes
     available = {"cuda": torch.cuda.device_count(), "cpu": wanted}.get(device, 1)
     if wanted > available:
@@ -61,7 +61,7 @@ def fit_in_processes(
     settings: tuple[ModelSettings, LoraSettings, DpoSettings],
     job: TrainingJob,
     rows: Sequence[Row],
-    progress: Stages,
+    progress: Progress,
 ) -> None:
     model, _, dpo = settings
     check_processes(model, dpo)
@@ -117,7 +117,7 @@ def _environment(model: ModelSettings, dpo: DpoSettings) -> dict[str, str]:
     return {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // dpo.processes))} | dict(os.environ)
 
 
-def _follow(lines: Iterable[str], progress: Stages, on_step: OnStep) -> list[str]:
+def _follow(lines: Iterable[str], progress: Progress, on_step: OnStep) -> list[str]:
     other: deque[str] = deque(maxlen=_LAST_LINES)
     tick: Callable[[], None] | None = None
     with ExitStack() as stage:
@@ -130,8 +130,8 @@ def _follow(lines: Iterable[str], progress: Stages, on_step: OnStep) -> list[str
                     tick()
                 case ["step", log]:
                     on_step(log)
-                case ["say", text]:
-                    progress.say(text)
+                case ["say", *texts]:
+                    progress.say(*texts)
                 case ["refused", text]:
                     raise InputError(text)
                 case _:

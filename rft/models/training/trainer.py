@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -115,18 +116,18 @@ class _FrozenInputs(TrainerCallback):
             model.disable_input_require_grads()
 
 
+@dataclass
 class Watcher(TrainerCallback):
     """Calls `tick` after every forward and backward pass, and `on_step` with each optimizer step's log."""
 
-    def __init__(self, tick: Callable[[], None], on_step: OnStep) -> None:
-        self._tick = tick
-        self._on_step = on_step
+    tick: Callable[[], None]
+    on_step: OnStep
 
     def on_substep_end(self, *_: Any, **__: Any) -> None:
-        self._tick()
+        self.tick()
 
     on_step_end = on_substep_end
 
     def on_log(self, _args: Any, state: Any, _control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" in logs:
-            self._on_step(logs | {"step": state.global_step})
+            self.on_step(logs | {"step": state.global_step})

@@ -4,15 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.files import RecordFile, RecordStream
 from rft.core.types import Retrieval
 from rft.runs.diagnoses.records import FORMAT, Answer, Diagnosis, Reply
 from rft.runs.diagnoses.table import headline
 from rft.runs.folder import RunFolder
-from rft.runs.manifest import changed_settings
-from rft.runs.validation import to_config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +22,8 @@ class Start:
 
 
 class DiagnosisFolder(RunFolder):
+    if_foreign = "a diagnosis. Name a new or an empty folder; a run is diagnosed with diagnose.run=RUN"
+
     def __init__(self, path: str | Path | None) -> None:
         super().__init__(path)
         # Not under a run's name, so that a run and a diagnosis never move into each other's folder.
@@ -45,15 +44,6 @@ class DiagnosisFolder(RunFolder):
             raise InputError(f"{self.path} has format {start.format}; this rft reads {FORMAT}. Upgrade rft.")
         return start
 
-    def refuse_foreign(self) -> None:
-        try:
-            super().refuse_foreign()
-        except InputError:
-            raise InputError(
-                f"run_dir={self.path} exists and is not a diagnosis. Name a new or an empty folder; "
-                "a run is diagnosed with diagnose.run=RUN."
-            ) from None
-
     def is_begun(self) -> bool:
         """Until a model has replied, a diagnosis that failed may be started again with the cure applied."""
         sampled = not any(self.given_answers) and (self.answers.exists() or self.answers.items_done() > 0)
@@ -64,24 +54,9 @@ class DiagnosisFolder(RunFolder):
         for stream in (self.answers, self.given_answers, self.examined, self.retrieved):
             stream.remove()
 
-    def refuse_changes(self, config: Config, fingerprints: dict[str, str | None]) -> None:
-        start = self.start()
-        changes = changed_settings(to_config(start.config), config)
-        changes += [
-            f"{name}: its content differs"
-            for name, before in start.fingerprints.items()
-            if before not in (None, fingerprints.get(name))
-        ]
-        if changes:
-            listed = "".join(f"  {change}\n" for change in changes)
-            raise InputError(
-                f"{self.path} holds a different diagnosis:\n{listed}Use a new run_dir for this one."
-            )
-
 
 def sweep_figures(path: str | Path) -> dict[str, tuple[int, int]] | None:
     """The main figures as counts and totals; None if the diagnosis is not finished."""
-    result = DiagnosisFolder(path).result
-    if not result.exists():
+    if not (result := DiagnosisFolder(path).result.get()):
         return None
-    return {name: (rate.count, rate.total) for name, rate in headline(result.read().overall).items()}
+    return {name: (rate.count, rate.total) for name, rate in headline(result.overall).items()}

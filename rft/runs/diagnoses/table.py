@@ -87,15 +87,22 @@ def _correction(figures: Figures) -> Iterator[str]:
 
 def _groups(title: str, groups: dict[str, Figures]) -> Iterator[str]:
     """A column for each group of wrong answers."""
-    rows: dict[str, dict[str, Rate]] = {}
-    for group, figures in groups.items():
-        for name, value in headline(figures).items():
-            if not name.startswith(("false", "broken")):
-                rows.setdefault(name, {})[group] = value
+    rows = {
+        name: row for name, row in side_by_side(groups).items() if not name.startswith(("false", "broken"))
+    }
     yield from _grid(
         (title, *(f"{group} ({figures.wrong})" for group, figures in groups.items())),
         [(name, *(_rate(values.get(group)) for group in groups)) for name, values in rows.items()],
     )
+
+
+def side_by_side(groups: dict[str, Figures]) -> dict[str, dict[str, Rate]]:
+    """Each figure, for each group of answers."""
+    rows: dict[str, dict[str, Rate]] = {}
+    for group, figures in groups.items():
+        for name, rate in headline(figures).items():
+            rows.setdefault(name, {})[group] = rate
+    return rows
 
 
 def headline(figures: Figures) -> dict[str, Rate]:

@@ -1,17 +1,15 @@
 """`sweep.json`: every job's number, setting and whole config, so that nothing is composed twice."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock
 
-from rft.core.errors import InputError
 from rft.core.files import RecordFile
-from rft.runs.folder import RunFolder, SweepFolder
+from rft.runs.folder import RunFolder, WorkFolder
 
 Command = Literal["train", "diagnose"]
 
@@ -28,21 +26,26 @@ class Job:
     """Hydra's config of the launcher; None for the basic one."""
 
 
-class Sweep(SweepFolder):
-    def __init__(self, path: object) -> None:
+class Sweep(WorkFolder):
+    key, prefix = "hydra.sweep.dir", "sweep-"
+
+    def __init__(self, path: str | Path | None) -> None:
         super().__init__(path)
         self.logs = self.path / "logs"
         self.gpu_locks = self.path / ".gpus"
-        self._jobs = RecordFile(self.plan.path, list[Job])
+        self.plan = RecordFile(self.path / "sweep.json", list[Job])
+        self.table = self.path / "sweep.csv"
+
+    def job(self, number: int) -> RunFolder:
+        return RunFolder(self.path / str(number))
 
     def log(self, number: int) -> Path:
         return self.logs / f"{number}.log"
 
     def jobs(self) -> list[Job]:
-        stored = self._jobs.read() if self._jobs.exists() else []
         return [
             dataclasses.replace(job, number=place) if job.number < 0 else job
-            for place, job in enumerate(stored)
+            for place, job in enumerate(self.plan.get() or ())
         ]
 
     def find(self, number: int) -> Job | None:
@@ -52,7 +55,7 @@ class Sweep(SweepFolder):
         """Add or replace jobs. Those of a study each do so as they start, from their own processes."""
         with FileLock(self.path / ".jobs.lock"):
             merged = {job.number: job for job in (*self.jobs(), *jobs)}
-            self._jobs.write([merged[number] for number in sorted(merged)])
+            self.plan.write([merged[number] for number in sorted(merged)])
 
     def finished(self, job: Job) -> bool:
         run = self.job(job.number)
@@ -63,12 +66,3 @@ class Sweep(SweepFolder):
         return run.summary.exists() and (
             run.round(job.config["rounds"]).result.exists() or not job.config["model"]["name"]
         )
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(RunFolder(self.path).locked())
-            except InputError as error:
-                raise InputError(str(error).replace("another run_dir", "another hydra.sweep.dir")) from None
-            yield

@@ -51,6 +51,10 @@ class Row:
     best: bool = False
     """No other setting's recommended arm is better on validation data."""
 
+    @property
+    def name(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.setting.items()) or "all jobs"
+
 
 def sweep_rows(path: str | Path) -> list[Row]:
     """In the order of the jobs. It only reads, so the sweep may be unfinished or still running."""
@@ -69,12 +73,13 @@ def sweep_rows(path: str | Path) -> list[Row]:
 
 
 def table_lines(rows: Sequence[Row]) -> Iterator[str]:
-    for part, names in _columns(rows).items():
+    for part, names in columns(rows).items():
+        if not names:
+            continue
         table = [["", "setting", "jobs", *names]]
         for row in rows:
-            setting = " ".join(f"{key}={value}" for key, value in row.setting.items()) or "all jobs"
             cells = (_cell(row.figures.get(part, {}).get(name)) for name in names)
-            table.append(["*" * row.best, setting, f"{len(row.finished)}/{len(row.jobs)}", *cells])
+            table.append(["*" * row.best, row.name, f"{len(row.finished)}/{len(row.jobs)}", *cells])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         yield f"\n{_HEADINGS[part]}"
         yield from ("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
@@ -84,7 +89,7 @@ def table_lines(rows: Sequence[Row]) -> Iterator[str]:
 
 def write_csv(rows: Sequence[Row], path: Path) -> None:
     keys = list(dict.fromkeys(key for row in rows for key in row.setting))
-    figures = [(part, name) for part, names in _columns(rows).items() for name in names]
+    figures = [(part, name) for part, names in columns(rows).items() for name in names]
     measures = [f"{part} {name} {one}" for part, name in figures for one in ("mean", "sd", "count", "total")]
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -132,12 +137,11 @@ def _counts(sweep: Sweep, job: Job) -> Iterator[tuple[str, str, int, int]]:
         yield from ((part, arm, score.correct, score.total) for arm, score in (chosen | arms).items())
 
 
-def _columns(rows: Sequence[Row]) -> dict[str, list[str]]:
-    names = {
+def columns(rows: Sequence[Row]) -> dict[str, list[str]]:
+    return {
         part: list(dict.fromkeys(name for row in rows for name in row.figures.get(part, ())))
         for part in _HEADINGS
     }
-    return {part: own for part, own in names.items() if own}
 
 
 def _cell(figure: Figure | None) -> str:

@@ -11,6 +11,7 @@ from PIL import Image
 from rft.core.errors import InputError
 from rft.core.files import RecordFile, write_lines
 from rft.core.images import image_id, keep_image, open_image
+from rft.core.terminal import tallied
 from rft.core.types import images_of
 from rft.memory.records import encodable
 from rft.method.traces import balanced
@@ -54,7 +55,7 @@ def export_data(run: RunFolder, kind: str, destination: Destination, balance: bo
         rows = balanced(sound, config.seed) if is_traces else without_majority(sound, config.seed)
         removed += {"unbalanced": len(sound) - len(rows)}
     if not rows:
-        why = f" Removed: {counted(removed)}." if removed else ""
+        why = f" Removed: {tallied(removed.items())}." if removed else ""
         raise InputError(f"{run.path} has no rows to export as {kind}.{why} {_CURES[kind]}")
 
     sees = any(images_of(chat) for row in rows for chat in row.chats.values())
@@ -70,10 +71,6 @@ def export_data(run: RunFolder, kind: str, destination: Destination, balance: bo
         )
         RecordFile(folder / destination.manifest, DataExport).write(record)
     return record
-
-
-def counted(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def _columns(row: Row, images: Path | None) -> dict[str, Any]:

@@ -107,16 +107,12 @@ class Destination:
     def _refuse_foreign(self) -> None:
         if not self.is_file and self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and not an earlier export. Give another --to.")
-        header = export_header(self.folder / self.manifest) or {}
-        if header.get("kind", self.kind) != self.kind:
-            raise InputError(
-                f"{self.path} holds an export --as {header['kind']}, which would be lost. "
-                "Remove it, or give another --to."
-            )
+        header, cure = export_header(self.folder / self.manifest) or {}, "Remove it, or give another --to."
+        if (kind := header.get("kind", self.kind)) != self.kind:
+            raise InputError(f"{self.path} holds an export --as {kind}, which would be lost. {cure}")
         if header and "contents" not in header:
             raise InputError(
-                f"{self.path} does not record its contents, so changes to it could be lost. "
-                "Remove it, or give another --to."
+                f"{self.path} does not record its contents, so changes to it could be lost. {cure}"
             )
         contents = header.get("contents", {})
         for entry in filter(Path.exists, self._places if self.is_file else sorted(self.path.glob("*"))):
@@ -125,9 +121,7 @@ class Destination:
                     f"{entry} is not part of an earlier export, and would be lost. Give another --to."
                 )
             if self._fingerprint(entry) != contents[entry.name]:
-                raise InputError(
-                    f"{entry} was changed after it was exported. Remove it, or give another --to."
-                )
+                raise InputError(f"{entry} was changed after it was exported. {cure}")
 
     def _fingerprint(self, entry: Path) -> str:
         if entry.name == self.manifest:

@@ -39,16 +39,13 @@ class Rounds:
                 elif pair.chosen == pair.rejected:
                     yield "same_answers"
                 else:
-                    kwargs = (
-                        {"chat_template_kwargs": pair.chat_template_kwargs}
-                        if pair.chat_template_kwargs
-                        else {}
-                    )
+                    kwargs = pair.chat_template_kwargs
                     yield Row(
                         example=problems[pair.example_id],
                         kind=error_types.get(pair.example_id, "other"),
                         chats={"prompt": pair.prompt, "chosen": pair.chosen, "rejected": pair.rejected},
-                        columns={"source": pair.source, "round": number} | kwargs,
+                        columns={"source": pair.source, "round": number}
+                        | ({"chat_template_kwargs": kwargs} if kwargs else {}),
                     )
 
     def traces(self) -> Iterator[Row | str]:

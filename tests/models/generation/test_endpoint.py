@@ -352,24 +352,21 @@ def events(*pieces, finish="stop", field="content"):
 @pytest.mark.parametrize(
     ("replies", "expected"),
     [
-        ([refusal("Busy", 503), events("a\u2028", "é")], ["a\u2028", "é"]),
-        ([events("a", "b", field="reasoning")], ["ab"]),
-        ([refusal("This model cannot stream"), answer("whole", usage={"completion_tokens": 2})], ["whole"]),
+        ([refusal("Busy", 503), events("a\u2028", "é")], "a\u2028é"),
+        ([events("a", "b", field="reasoning")], "ab"),
     ],
 )
-def test_a_stream_is_written_piece_by_piece(connect, replies, expected):
-    pieces = []
-    completion = connect(in_turn(*replies))[0].stream(ask(), pieces.append)
-    assert pieces == expected
-    assert (completion.text, completion.tokens) == ("".join(expected), 2)
+def test_a_reply_may_come_as_a_stream(connect, replies, expected):
+    ((_, (completion,)),) = connect(in_turn(*replies))[0].generate([ask()])
+    assert (completion.text, completion.tokens) == (expected, 2)
 
 
 @pytest.mark.parametrize("ending", [[], [{"error": {"message": "No temperature", "code": 400}}]])
-def test_a_broken_stream_is_an_error_and_is_not_written_twice(connect, ending):
-    pieces = []
+def test_a_broken_stream_is_an_error_and_is_not_asked_for_again(connect, ending):
+    endpoint, server = connect(in_turn(Reply(events("a", finish=None).body + ending)))
     with pytest.raises(ServerError):
-        connect(in_turn(Reply(events("a", finish=None).body + ending)))[0].stream(ask(), pieces.append)
-    assert pieces == ["a"]
+        list(endpoint.generate([ask()]))
+    assert len(server.seen) == 1
 
 
 def test_a_run_reflects_on_a_server_and_keeps_no_key(scripted_run, tmp_path, capfd):

@@ -76,7 +76,8 @@ def test_two_rounds_and_the_adapters_log_probabilities(tmp_path):
         served = {}
         for checkpoint in (None, run.round(1).checkpoint, run.round(2).checkpoint):
             parts.policy.use(checkpoint)
-            served[checkpoint] = torch.tensor(parts.policy.log_probabilities(tokens)[-len(answer) :])
+            with parts.policy.ready() as (client, name):
+                served[checkpoint] = torch.tensor(client.score(name, tokens)[-len(answer) :])
         children = psutil.Process().children(recursive=True)
     assert len(children) >= 3
     assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
@@ -215,10 +216,8 @@ class TestUsersServer:
             long = Request(messages=[user_turn("one two " * CONTEXT)], max_tokens=5)
             roomy = replace(requests[0], max_tokens=4 * CONTEXT)
             got = [one for _, (one,) in sorted(endpoint.generate([requests[0], long, roomy]))]
-            pieces = []
-            assert endpoint.stream(requests[0], pieces.append) == got[0]
         base = expected[None][0]
-        assert "".join(pieces).strip() == got[0].text.strip() == base.text.strip()
+        assert got[0].text.strip() == base.text.strip()
         assert (got[0].prompt_tokens, got[0].tokens) == (base.prompt_tokens, base.tokens)
         assert got[1].finish == "overflow"
         assert got[2].text.startswith(got[0].text)
