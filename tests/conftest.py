@@ -20,9 +20,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("RFT_DATA") or Path(__file__).parents[2] / "shared" / "data")
     if not folder.is_dir():
-        pytest.skip("the public data sets are not in ../shared/data")
+        pytest.skip("the public data sets are absent; name their folder in RFT_DATA")
     return folder
 
 
