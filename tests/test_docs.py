@@ -65,7 +65,7 @@ def test_the_commands_shown_compose(words):
         assert config.data.train or config.data.eval or config.diagnose.run
 
 
-@pytest.mark.parametrize("words", everywhere(*COMMANDS.keys() - TAKE_A_CONFIG), ids=" ".join)
+@pytest.mark.parametrize("words", everywhere(*sorted(COMMANDS.keys() - TAKE_A_CONFIG)), ids=" ".join)
 def test_the_other_commands_shown_parse(words, monkeypatch):
     class Parsed(Exception):
         pass

@@ -71,7 +71,8 @@ def flags_of(parser):
             f"{parser.prog} {flag}" for flag in action.option_strings if "-h" not in action.option_strings
         )
         for inner in action.choices.values() if isinstance(action.choices, dict) else ():
-            yield from (inner.prog, *flags_of(inner))
+            if isinstance(inner, ArgumentParser):
+                yield from (inner.prog, *flags_of(inner))
 
 
 def commands(monkeypatch):

@@ -1,4 +1,4 @@
-"""The `rft` command. Each subcommand is a module with `main(argv)`, imported only when it runs."""
+"""Each subcommand of `rft` is a module with `main(argv)`, imported when it runs."""
 
 import importlib
 import io

@@ -1,1 +1,1 @@
-"""Reading users' data as they saved it, and the built-in generators."""
+"""Users' data as they saved it, and generated data."""

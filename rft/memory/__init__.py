@@ -1,1 +1,1 @@
-"""The memory of lessons: start at `rft.memory.memory`. No imports here, because LanceDB loads slowly."""
+"""The lessons: start at `rft.memory.memory`. No imports here, as LanceDB loads slowly."""

@@ -44,7 +44,7 @@ OWNERS = {key: name for name, kind in TASKS.items() for key in kind.keys}
 
 
 def settled_name(name: str) -> str:
-    """Only the built-in data can do with `auto`."""
+    """`auto` is for the built-in data."""
     return "transform" if name == "auto" else name
 
 

@@ -113,7 +113,7 @@ def test_another_model_reflects_and_only_one_is_loaded_at_a_time(
     def recording_load(self):
         assert all(policy._model is None for policy in policies)
         policies.add(self)
-        loads.append(self._settings.name)
+        loads.append(self.settings.name)
         return load(self)
 
     monkeypatch.setattr(TransformersPolicy, "_load", recording_load)

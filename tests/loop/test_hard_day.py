@@ -299,7 +299,7 @@ def test_a_run_whose_vllm_dies_is_finished_by_resume(
 
     monkeypatch.setattr(RecordStream, "write_part", then_vllm_dies)
     command = shlex.join(
-        [sys.executable, str(Path(__file__).parent / "generation" / "fake_vllm.py"), "serve"]
+        [sys.executable, str(Path(__file__).parents[1] / "models" / "generation" / "fake_vllm.py"), "serve"]
     )
     overrides = [
         *("task=labels", f"data.train={write_rows(tmp_path / 'rows.csv', topic_rows(21))}"),

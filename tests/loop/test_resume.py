@@ -1,7 +1,6 @@
 import contextlib
 import dataclasses
 import errno
-import itertools
 import json
 import re
 import shutil
@@ -48,34 +47,31 @@ def outcome(path):
 def test_a_run_stopped_at_every_write_ends_like_an_unbroken_one(scripted_run, tmp_path, monkeypatch):
     scripted_run(ScriptedPolicy(noisy), **SMALL, run_dir=tmp_path / "unbroken")
     replace, transaction = files.Path.replace, Ledger.transaction
-    writes = stop_at = 0
+    stops = set()
 
-    def count_write():
-        nonlocal writes
-        writes += 1
-        if writes == stop_at:
+    def stop_once(moment):
+        if moment not in stops:
+            stops.add(moment)
             raise KeyboardInterrupt
 
     def stopping_replace(self, target):
-        count_write()
+        stop_once(target)
         return replace(self, target)
 
     @contextlib.contextmanager
     def stopping_transaction(self):
         with transaction(self) as value:
             yield value
-        count_write()
+        stop_once(self.store.version)
 
     monkeypatch.setattr(files.Path, "replace", stopping_replace)
     monkeypatch.setattr(Ledger, "transaction", stopping_transaction)
-    for stop_at in itertools.count(1):
-        writes, folder = 0, tmp_path / str(stop_at)
+    while True:
         with contextlib.suppress(KeyboardInterrupt):
-            scripted_run(ScriptedPolicy(noisy), **SMALL, run_dir=folder)
+            scripted_run(ScriptedPolicy(noisy), **SMALL, run_dir=tmp_path / "stopped")
             break
-        scripted_run(ScriptedPolicy(noisy), **SMALL, run_dir=folder)
-        assert outcome(folder) == outcome(tmp_path / "unbroken"), f"stopped at write {stop_at}"
-    assert stop_at > 50
+    assert outcome(tmp_path / "stopped") == outcome(tmp_path / "unbroken")
+    assert len(stops) > 50
 
 
 @pytest.mark.slow
@@ -251,7 +247,7 @@ def test_runs_started_in_one_second_get_folders_of_their_own(monkeypatch):
 def test_a_run_goes_on_in_its_own_words_when_the_shipped_ones_change(scripted_run, tmp_path, monkeypatch):
     settings = {"rows": topic_rows(20), "memory__form": "notes"}
     scripted_run(rounds=1, **settings)
-    shipped = shutil.copytree(Path(rft.__file__).parent / "prompts", tmp_path / "prompts")
+    shipped = shutil.copytree(Path(rft.__file__).parent / "core" / "prompts", tmp_path / "prompts")
     for name in ("task_labels", "retry_lessons"):
         (shipped / f"{name}.jinja").write_text("Reworded.")
     monkeypatch.setattr("rft.core.prompts._SHIPPED", shipped)

@@ -22,10 +22,10 @@ def watch(monkeypatch):
 
         def publish_and_report(draft, path):
             publish(draft, path)
-            if (folder / first_file).exists() and path.name != "seconds.json" and ".parts" not in str(path):
+            is_news = path.name not in ("seconds.json", "report.html") and ".parts" not in str(path)
+            if (folder / first_file).exists() and is_news:
                 texts.append(Page(write_report(folder)).text)
 
-        monkeypatch.setattr("rft.report.page.publish", publish)
         monkeypatch.setattr("rft.core.files.publish", publish_and_report)
         return texts
 
@@ -61,7 +61,7 @@ def test_there_is_a_page_at_every_moment_of_a_run(scripted_run, tmp_path, watch)
         ({"method": "sft_gold"}, {"#memory", "#weaknesses"}),
         ({"warmup__traces": True, "memory__k": 0}, set()),
     ],
-    ids=str,
+    ids=lambda one: str(one) if isinstance(one, dict) else "",
 )
 def test_every_method_has_a_page(scripted_run, tmp_path, settings, lacks):
     def guesses(request, rng):

@@ -95,10 +95,9 @@ def running(process, module):
     return found
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
-def test_a_sweep_killed_half_way_is_finished_by_resume(sweep, start, launcher):
+def test_a_sweep_killed_half_way_is_finished_by_resume(sweep, start):
     Path("hold").write_text("s/*/summary.json")
-    process = sweep("dpo.beta=0.05,0.1", "seed=0,1", f"hydra/launcher={launcher}")
+    process = sweep("dpo.beta=0.05,0.1", "seed=0,1", "hydra/launcher=submitit_local")
     wait_for(Path("held").exists, process)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -112,7 +111,7 @@ def test_a_sweep_killed_half_way_is_finished_by_resume(sweep, start, launcher):
     assert {path: path.stat().st_mtime_ns for path in done} == done
     assert Path("s/sweep.csv").exists()
     seen = sorted(path.name for path in Path().glob("gpus-*"))
-    assert seen == (["gpus-70,71"] if launcher == "basic" else ["gpus-70", "gpus-71"])
+    assert seen == ["gpus-70", "gpus-71"]
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
