@@ -38,6 +38,9 @@ def save_tiny_model(folder, family="llama", template=PLAIN, stops_early=True, **
     shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
     if family != "gpt2":
         shape |= {"num_key_value_heads": 2, "head_dim": 8}
+    if family == "granitemoehybrid":
+        shape |= {"layer_types": ["attention"] * 2, "num_local_experts": 0, "shared_intermediate_size": 64}
+        shape |= {"position_embedding_type": "rope", "logits_scaling": 4.0, "mamba_n_heads": 8}
     tokens = {"vocab_size": len(wrapped), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     settings = {"max_position_embeddings": 4096, "initializer_range": 0.2, "tie_word_embeddings": False}
     torch.manual_seed(0)

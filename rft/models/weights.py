@@ -20,8 +20,10 @@ from rft.models.checkpoint import CheckpointFolder
 
 # Families whose tree-packed results the tests compare with the plain ones.
 TREE_FAMILIES = frozenset(
-    {"gemma", "gemma3_text", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3"}
+    {"gemma", "gemma3_text", "granite", "granitemoehybrid", "llama", "mistral", "olmo2", "phi3"}
+    | {"qwen2", "qwen3", "smollm3"}
 )
+_RECURRENT_LAYERS = ("mamba", "linear_attention")
 # Vision families that `ImageTokens` makes text models of.
 IMAGE_TOKEN_FAMILIES = frozenset({"idefics3"})
 
@@ -163,6 +165,11 @@ def tree_obstacle(model: Any, longest: int) -> str | None:
         "transformers.models."
     ):
         return f"prefix sharing is not tested on {config.model_type} models"
+    # A family that is named hybrid may also have plain members, as granite-4.0-350m is.
+    if any(kind in _RECURRENT_LAYERS for kind in getattr(config, "layer_types", None) or ()):
+        return "its recurrent layers cannot branch"
+    if getattr(config, "num_local_experts", 0):
+        return "prefix sharing is not tested on mixtures of experts"
     if config._attn_implementation != "sdpa":
         return f"{config._attn_implementation} attention does not take a tree mask"
     if longest > (getattr(config, "sliding_window", None) or longest):
