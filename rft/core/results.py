@@ -74,6 +74,36 @@ class TrainingResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wave:
+    """One step of a round's retries."""
+
+    by_reflector: bool
+    problems: int
+    samples: int
+    solved: int
+    """Doubtful successes do not count."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exploration:
+    """What a round with waves found."""
+
+    known: int
+    """Problems that had a correct response before it: from earlier rounds, or from the user."""
+    first_samples: list[Wave]
+    """The unaided samples, as if drawn one for each problem at a time."""
+    waves: list[Wave]
+    control: Wave | None
+    """Some of the unsolved problems, each with as many unaided samples as the waves spent on one."""
+    doubtful: int
+    """Problems whose only successes may be luck, and are not taught."""
+
+    @property
+    def solved(self) -> int:
+        return self.known + sum(step.solved for step in (*self.first_samples, *self.waves))
+
+
+@dataclass(frozen=True, kw_only=True)
 class RoundResult:
     round: int
     problems: int
@@ -100,6 +130,7 @@ class RoundResult:
     """The types are the reflector's, and so model-labelled."""
     traces: dict[str, int] = field(default_factory=dict)
     """What a supervised round trained on in place of pairs, by kind."""
+    exploration: Exploration | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,13 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 Verdict = Literal["correct", "wrong", "unreadable", "truncated", "unknown"]
-Source = Literal["own", "lesson", "reflection", "gold"]
+Source = Literal["own", "lesson", "reflection", "gold", "correction", "worked"]
+Aid = Literal["none", "lesson", "reflection", "correction"]
 LessonStatus = Literal["active", "retired", "deleted"]
 
 FAILURES: tuple[Verdict, ...] = ("wrong", "unreadable", "truncated")
 SOURCES: tuple[Source, ...] = ("own", "lesson", "reflection", "gold")
+"""Those that every round counts, if only as zero."""
 REASONING_ERRORS = ("calculation", "setup", "logic")
 ERROR_TYPES = (*REASONING_ERRORS, "misreading", "knowledge", "format", "other")
 
@@ -47,7 +49,9 @@ class Example:
     images: tuple[str, ...] = ()
     """Paths."""
     answer: str
-    """The final answer alone, as typed."""
+    """What the grader compares with, as typed: the final answer alone, or expected rows or tests."""
+    response: str | None = None
+    """A whole response from `data.worked`, which the grader has accepted."""
     solution: str | None = None
     """A written reference solution, if the data has one."""
     aliases: tuple[str, ...] = ()
@@ -99,8 +103,10 @@ class Attempt:
     example_id: str
     response: str
     grade: Grade
-    aid: Literal["none", "lesson", "reflection"] = "none"
-    """What the prompt held beside the question."""
+    aid: Aid = "none"
+    """What the prompt held beside the question. A correction is the reflector's response."""
+    wave: int | None = None
+    """Which step of the round's waves it came from."""
     lesson_ids: tuple[str, ...] = ()
     token_ids: tuple[int, ...] = ()
     """The response exactly as sampled; empty for a logged output."""
@@ -190,8 +196,8 @@ class Demonstration:
     prompt: list[Message]
     completion: list[Message]
     example_id: str = ""
-    kind: Literal["corrected", "kept", "gold", "given"]
-    """A trace that corrects its first answer or keeps it, the data's answer, or a row of the user's file."""
+    kind: Literal["corrected", "kept", "gold", "given", "solved"]
+    """A trace that corrects or keeps its first answer, the data's answer, a user's row, or a success."""
     images: list[str] | None = None
 
 

@@ -8,6 +8,7 @@ from rft.core.identity import derive_seed
 from rft.core.results import Accuracy
 from rft.core.types import Attempt, Example
 from rft.loop.context import RunContext
+from rft.method.exploration import DEFAULT_CASES
 from rft.method.sampling import Draw, Tick
 from rft.runs.evaluation import compare, measure
 from rft.tasks.presentation import LEVERS, Presentation
@@ -59,8 +60,15 @@ def choose_presentation(context: RunContext) -> Presentation:
     """What the user set stands. The rest is chosen once, for the base model, on validation data."""
     if not context.run.presentation.exists():
         given = {key: value for key in LEVERS if (value := getattr(context.config.memory, key)) is not None}
-        best = Presentation(**given)
-        for key, value in LEVERS.items():
+        best, levers = Presentation(**given), LEVERS
+        if context.problems.retries_in_waves(context.config):
+            # The memory is still all but empty, so trials would show nothing.
+            fixed = context.config.does.fixed_cases
+            best, levers = (
+                Presentation(**{"k": 0 if fixed else DEFAULT_CASES, "background": fixed} | given),
+                {},
+            )
+        for key, value in levers.items():
             if best.k and key not in given:
                 best = _better(context, best, replace(best, **{key: value}))
         context.run.presentation.write(best)

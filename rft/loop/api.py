@@ -9,6 +9,7 @@ from rft.core.errors import InputError, ServerError
 from rft.core.progress import Progress, quieten_libraries
 from rft.core.results import RunSummary
 from rft.core.terminal import show
+from rft.core.types import Lesson
 from rft.data.splits import Splits
 from rft.report import closing_line
 from rft.runs.compose import ConfigSource, load_config
@@ -57,6 +58,10 @@ def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
     if (shown := run.presentation.get()) and not shown.written:
         # Their credit was earned by their cases, since the model never saw these words.
         lessons = [replace(one, lesson="") if one.answer else one for one in lessons]
-    sample = max(lessons, key=lambda one: (bool(one.lesson), one.helpful - one.harmful), default=None)
+    sample = max(lessons, key=_worth_showing, default=None)
     show(*summary_lines(summary, run.path, sample), f"  {closing_line(run.path)}")
     return summary
+
+
+def _worth_showing(lesson: Lesson) -> tuple[bool, int, bool]:
+    return bool(lesson.lesson), lesson.helpful - lesson.harmful, bool(lesson.wrong_answer)

@@ -46,9 +46,12 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     arms = _arms(context, checkpoint) if context.policy else {}
     held_out = _measure_held_out(context, arms, checkpoint)
     validation = _measure_delivered(context, arms, rounds, best)
-    if arms and not run.arm(_NEAREST_COPY).exists():
+    # References are no responses to copy, and a model that is wrong in one way throws no doubt on them.
+    has_responses = not context.problems.checker_only
+    if arms and has_responses and not run.arm(_NEAREST_COPY).exists():
         run.arm(_NEAREST_COPY).write(copy_nearest(splits, context.problems.task, context.memory.embedder))
-    run.mislabelled.write(possibly_mislabelled(splits.train, _readable_answers(context, rounds)))
+    readable = _readable_answers(context, rounds) if has_responses else {}
+    run.mislabelled.write(possibly_mislabelled(splits.train, readable))
 
     def against(control: str) -> dict[str, Comparison]:
         others = [arm for arm in arms if arm != control and run.arm(control).exists()]
@@ -57,7 +60,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     answers = {arm: run.arm(arm) for arm in arms}
     has_labels = context.problems.kind.few_answers
     written, read = _tokens(context, rounds)
-    samples = context.config.evaluation.pass_at
+    samples, copied = context.config.evaluation.pass_at, run.arm(_NEAREST_COPY)
     summary = RunSummary(
         run_dir=str(run.path),
         eval=held_out,
@@ -71,7 +74,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         seconds=dict.fromkeys(_STAGES, 0.0) | run.seconds.read(),
         tokens=written,
         prompt_tokens=read,
-        nearest_copy=measure(splits.eval, run.arm(_NEAREST_COPY), context.problems.task) if arms else None,
+        nearest_copy=measure(splits.eval, copied, context.problems.task) if copied.exists() else None,
         against_nearest_copy=against(_NEAREST_COPY),
         against_previous=against(PREVIOUS.name),
         pass_at={arm: pass_at(run.samples(arm), samples) for arm in arms} if samples else {},
@@ -131,16 +134,17 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
     folders = [context.run.round(result.round) for result in rounds]
     streams: dict[str, list[Iterable[Attempt]]] = {
         "sample": [folder.attempts for folder in folders],
-        "retry": [folder.retries for folder in folders],
+        "retry": [stream for folder in folders for stream in (folder.retries, folder.resamples)],
         "evaluate": list(context.run.measurements()),
     }
     written, read = Counter[str](), Counter[str]()
     for stage, stream in ((stage, stream) for stage, own in streams.items() for stream in own):
         prompt = None
         for one in stream:
-            written[stage] += len(one.token_ids)
-            read[stage] += one.prompt_tokens * ((one.example_id, one.aid) != prompt)
-            prompt = one.example_id, one.aid
+            by, asked = "reflect" if one.aid == "correction" else stage, (one.example_id, one.aid, one.wave)
+            written[by] += len(one.token_ids)
+            read[by] += one.prompt_tokens * (asked != prompt or one.aid == "correction")
+            prompt = asked
     for reflection in (one for folder in folders for one in folder.reflections):
         written["reflect"] += reflection.tokens
         read["reflect"] += reflection.prompt_tokens

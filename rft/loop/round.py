@@ -1,5 +1,7 @@
 """One round: its problems, its files and the policy that it starts from. The stages are in `stages/`."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -7,8 +9,10 @@ from rft.core.identity import derive_seed
 from rft.core.types import Attempt, Example, Retrieval
 from rft.loop.answering import choose_presentation
 from rft.loop.context import RunContext
+from rft.method.retrieval import best_success
 from rft.method.sampling import Sampler, by_problem
 from rft.tasks.presentation import Presentation
+from rft.tasks.references import known_response
 
 
 class Round:
@@ -25,6 +29,31 @@ class Round:
     @cached_property
     def shown(self) -> Presentation:
         return choose_presentation(self.context) if self.config.remembers else Presentation(k=0)
+
+    @property
+    def has_waves(self) -> bool:
+        return self.context.problems.retries_in_waves(self.config)
+
+    @cached_property
+    def given_responses(self) -> dict[str, str]:
+        """The user's, by problem. Data that mostly has responses keeps them for `pairs.gold`."""
+        few = self.context.problems.checker_only
+        found = {one.id: known_response(self.task, one) if few else one.response for one in self.examples}
+        return {example_id: response for example_id, response in found.items() if response}
+
+    @cached_property
+    def known_responses(self) -> dict[str, str]:
+        """The user's, and what earlier rounds found."""
+        found = {id: best_success(own) for id, own in self.history(self.number - 1).items()}
+        return {id: one.response for id, one in found.items() if one} | self.given_responses
+
+    def history(self, rounds: int) -> dict[str, list[Attempt]]:
+        """Each problem's attempts and retries in the first `rounds`."""
+        attempts = defaultdict(list)
+        for files in map(self.context.run.round, range(1, rounds + 1)):
+            for attempt in itertools.chain(files.attempts, files.retries):
+                attempts[attempt.example_id].append(attempt)
+        return attempts
 
     def seed(self, stage: str) -> int:
         return derive_seed(self.config.seed, self.number, stage)

@@ -6,10 +6,13 @@ from rft.loop.conclusion import conclude, reopen
 from rft.loop.context import RunContext
 from rft.loop.round import Round
 from rft.runs.display import round_line
+from rft.runs.doubts import is_dead_end
 
 
 def run_loop(context: RunContext) -> RunSummary:
     run, last = context.run, context.config.last_round
+    if run.summary.exists() and is_dead_end(run.summary.read().rounds[-1]):
+        return run.summary.read()
     if not run.round(last).result.exists():
         reopen(context)
     elif run.summary.exists():
@@ -23,6 +26,8 @@ def run_loop(context: RunContext) -> RunSummary:
         context.progress.heading = f"round {number}/{last}:"
         rounds.append(run_round(context, number))
         context.progress.say(round_line(rounds[-1]))
+        if is_dead_end(rounds[-1]):
+            break
     context.progress.heading = ""
     return conclude(context, rounds)
 
@@ -32,13 +37,10 @@ def run_round(context: RunContext, number: int) -> RoundResult:
     if not round.files.result.exists():
         if config.samples_in(number):
             stages.sample(round)
-            if config.remembers:
-                stages.reflect(round)
-                stages.remember(round)
-            if context.policy:
-                stages.retrieve(round)
-                stages.retry(round)
-                stages.credit(round)
+            if round.has_waves:
+                stages.explore(round)
+            else:
+                _retry_once(round)
         if context.policy:
             stages.measure_untrained(round)
         if config.is_supervised(number):
@@ -48,3 +50,14 @@ def run_round(context: RunContext, number: int) -> RoundResult:
         stages.train(round)
         stages.evaluate(round)
     return stages.finish(round)
+
+
+def _retry_once(round: Round) -> None:
+    """Where the data has responses, every mistake is a case at once, and there is nothing to pass on."""
+    if round.config.remembers:
+        stages.reflect(round)
+        stages.remember(round)
+    if round.context.policy:
+        stages.retrieve(round)
+        stages.retry(round)
+        stages.credit(round)

@@ -27,6 +27,7 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
     verdicts: Counter[str] = Counter()
     outcomes: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
     reflected = files.reflections.exists()
+    waves = files.exploration.read() if files.exploration.exists() else None
     streams = (by_problem(examples, file) for file in (files.attempts, files.retries))
     for attempts, retries, reflections in zip(*streams, by_problem(examples, files.reflections), strict=True):
         verdicts.update(attempt.grade.verdict for attempt in attempts)
@@ -35,7 +36,8 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
             unaided = solved(retry for retry in retries if retry.aid == "none")
             # Without a memory, as in plain DPO, the unaided samples are the retry.
             error_type = reflections[0].error_type if reflections else "other"
-            outcomes[error_type].append((solved(aided) if reflected else unaided, unaided))
+            on_retry = solved(retries) if waves else solved(aided) if reflected else unaided
+            outcomes[error_type].append((on_retry, unaided))
     overall = _fixes([outcome for own in outcomes.values() for outcome in own])
 
     screened = Counter(reflection.screened for reflection in files.reflections)
@@ -49,10 +51,12 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
         verdicts=dict(verdicts),
         unsolved=overall.unsolved,
         solved_on_retry=overall.solved_on_retry,
-        solved_on_resampling=overall.solved_on_resampling,
+        solved_on_resampling=waves.control.solved
+        if waves and waves.control
+        else overall.solved_on_resampling,
         reflections=screened.total(),
         screened={reason: count for reason, count in screened.items() if reason},
-        pairs={source: sources[source] for source in SOURCES},
+        pairs={source: sources[source] for source in (*SOURCES, *sources)},
         dropped=files.dropped.read() if files.dropped.exists() else {},
         chosen_tokens=round(fmean([chosen for _, chosen, _ in shapes] or [0]), 1),
         rejected_tokens=round(fmean([rejected for _, _, rejected in shapes] or [0]), 1),
@@ -62,8 +66,11 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
             for arm in ARMS
             if files.validation(arm).exists()
         },
-        by_error_type={name: _fixes(own) for name, own in sorted(outcomes.items()) if reflected},
+        by_error_type={
+            name: _fixes(own) for name, own in sorted(outcomes.items()) if reflected and not waves
+        },
         traces=dict(Counter(trace.kind for trace in files.traces)),
+        exploration=waves,
     )
 
 

@@ -1,8 +1,8 @@
 """Pair: a correct response against a failed one, under the bare prompt.
 
-The chosen response comes from the best source that has one: the policy unaided, with other problems'
-lessons, with its own masked reflection, or the data's answer. What the model found with help is thus trained
-into it as if it had needed none.
+The chosen response comes from the best source that has one: the user's worked row; the policy unaided, with
+other problems' lessons, or with its own masked reflection; the reflector; or the data's answer. The grader has
+accepted each. What the model found with help is thus trained into it as if it had needed none.
 """
 
 import itertools
@@ -13,10 +13,11 @@ from typing import Protocol
 
 from rft.core.config.schema import PairSettings
 from rft.core.identity import unit_hash
-from rft.core.types import Attempt, Example, Grade, Message, PreferencePair, Source, images_of
+from rft.core.types import Aid, Attempt, Example, Grade, Message, PreferencePair, Source, images_of
 from rft.method.retry import MASK
 from rft.method.sampling import failures
 from rft.tasks.protocol import Task
+from rft.tasks.references import is_teachable, known_response
 
 _CITATION = re.compile(
     r"\b(?:the|this|that|these|those|your|my|given|provided|above) "
@@ -25,6 +26,13 @@ _CITATION = re.compile(
     r"|\b(?:example|problem|case)s? above\b|^lesson:|" + re.escape(MASK),
     re.I | re.M,
 )
+
+_SOURCE_OF_AID: dict[Aid, Source] = {
+    "none": "own",
+    "lesson": "lesson",
+    "reflection": "reflection",
+    "correction": "correction",
+}
 
 
 class Encoder(Protocol):
@@ -70,13 +78,16 @@ class Pairer:
         return [self._pair(example, prompt, source, good, bad) for (source, good), (_, bad) in combinations]
 
     def _correct(self, example: Example, pool: Sequence[Attempt]) -> Iterator[tuple[Source, Attempt]]:
-        sources: dict[str, Source] = {"none": "own", "lesson": "lesson", "reflection": "reflection"}
-        for aid, source in sources.items():
-            yield from ((source, one) for one in pool if one.aid == aid and one.grade.correct)
-        if gold_is_used(self.settings.gold, self.task, example):
-            gold = self.task.gold(example)
-            if all(one.response != gold or one.grade.correct for one in pool):
-                yield "gold", Attempt(example_id=example.id, response=gold, grade=Grade("correct", 1.0))
+        def given(response: str) -> Attempt:
+            return Attempt(example_id=example.id, response=response, grade=Grade("correct", 1.0))
+
+        if example.response:
+            yield "worked", given(example.response)
+        for aid, source in _SOURCE_OF_AID.items():
+            yield from ((source, one) for one in pool if one.aid == aid and is_teachable(one))
+        gold = gold_is_used(self.settings.gold, self.task, example) and known_response(self.task, example)
+        if gold and all(one.response != gold or one.grade.correct for one in pool):
+            yield "gold", given(gold)
 
     def _reformatted(self, correct: Iterable[tuple[Source, Attempt]]) -> Iterator[tuple[Source, Attempt]]:
         for source, one in correct:
@@ -100,8 +111,11 @@ class Pairer:
         return "too_long" if prompt_length + len(tokens) > self.max_length else ""
 
     def _tokens(self, attempt: Attempt) -> tuple[int, ...]:
-        if attempt.token_ids or self.encoder is None:
+        # A correction's tokens are the reflector's.
+        if attempt.token_ids and attempt.aid != "correction":
             return attempt.token_ids
+        if self.encoder is None:
+            return ()
         return tuple(self.encoder.encode_answer(attempt.response))
 
     def _pair(

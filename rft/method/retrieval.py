@@ -5,7 +5,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Indel
 
@@ -16,6 +16,7 @@ from rft.memory.memory import Memory
 from rft.memory.records import Hit, Query
 from rft.tasks.presentation import Presentation
 from rft.tasks.protocol import Task
+from rft.tasks.references import is_teachable, known_response
 
 # So many hits are ranked again by word order.
 _SHORTLIST = 48
@@ -27,18 +28,24 @@ _TURN_TOKENS = 12
 def to_lesson(
     example: Example, reflection: Reflection, attempts: Iterable[Attempt], task: Task, run: str, round: int
 ) -> Lesson:
+    """Without a response that the grader accepts, it is advice alone."""
+    known = known_response(task, example)
     # Without a written solution, the model's own working is a better case than a bare answer.
-    own = (
-        [one.response for one in attempts if one.grade.correct]
-        if task.reasoning and not example.solution
-        else []
-    )
+    needs_own = not known or (task.reasoning and not example.solution and not example.response)
+    own = best_success(attempts) if needs_own else None
+    case = to_case(example, own.response if own else known or "", reflection, task, run, round)
+    return replace(case, answer=example.answer) if known else case
+
+
+def to_case(
+    example: Example, response: str, reflection: Reflection, task: Task, run: str, round: int
+) -> Lesson:
+    """The reference stays out of it, since a case's answer is shown where its response is missing."""
     return Lesson(
         lesson=reflection.lesson,
         question=task.ask(example),
         images=example.images,
-        answer=example.answer,
-        response=(_without_working_notes(min(own, key=len)) if own else task.gold(example)),
+        response=_without_working_notes(response),
         wrong_answer=reflection.wrong_answer,
         reflection=reflection.text,
         error_type=reflection.error_type,
@@ -46,6 +53,11 @@ def to_lesson(
         round=round,
         sources=example.source_keys,
     )
+
+
+def best_success(attempts: Iterable[Attempt]) -> Attempt | None:
+    """The shortest has the least in it that happens not to matter here."""
+    return min(filter(is_teachable, attempts), key=lambda one: len(one.response), default=None)
 
 
 def _without_working_notes(response: str) -> str:
@@ -65,13 +77,15 @@ class Retriever:
     """In one prompt, the problem's own included."""
     random_seed: int | None = None
     """For the control that draws lessons at random."""
+    fixed: bool = False
+    """For the control that shows background cases alone."""
 
     def cases(self, examples: Sequence[Example], shown: Presentation) -> list[tuple[Case, ...]]:
         """Each problem's cases, best first. None comes from the problem itself, or from its group."""
-        if not shown.k:
+        if not shown.k and not self.fixed:
             return [() for _ in examples]
         queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
-        found = self._candidates(queries, max(_SHORTLIST, shown.k))
+        found = self._candidates(queries, max(_SHORTLIST, shown.k)) if shown.k else [[] for _ in queries]
         background = self._background(shown.background)
         count = functools.cache(self.count_tokens)
         return [self._select(*asked, background, shown, count) for asked in zip(queries, found, strict=True)]
@@ -129,8 +143,8 @@ class Retriever:
         """The oldest cases with different answers and no bad record."""
         by_answer: dict[str, Lesson] = {}
         for lesson in self.memory.lessons(status="active", limit=_BACKGROUND_POOL) if count else ():
-            if lesson.answer and lesson.helpful >= lesson.harmful:
-                by_answer.setdefault(lesson.answer, lesson)
+            if (answer := lesson.answer or lesson.response) and lesson.helpful >= lesson.harmful:
+                by_answer.setdefault(answer, lesson)
         return list(by_answer.values())[:count]
 
 
@@ -141,14 +155,14 @@ def is_own(lesson: Lesson, query: Query) -> bool:
 
 def by_word_order(question: str, hits: Sequence[Hit]) -> list[Hit]:
     """An embedding hardly sees the order of words, but a model copies the structure of its cases."""
-    words = _words(question)
+    return sorted(
+        hits, key=lambda hit: (not hit.lesson.pinned, -hit.score - same_shape(question, hit.lesson.question))
+    )
 
-    def rank(hit: Hit) -> tuple[bool, float]:
-        return not hit.lesson.pinned, -hit.score - Indel.normalized_similarity(
-            words, _words(hit.lesson.question)
-        )
 
-    return sorted(hits, key=rank)
+def same_shape(question: str, other: str) -> float:
+    """The share of words that the two have in the same order."""
+    return Indel.normalized_similarity(_words(question), _words(other))
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Generator, Request
 from rft.core.identity import derive_seed
-from rft.core.types import FAILURES, Attempt, Case, Example, Grade, Message
+from rft.core.types import FAILURES, Aid, Attempt, Case, Example, Grade, Message
 from rft.tasks.presentation import Presentation, PromptBuilder
 from rft.tasks.protocol import Task
 
@@ -25,7 +25,7 @@ class Draw:
     example: Example
     messages: list[Message]
     n: int = 1
-    aid: Literal["none", "lesson", "reflection"] = "none"
+    aid: Aid = "none"
     lesson_ids: tuple[str, ...] = ()
 
     @classmethod

@@ -90,4 +90,5 @@ def make_retriever(limits: TokenLimits, memory: Memory, count_tokens: Callable[[
         count_image_tokens=functools.cache(chat.count_image_tokens) if chat else lambda _: 0,
         max_images=config.model.max_images if chat and chat.vision else 0,
         random_seed=config.seed if config.does.retrieves_at_random else None,
+        fixed=bool(config.does.fixed_cases),
     )

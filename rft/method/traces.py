@@ -16,6 +16,7 @@ from rft.method.retry import mask_answer
 from rft.method.sampling import by_problem
 from rft.runs.folder import RoundFolder
 from rft.runs.problems import Problems
+from rft.tasks.references import known_response
 
 
 class _HasKind(Protocol):
@@ -55,7 +56,7 @@ def _traces(
     usable = [one for one in pool if one.aid == "none" or not cites_help(example, one)]
     usable = [one for one in usable if not has_trace_tags(one.response)]
     right = next((one.response for one in usable if one.grade.correct), None)
-    right = right or (task.gold(example) if gold_is_used(gold, task, example) else None)
+    right = right or (known_response(task, example) if gold_is_used(gold, task, example) else None)
     if right is None:
         yield "no_correct_answer"
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rft.core.arms import ARMS, DELIVERED, DPO
-from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary
+from rft.core.results import Accuracy, Comparison, Exploration, RoundResult, RunSummary
 from rft.core.types import Lesson
 from rft.data.splits import Splits
 from rft.runs.doubts import format_doubts, rivals, training_doubts
@@ -31,7 +31,9 @@ def round_line(result: RoundResult) -> str:
     rows, name = (result.traces, "supervised rows") if result.traces else (result.pairs, "pairs")
     sources = ", ".join(f"{count} {source}" for source, count in rows.items() if count)
     pieces = [f"{result.unsolved} of {result.problems} unsolved"] if result.samples else []
-    if pieces and result.validation:
+    if result.exploration:
+        pieces = [exploration_line(result.exploration, result.problems)]
+    elif pieces and result.validation:
         pieces[0] += (
             f", {result.solved_on_retry} solved on retry ({result.solved_on_resampling} by resampling)"
         )
@@ -40,6 +42,23 @@ def round_line(result: RoundResult) -> str:
         scores = ", ".join(f"{arm} {score.correct}/{score.total}" for arm, score in result.validation.items())
         pieces.append(f"validation: {scores}")
     return f"Round {result.round}: {'; '.join(pieces)}"
+
+
+def exploration_line(found: Exploration, problems: int) -> str:
+    waves = [step for step in found.waves if not step.by_reflector]
+    calls = [step for step in found.waves if step.by_reflector]
+    ways = {
+        "known before": found.known,
+        "by the first samples": sum(step.solved for step in found.first_samples),
+        f"in {len(waves)} wave{'s' * (len(waves) != 1)}": sum(step.solved for step in waves),
+        f"by {sum(step.samples for step in calls):,} reflector calls": sum(step.solved for step in calls),
+    }
+    line = f"{found.solved:,} of {problems:,} solved"
+    if found.solved:
+        line += f" ({', '.join(f'{count:,} {way}' for way, count in ways.items() if count)})"
+    if control := found.control:
+        line += f"; as many retries without cases solved {control.solved} of {control.problems} tried"
+    return line + (f"; {found.doubtful:,} doubtful, and not taught" if found.doubtful else "")
 
 
 def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> Iterator[str]:
@@ -58,11 +77,12 @@ def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> I
         listed = folder / "possibly_mislabelled.jsonl"
         yield f"On {summary.possibly_mislabelled} rows the model insists on another answer; see {listed}."
     if lesson:
-        yield f"\nOne of {summary.lessons} lessons (helped: {lesson.helpful}, harmed: {lesson.harmful}):"
+        record = f" (helped: {lesson.helpful}, harmed: {lesson.harmful})" if lesson.uses else ""
+        yield f"\nOne of {summary.lessons} lessons{record}:"
         texts = {
             "problem": lesson.question,
             "wrong": lesson.wrong_answer,
-            "right": lesson.answer,
+            "right": lesson.answer or lesson.response,
             "lesson": lesson.lesson,
         }
         yield from (f"  {name:<9}{textwrap.shorten(text, 200)}" for name, text in texts.items() if text)

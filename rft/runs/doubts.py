@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
-from rft.core.results import Comparison, RunSummary
+from rft.core.results import Comparison, RoundResult, RunSummary
 from rft.core.types import Attempt
 from rft.runs.evaluation import compare
 
@@ -35,7 +35,18 @@ def rivals(arm: str, summary: RunSummary, answers: Answers) -> Iterator[tuple[st
             yield other, compare(answers[arm], answers[other])
 
 
+def is_dead_end(result: RoundResult) -> bool:
+    """Nothing is solved, and so nothing trained: another round would be this one again."""
+    return result.exploration is not None and not result.exploration.solved and not result.trained_pairs
+
+
 def training_doubts(summary: RunSummary) -> Iterator[str]:
+    if summary.rounds and is_dead_end(summary.rounds[-1]):
+        yield (
+            "No problem was solved, so there was nothing to learn from, and the run stopped early. Give a few "
+            "correct responses as data.worked=FILE (`rft review` writes a file to fill in), name a stronger "
+            "reflector or model, or say more in task.instruction."
+        )
     if DPO.name in summary.eval and summary.best_round is None:
         twin = PREVIOUS if PREVIOUS.name in summary.eval else BASE
         yield f"No round trained, so dpo is {twin.description}."

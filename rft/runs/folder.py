@@ -10,7 +10,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rft.core.errors import InputError
 from rft.core.files import ImageFolder, RecordFile, RecordStream, write_lines
-from rft.core.results import RoundResult, RunSummary
+from rft.core.results import Exploration, RoundResult, RunSummary
 from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
 from rft.tasks.presentation import Presentation
 
@@ -18,15 +18,27 @@ from rft.tasks.presentation import Presentation
 _TOLERATED = (".", "run.log")
 
 
+class WaveFolder:
+    def __init__(self, path: Path, images: ImageFolder) -> None:
+        self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
+        self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
+        self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
+        self.replies = path / "replies.partial"
+        self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
+
+
 class RoundFolder:
     def __init__(self, path: Path, images: ImageFolder) -> None:
         self.path = path
+        self._images = images
         self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
         self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
         self.replies = path / "replies.partial"
         self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
         self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
         self.retries = RecordStream(path / "retries.jsonl", Attempt)
+        self.resamples = RecordStream(path / "resamples.jsonl", Attempt)
+        self.exploration = RecordFile(path / "exploration.json", Exploration)
         self.credited = RecordFile(path / "credited.json", dict[str, int])
         self.dropped = RecordFile(path / "dropped.json", dict[str, int])
         self.pairs = RecordStream(path / "pairs.jsonl", PreferencePair, images)
@@ -34,6 +46,10 @@ class RoundFolder:
         self.training = path / "training"
         self.checkpoint = path / "checkpoint"
         self.result = RecordFile(path / "result.json", RoundResult)
+
+    def wave(self, number: int) -> WaveFolder:
+        """Wave 0 holds the cases that the waves start from."""
+        return WaveFolder(self.path / "waves" / f"{number:02d}", self._images)
 
     def validation(self, arm: str) -> RecordStream[Attempt]:
         return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)

@@ -1,6 +1,7 @@
 """Everything that can be known, and refused, before any weights load."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,6 +17,8 @@ from rft.runs.problems import Problems
 _REASONING_TOKENS = 512
 _THINKING_TOKENS = 2048
 _SHORT_ANSWER_MARGIN = 16
+# Where the data does not show how long a response is: room for a query or a short function.
+_UNSEEN_ANSWER_TOKENS = 256
 _REFLECTION_TOKENS = 192
 _MEMORY_TOKENS = 1536
 # Around the cases or a reflection: headings and the like.
@@ -84,8 +87,9 @@ class TokenLimits:
         if task.reasoning:
             return _REASONING_TOKENS
         known = (*self.problems.splits.train, *self.problems.splits.earlier)
-        longest = max(self.chat.count_tokens(task.gold(example)) for example in known)
-        return longest + max(_SHORT_ANSWER_MARGIN, longest // 2)
+        longest = max(map(self.chat.count_tokens, self._given_responses(known)), default=0)
+        limit = longest + max(_SHORT_ANSWER_MARGIN, longest // 2)
+        return max(limit, _UNSEEN_ANSWER_TOKENS) if self.problems.checker_only else limit
 
     @property
     def pair_settings(self) -> PairSettings:
@@ -94,8 +98,10 @@ class TokenLimits:
         if settings.truncated == "auto":
             # Cut-off reasoning may have been on its way to the answer. A response that is asked for the
             # answer alone, and runs far past the longest in the data, was not.
-            reasons = thinks or self.problems.task.reasoning
-            settings = replace(settings, truncated=not reasons and self.config.sampling.max_tokens is None)
+            may_be_long = thinks or self.problems.task.reasoning or self.problems.checker_only
+            settings = replace(
+                settings, truncated=not may_be_long and self.config.sampling.max_tokens is None
+            )
         # The data's answers have no thinking, and would teach the model to skip it.
         return replace(settings, gold=False) if thinks and settings.gold == "auto" else settings
 
@@ -124,7 +130,16 @@ class TokenLimits:
         assert chat is not None
         shown = map(shown_images, self.problems.splits.train)
         images = max(sum(map(chat.count_image_tokens, own)) for own in shown)
-        return min(self.reflection_prompt_tokens + images + self.reflection_tokens, chat.context_length)
+        needed = self.reflection_prompt_tokens + images + self.reflection_tokens
+        if self.problems.retries_in_waves(self.config):
+            # A correction is asked for as a retry is, and again after its own failure.
+            retry = self._longest_prompt + self.memory_tokens + 2 * _FRAME_TOKENS
+            needed = max(needed, retry + self.answer_tokens + self.correction_tokens)
+        return min(needed, chat.context_length)
+
+    @property
+    def correction_tokens(self) -> int:
+        return max(self.answer_tokens, self.reflection_tokens)
 
     @property
     def context_length(self) -> int:
@@ -146,10 +161,8 @@ class TokenLimits:
         prompt = max((length for length in self.prompt_lengths[: len(train)] if length < limit), default=1)
         if self.config.pairs.prompt == "with_lessons":
             prompt = min(prompt + self.memory_tokens + _FRAME_TOKENS, limit - 1)
-        given = (text for one in train for text in (self.problems.task.gold(one), *one.attempts))
-        answer = max(
-            self.answer_tokens, *(self.chat.count_tokens(text) + 1 if self.chat else 0 for text in given)
-        )
+        given = [*self._given_responses(train), *(text for one in train for text in one.attempts)]
+        answer = max([self.answer_tokens, *(self.chat.count_tokens(text) + 1 for text in given if self.chat)])
         return prompt, min(answer, limit - prompt)
 
     def warnings(self) -> list[str]:
@@ -174,6 +187,10 @@ class TokenLimits:
             )
         unused = [name for name in self.chat.template_kwargs if name not in template]
         return [f"model.chat_template_kwargs.{name} has no effect on this model." for name in unused] + notes
+
+    def _given_responses(self, examples: Sequence[Example]) -> list[str]:
+        answers = [] if self.problems.checker_only else list(map(self.problems.task.gold, examples))
+        return [*answers, *(example.response for example in examples if example.response)]
 
     def _check_images(self) -> None:
         readers = (self.chat, self.reflector_chat if self.reflects else None)

@@ -34,7 +34,7 @@ _FREE_KEYS = (
     *(f"reflector.{field.name}" for field in dataclasses.fields(ServerSettings)),
 )
 # The data's files are judged by their content.
-_PLACES = ("run_dir", "data.train", "data.validation", "data.eval", "data.image_root", "data.eval_image_root")
+_PLACES = ("run_dir", *(f"data.{key}" for key in (*SPLITS, "worked", "image_root", "eval_image_root")))
 
 
 def may_change(key: str) -> bool:
@@ -77,6 +77,7 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
             "lessons_template": limits.problems.prompts.sources[LESSONS_TEMPLATE],
             "answer_tokens": limits.answer_tokens,
             "sampled_in_4bit": sampled_in_4bit,
+            "checker_only": limits.problems.checker_only,
         }
         run.manifest.write(manifest)
         for name in SPLITS:
@@ -96,7 +97,7 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
     problems = Problems.of(config, splits)
     if "lessons_template" in manifest:
         problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
-    return problems
+    return replace(problems, began_checker_only=manifest.get("checker_only", False)) if manifest else problems
 
 
 def stored_values(run: RunFolder) -> dict[str, Any]:
@@ -147,5 +148,6 @@ def _fingerprint(examples: list[Example]) -> str:
         shown = (row.question, context, row.options, row.answer, row.solution, row.aliases)
         # The id covers the images' pixels, and their paths change when the folder moves.
         seen = (row.id,) if row.images or images_of(row.context) else ()
-        content.update(digest(*shown, row.group, row.attempts, row.columns, *seen).encode())
+        worked = (row.response,) if row.response else ()
+        content.update(digest(*shown, row.group, row.attempts, row.columns, *seen, *worked).encode())
     return content.hexdigest()[:16]

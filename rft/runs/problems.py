@@ -10,12 +10,13 @@ from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.core.prompts import Prompts
 from rft.core.types import Example
-from rft.data.builtins import BUILTINS
+from rft.data.builtins import BUILTINS, DATABASES
 from rft.data.splits import Splits, load_splits
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
 from rft.tasks.presentation import PromptBuilder
 from rft.tasks.protocol import Task, close_task
+from rft.tasks.references import answers_are_responses
 
 _FEW_ANSWERS = 10
 
@@ -28,6 +29,8 @@ class Problems(AbstractContextManager):
     task: Task
     prompts: Prompts
     task_name: str = "custom"
+    began_checker_only: bool | None = None
+    """What a run that is resumed found when it began."""
 
     @classmethod
     def of(
@@ -44,6 +47,8 @@ class Problems(AbstractContextManager):
             *some, last = TASKS
             raise InputError(f"Say how answers are graded: task={', '.join(some)} or {last}.")
         settings = replace(config.task, name=settled_name(config.task.name))
+        if settings.database in DATABASES:
+            settings = replace(settings, database=str(DATABASES[settings.database]()))
         prompts = prompts or Prompts(config.prompts)
         splits = splits or load_splits(config.data, keep_columns=kind_of(settings.name).needs_columns)
         task = build_task(
@@ -60,6 +65,17 @@ class Problems(AbstractContextManager):
     @property
     def kind(self) -> TaskKind:
         return kind_of(self.task_name)
+
+    @cached_property
+    def checker_only(self) -> bool:
+        """The data gives the grader something to compare with, and the model no response to imitate."""
+        if self.began_checker_only is not None:
+            return self.began_checker_only
+        return not answers_are_responses(self.task, self.splits.train)
+
+    def retries_in_waves(self, config: Config) -> bool:
+        wanted = self.checker_only or bool(config.sampling.waves) or config.does.retries_unaided
+        return wanted and config.model.name is not None
 
     @property
     def prompt_builder(self) -> PromptBuilder:

@@ -118,7 +118,7 @@ def check_url(url: str, prefix: str) -> None:
 
 def _check_combinations(config: Config) -> None:
     reflector = config.reflector
-    if config.data.train is None and config.data.eval is None and config.diagnose.run is None:
+    if not any((config.data.train, config.data.eval, config.diagnose.run, config.from_run)):
         raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
     if reflector.kind == "server" and not (reflector.url and reflector.name):
         raise InputError(
@@ -153,7 +153,7 @@ def _check_combinations(config: Config) -> None:
         raise InputError(
             "dpo.batch_size counts the pairs of all processes. Make it a multiple of dpo.processes."
         )
-    if (config.warmup.traces or config.warmup.file) and (not config.trains or config.does.imitates_answers):
+    if (config.warmup.traces or config.warmup.file) and (not config.trains or config.does.imitates):
         raise InputError(f"method={config.method} has no warm-up. Remove the warmup.* keys.")
     if not config.does.trains and not config.evaluation.with_memory:
         raise InputError(

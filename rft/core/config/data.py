@@ -21,6 +21,8 @@ class DataSettings:
     """What choices are made on; by default about 15% of `train`."""
     eval: str | None = None
     """What is measured once, at the end; by default about 20% of `train`."""
+    worked: str | None = None
+    """Rows of `question` and `response`: a few examples to start from, or corrections."""
     hub_config: str | None = None
     """The configuration of a Hub data set that has several, such as `main`."""
     encoding: str | None = None

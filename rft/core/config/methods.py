@@ -13,6 +13,20 @@ class Method:
     trains: bool = True
     imitates_answers: bool = False
     """Samples nothing, and trains on the data's answers."""
+    imitates_successes: bool = False
+    """Trains on the correct responses that were found, and on no pairs."""
+    retries_unaided: bool = False
+    """Fills the memory, but shows it only when measuring."""
+    fixed_cases: int = 0
+    """Shows every problem this many of the first cases, in place of its nearest."""
+
+    @property
+    def imitates(self) -> bool:
+        return self.imitates_answers or self.imitates_successes
+
+    @property
+    def retries_with_memory(self) -> bool:
+        return self.remembers and not self.retries_unaided
 
 
 METHODS = {
@@ -22,5 +36,9 @@ METHODS = {
     "plain_dpo": Method(),
     "random_lessons": Method(remembers=True, reflects=True, retrieves_at_random=True),
     "sft_gold": Method(imitates_answers=True),
+    "rejection_sampling": Method(imitates_successes=True),
+    "cases_sft": Method(remembers=True, imitates_successes=True),
+    "no_waves": Method(remembers=True, retries_unaided=True, trains=False),
+    "fixed_examples": Method(remembers=True, retries_unaided=True, trains=False, fixed_cases=8),
 }
 DEFAULT_METHOD = next(iter(METHODS))

@@ -30,6 +30,7 @@ class ReflectorSettings(ServerSettings):
 class SamplingSettings:
     n: int = number(4, ge=1)
     retries: int | None = number(None, ge=1)
+    waves: int | None = number(None, ge=0, le=99)
     max_tokens: int | None = number(None, ge=1)
     temperature: float = number(0.8, ge=0, le=2)
     top_p: float = number(1.0, gt=0, le=1)
@@ -171,8 +172,8 @@ class Config:
         return round == 1 and (self.warmup.traces or self.warmup.file is not None)
 
     def is_supervised(self, round: int) -> bool:
-        return self.does.imitates_answers or self.warms_up(round)
+        return self.does.imitates or self.warms_up(round)
 
     def samples_in(self, round: int) -> bool:
-        """Of supervised rounds, only one that builds traces needs the policy's attempts."""
-        return not self.is_supervised(round) or self.warmup.traces
+        """A round that trains on the user's text alone needs no attempts."""
+        return not self.is_supervised(round) or self.does.imitates_successes or self.warmup.traces

@@ -25,7 +25,14 @@ def sample(round: Round) -> None:
         for one, other in zip(by_problem(batch, given), by_problem(batch, drawn), strict=True):
             yield from one + other
 
-    round.context.run_stage("sample", round.files.attempts, lambda: round.examples, work)
+    def problems() -> list[Example]:
+        if is_first or not round.has_waves:
+            return round.examples
+        # What is solved keeps its pairs, so the samples go to the rest.
+        tried = round.history(round.number - 1)
+        return [one for one in round.examples if one.id not in round.known_responses or one.id not in tried]
+
+    round.context.run_stage("sample", round.files.attempts, problems, work)
 
 
 def retry(round: Round) -> None:

@@ -3,9 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
-from rft.core.generation import Generator
+from rft.core.files import RecordStream
 from rft.core.identity import unit_hash
 from rft.core.types import Example, Lesson, Reflection, Retrieval
 from rft.loop.round import Round
@@ -36,9 +38,7 @@ def reflect(round: Round) -> None:
 
     def work(batch: list[Mistake], tick: Tick) -> Iterator[Reflection]:
         chosen = [one for one in batch if one.example.id in asked]
-        written = iter(
-            _reflector(round, context.reflector).reflect(chosen, tick) if context.reflector and chosen else ()
-        )
+        written = iter(reflector(round, files.replies).reflect(chosen, tick) if chosen else ())
         for mistake in batch:
             if mistake.example.id in asked:
                 yield next(written)
@@ -46,14 +46,21 @@ def reflect(round: Round) -> None:
                 tick()
                 yield seen.get((mistake.example.id, mistake.wrong_answer)) or unreflected(mistake)
 
-    separate = context.reflector is not context.policy
+    with reflectors_turn(round, is_asked=bool(asked)):
+        context.run_stage("reflect", files.reflections, lambda: _mistakes(round), work)
+    files.replies.unlink(missing_ok=True)
+
+
+@contextmanager
+def reflectors_turn(round: Round, is_asked: bool = True) -> Iterator[None]:
+    """A second local model has the device to itself."""
+    context = round.context
     if context.policy:
         context.policy.use(round.start)
-        if separate and asked and round.config.reflector.kind == "model":
+        if is_asked and round.config.reflector.kind == "model":
             context.policy.close()
-    context.run_stage("reflect", files.reflections, lambda: _mistakes(round), work)
-    files.replies.unlink(missing_ok=True)
-    if context.reflector and separate:
+    yield
+    if context.reflector and context.reflector is not context.policy:
         context.reflector.close()
 
 
@@ -62,14 +69,22 @@ def remember(round: Round) -> None:
         reflections = by_problem(round.examples, round.files.reflections)
         for (example, attempts), own in zip(round.attempts(), reflections, strict=True):
             for reflection in own:
-                yield to_lesson(example, reflection, attempts, round.task, round.context.run_id, round.number)
+                lesson = to_lesson(
+                    example, reflection, attempts, round.task, round.context.run_id, round.number
+                )
+                if lesson.response or lesson.lesson:
+                    yield lesson
 
+    store(round, round.files.lessons, list(lessons()) if not round.files.lessons.exists() else [])
+
+
+def store(round: Round, output: RecordStream[Lesson], lessons: list[Lesson]) -> None:
     def work(batch: list[Lesson], tick: Tick) -> Iterator[Lesson]:
         for stored in round.context.memory.add(batch):
             tick()
             yield stored
 
-    round.context.run_stage("remember", round.files.lessons, lessons, work)
+    round.context.run_stage("remember", output, lambda: lessons, work)
 
 
 def retrieve(round: Round) -> None:
@@ -114,10 +129,11 @@ def _mistakes(round: Round) -> Iterator[Mistake]:
     return (Mistake(one, failed) for one, attempts in round.attempts() if (failed := failures(attempts)))
 
 
-def _reflector(round: Round, model: Generator) -> Reflector:
-    limits, settings = round.context.limits, round.config.reflector
+def reflector(round: Round, journal: Path) -> Reflector:
+    model, limits, settings = round.context.reflector, round.context.limits, round.config.reflector
+    assert model is not None
     return Reflector(
-        model=Journalled(model, round.files.replies) if settings.kind == "server" else model,
+        model=Journalled(model, journal) if settings.kind == "server" else model,
         task=round.task,
         prompts=round.context.problems.prompts,
         max_tokens=limits.reflection_tokens,

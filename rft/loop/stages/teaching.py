@@ -9,14 +9,20 @@ from typing import Any
 
 from rft.core.files import publish
 from rft.core.trace_format import as_trace
-from rft.core.types import Demonstration, Message, PreferencePair, images_of
+from rft.core.types import Attempt, Demonstration, Message, PreferencePair, images_of
 from rft.loop.round import Round
 from rft.loop.tally import why_nothing_to_train
+from rft.method.exploration import best_first
 from rft.method.pairs import Pairer, with_replay
+from rft.method.retrieval import best_success
 from rft.method.traces import balanced, round_traces
 from rft.models.training.protocol import TrainingJob
+from rft.runs.carrying_over import chosen_values
+from rft.tasks.references import known_response
 
 _PROMPTS_AT_ONCE = 256
+# Waves may solve few problems, and one pass over those is too few steps.
+_ROWS_TO_SEE, _MOST_EPOCHS = 400, 3
 
 
 def pair(round: Round) -> None:
@@ -31,15 +37,19 @@ def pair(round: Round) -> None:
         settings=limits.pair_settings,
         encoder=limits.chat,
         max_length=limits.max_pair_length,
-        retries_are_controls=config.remembers,
+        retries_are_controls=config.remembers and not round.has_waves,
         reformat=in_format if config.warmup.traces else str,
     )
 
     def pairs() -> Iterator[PreferencePair]:
         dropped: Counter[str] = Counter()
+        # A problem that the trained model now always solves has its mistakes in earlier rounds.
+        history = round.history(round.number) if round.has_waves else {}
         for (example, attempts), (_, _, retries), prompt in zip(
             round.attempts(), round.retried(), _training_prompts(round), strict=True
         ):
+            if history and attempts:
+                attempts, retries = best_first(filter(_is_policys_or_right, history[example.id])), []
             made = pairer.pair(example, prompt, attempts, retries)
             if isinstance(made, str):
                 dropped[made] += 1
@@ -51,7 +61,7 @@ def pair(round: Round) -> None:
 
 
 def demonstrate(round: Round) -> None:
-    """What a supervised round trains on: the data's answers, or traces and the user's own rows."""
+    """What a supervised round trains on: correct responses, or traces and the user's own rows."""
     config, limits, dropped = round.config, round.context.limits, Counter[str]()
     if round.files.traces.exists():
         return
@@ -67,7 +77,7 @@ def demonstrate(round: Round) -> None:
             else:
                 yield one
 
-    shown = list(usable(_gold(round) if config.does.imitates_answers else round.context.run.given))
+    shown = list(usable(_correct_responses(round) if config.does.imitates else round.context.run.given))
     if config.warmup.traces:
         made = round_traces(round.files, round.examples, round.context.problems, limits.pair_settings.gold)
         traces = list(usable(made))
@@ -88,8 +98,8 @@ def train(round: Round) -> None:
     if not config.is_supervised(round.number):
         rounds = [context.run.round(number).pairs for number in range(1, round.number + 1)]
         data = {
-            "pairs": with_replay(
-                [context.run.earlier_pairs, *rounds], config.pairs.replay, round.seed("replay")
+            "pairs": list(
+                with_replay([context.run.earlier_pairs, *rounds], config.pairs.replay, round.seed("replay"))
             )
         }
     job = TrainingJob(
@@ -101,6 +111,9 @@ def train(round: Round) -> None:
     )
     if config.warms_up(round.number):
         job = replace(job, learning_rate=config.warmup.learning_rate, epochs=config.warmup.epochs)
+    elif round.has_waves and "dpo.epochs" not in chosen_values(config):
+        rows = sum(1 for _ in itertools.chain(*data.values()))
+        job = replace(job, epochs=min(_MOST_EPOCHS, max(1, _ROWS_TO_SEE / rows)))
     # A server that keeps off GPU 0 may still be on one that further training processes need.
     if any(0 < device < config.dpo.processes for device in config.backend.devices):
         context.policy.close()
@@ -122,13 +135,28 @@ def _training_prompts(round: Round) -> Iterator[list[Message]]:
             yield round.prompt_builder.with_cases(example, cases, round.shown)
 
 
-def _gold(round: Round) -> Iterator[Demonstration]:
+def _is_policys_or_right(attempt: Attempt) -> bool:
+    """The reflector's failures are not the policy's to unlearn."""
+    return attempt.aid != "correction" or attempt.grade.correct
+
+
+def _correct_responses(round: Round) -> Iterator[Demonstration | str]:
+    found = round.history(round.number) if round.config.does.imitates_successes else None
     for example in round.examples:
+        if found is None:
+            response = known_response(round.task, example)
+        else:
+            response = (
+                example.response or ((best := best_success(found[example.id])) and best.response) or None
+            )
         prompt = round.prompt_builder.bare(example)
-        yield Demonstration(
-            prompt=prompt,
-            completion=[{"role": "assistant", "content": round.task.gold(example)}],
-            example_id=example.id,
-            kind="gold",
-            images=images_of(prompt) or None,
-        )
+        if response is None:
+            yield "no_correct_answer"
+        else:
+            yield Demonstration(
+                prompt=prompt,
+                completion=[{"role": "assistant", "content": response}],
+                example_id=example.id,
+                kind="gold" if found is None or example.response else "solved",
+                images=images_of(prompt) or None,
+            )
