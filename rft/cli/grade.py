@@ -12,6 +12,7 @@ from rft.core.config.data import DataSettings
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError, keys_known_as
 from rft.core.prompts import Prompts
+from rft.core.row_needs import RowNeeds
 from rft.core.terminal import remark
 from rft.core.types import Example, Grade
 from rft.data.cells import lookup
@@ -34,7 +35,7 @@ def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv)
     given = {key: value for key, value in vars(arguments).items() if hasattr(TaskSettings, key)}
     settings = checked(TaskSettings, given, "--")
-    table, columns = _read(arguments)
+    table, columns = _read(arguments, kind_of(settings.name).needs)
     for note in (*table.notes, *table.problems):
         remark(note)
     read = [_example(row, columns, settings) for row in table.rows]
@@ -76,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _read(arguments: argparse.Namespace) -> tuple[Table, Columns]:
+def _read(arguments: argparse.Namespace, needs: RowNeeds) -> tuple[Table, Columns]:
     keys = DataSettings(
         answer_key=arguments.answer_key,
         question_key=arguments.question_key,
@@ -95,13 +96,13 @@ def _read(arguments: argparse.Namespace) -> tuple[Table, Columns]:
     if keys.answer_key == keys.attempts_key and not arguments.answer_key:
         keys.answer_key = None
     with keys_known_as(_FLAGS):
-        return table, find_columns(table, keys, need_question=False)
+        return table, find_columns(table, keys, needs, need_question=False)
 
 
 def _example(row: Row, columns: Columns, settings: TaskSettings) -> Example | str:
     """The row's problem, or why it has none."""
     try:
-        example = example_from_row(row, columns, keep_columns=kind_of(settings.name).needs_columns)
+        example = example_from_row(row, columns, kind_of(settings.name).needs)
         kind_of(settings.name).check_answers([example])
     except UnusableRowError as error:
         return f"{row.origin} is not graded: {error}."

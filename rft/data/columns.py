@@ -8,6 +8,7 @@ from string import ascii_lowercase
 from rft.core import errors
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError, nearest
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.data import names
 from rft.data.cells import lookup
 from rft.data.chat import chat_turns
@@ -38,8 +39,8 @@ class Columns:
     template: str | None = None
     """Without question columns, it is the one question that is asked of every image."""
     image: tuple[str, ...] = ()
-    answer: str
-    """The question's own column if the answer is the conversation's last turn."""
+    answer: str | None
+    """The question's own column if the answer is the conversation's last turn. None if it is optional."""
     solution: str | None = None
     options: tuple[str, ...] = ()
     aliases: str | None = None
@@ -60,7 +61,9 @@ def named_columns(settings: DataSettings) -> list[str]:
     return [name for text in texts for name in PLACEHOLDER.findall(text) or text.split("+")]
 
 
-def find_columns(table: Table, settings: DataSettings, *, need_question: bool = True) -> Columns:
+def find_columns(
+    table: Table, settings: DataSettings, needs: RowNeeds = USUAL_NEEDS, *, need_question: bool = True
+) -> Columns:
     """Give each role its column. Raises InputError, with the key to set, where there is none or doubt.
 
     A column that a key claims is no candidate for another role: with `attempts_key="response"`,
@@ -70,6 +73,8 @@ def find_columns(table: Table, settings: DataSettings, *, need_question: bool = 
         role: _given(table, role, getattr(settings, f"{role}_key"))
         for role in ("answer", "solution", "options", "aliases", "group", "attempts", "image")
     }
+    if settings.answer_key and not given["answer"] and not needs.answer_optional:
+        raise InputError(f"{_key('answer')} is none, but this task needs answers. {_listing(table)}")
     key = settings.question_key
     is_fixed = isinstance(key, str) and key.endswith("?") and "{" not in key and not match_column(table, key)
     question, template = ((), key) if is_fixed else _given_question(table, key)
@@ -85,7 +90,7 @@ def find_columns(table: Table, settings: DataSettings, *, need_question: bool = 
         has_candidate = any(plain_name(column) in names.QUESTION for column in free)
         question = _usual_question(table, free, need_question and (has_candidate or not given["image"]))
     free = [column for column in free if column not in question]
-    answer = given["answer"] or _usual_answer(table, free, question, given["solution"], given["group"])
+    answer = given["answer"] if settings.answer_key else _usual_answer(table, free, question, given, needs)
     free = [column for column in free if column not in answer]
     for role, usual in (("solution", names.SOLUTION), ("options", names.OPTIONS), ("aliases", names.ALIASES)):
         if getattr(settings, f"{role}_key") is None:
@@ -101,7 +106,7 @@ def find_columns(table: Table, settings: DataSettings, *, need_question: bool = 
         question=question,
         template=template,
         image=given["image"],
-        answer=answer[0],
+        answer=next(iter(answer), None),
         solution=next(iter(given["solution"]), None),
         options=given["options"],
         aliases=next(iter(given["aliases"]), None),
@@ -125,7 +130,7 @@ def _given(table: Table, role: str, key: str | None) -> tuple[str, ...]:
         return ()
     if column := match_column(table, key):
         return (column,)
-    if key.lower() == "none" and role not in ("question", "answer"):
+    if key.lower() == "none" and role != "question":
         return ()
     if "+" in key and role in ("question", "options", "attempts", "image"):
         return tuple(column for name in key.split("+") for column in _given(table, role, name))
@@ -164,11 +169,20 @@ def _usual_answer(
     table: Table,
     free: list[str],
     question: tuple[str, ...],
-    solution: tuple[str, ...],
-    group: tuple[str, ...],
+    given: dict[str, tuple[str, ...]],
+    needs: RowNeeds,
 ) -> tuple[str, ...]:
-    found = [column for column in free if plain_name(column) in names.ANSWER]
-    found = [column for column in found if column not in group] or found
+    usual = names.ANSWER - names.TOPIC | names.OUTCOME | names.PROGRAM if needs.verbatim else names.ANSWER
+    found = [column for column in free if plain_name(column) in usual]
+    found = [column for column in found if column not in given["group"]] or found
+    programs = [column for column in found if plain_name(column) in names.PROGRAM]
+    others = [column for column in found if column not in programs]
+    if needs.verbatim and programs and len(others) == 1 and plain_name(others[0]) in names.OUTCOME:
+        table.notes.append(
+            f"Responses are checked against {others[0]!r} of {table.name}, and not {programs[0]!r}. "
+            f"{_key('answer')} chooses."
+        )
+        return (others[0],)
     plain = frozenset(map(plain_name, found))
     known = _KNOWN_ANSWERS.get(plain)
     if plain == {"answer", "target"} and {"steps", "mistake_index"} & set(map(plain_name, table.columns)):
@@ -176,12 +190,18 @@ def _usual_answer(
     certain = [c for c in found if plain_name(c) == known or plain_name(c) in names.CORRECT_ANSWER]
     if len(certain or found) == 1:
         return ((certain or found)[0],)
-    if not found and len(question) == 1:
+    if not found and len(question) == 1 and not (needs.answer_optional and question == given["attempts"]):
         conversations = (chat_turns(lookup(row.values, question[0])) for row in table.rows)
         if any(len(turns) > 1 and turns[-1].get("role") != "user" for turns in conversations):
             return question
-    if not found and solution:
-        return solution
+    if not found and given["solution"]:
+        return given["solution"]
+    if not found and needs.answer_optional:
+        table.notes.append(
+            f"No column of {table.name} is named like the answer, so the grader gets an empty one. "
+            f"If one holds it, give {_key('answer')}=COLUMN."
+        )
+        return ()
     raise _doubt(table, "answer", found)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from rft.core.errors import InputError
 from rft.core.identity import fold
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example, images_of, shown_images
 from rft.data.answers import part_answer, working
 from rft.data.cells import UnusableRowError, cell_list, cell_text, lookup, structured
@@ -20,7 +21,7 @@ from rft.data.threads import map_in_threads
 
 
 def examples_from_table(
-    table: Table, columns: Columns, *, keep_columns: bool = False, finder: ImageFinder | None = None
+    table: Table, columns: Columns, needs: RowNeeds = USUAL_NEEDS, *, finder: ImageFinder | None = None
 ) -> tuple[list[Example], list[str]]:
     """The usable rows as examples, and a sentence about each of the others.
 
@@ -29,7 +30,7 @@ def examples_from_table(
 
     def read(row: Row) -> Example | UnusableRowError:
         try:
-            return example_from_row(row, columns, keep_columns=keep_columns, finder=finder)
+            return example_from_row(row, columns, needs, finder=finder)
         except UnusableRowError as error:
             return error
 
@@ -44,7 +45,7 @@ def examples_from_table(
 
 
 def example_from_row(
-    row: Row, columns: Columns, *, keep_columns: bool = False, finder: ImageFinder | None = None
+    row: Row, columns: Columns, needs: RowNeeds = USUAL_NEEDS, *, finder: ImageFinder | None = None
 ) -> Example:
     """Raises UnusableRowError if the row lacks its answer, or its question where `columns` has one.
 
@@ -55,7 +56,7 @@ def example_from_row(
         return None if column is None else lookup(row.values, column)
 
     *context, asked = turns = asked_turns(row, columns, finder)
-    answer, solution, aliases = _answer(value(columns.answer), columns.answer)
+    answer, solution, aliases = _answer(value(columns.answer), columns.answer or "", needs)
     if len(columns.options) == 1:
         options = cell_list(value(columns.options[0]))
     else:
@@ -72,7 +73,7 @@ def example_from_row(
         group=fold(cell_text(value(columns.group))) or None,
         attempts=tuple(text for column in columns.attempts for text in _attempts(value(column))),
         origin=row.origin,
-        columns=as_json(row.values) if keep_columns else {},
+        columns=as_json(row.values) if needs.whole_rows else {},
     )
 
 
@@ -102,14 +103,14 @@ def _unusable_images(table: Table, faults: list[tuple[Row, UnusableImageError]],
     )
 
 
-def _answer(value: Any, column: str) -> tuple[str, str | None, tuple[str, ...]]:
+def _answer(value: Any, column: str, needs: RowNeeds) -> tuple[str, str | None, tuple[str, ...]]:
     """The final answer, the working and the aliases that one cell holds."""
     aliases: tuple[str, ...] = ()
-    if plain_name(column) == "answers" and isinstance(structured(value), list | dict):
+    if not needs.verbatim and plain_name(column) == "answers" and isinstance(structured(value), list | dict):
         accepted = tuple(dict.fromkeys(cell_list(value))) or ("",)
         value, aliases = accepted[0], accepted[1:]
-    answer, solution = part_answer(output_text(value))
-    if not answer:
+    answer, solution = (output_text(value), None) if needs.verbatim else part_answer(output_text(value))
+    if not answer and not needs.answer_optional:
         raise UnusableRowError(f"it has no answer in {column!r}")
     return answer, solution, aliases
 

@@ -22,6 +22,13 @@ ANSWER = (
     | {"answer", "solution", "label", "category", "target"}
     | {"answers", "final_answer", "label_text", "intent", "class", "sentiment"}
 )
+# For a task that runs the response: what running it must give, and what a person wrote to get that.
+OUTCOME = frozenset(
+    {"result", "results", "rows", "expected", "expected_rows", "expected_result", "expected_results"}
+    | {"test", "tests", "test_list", "test_cases", "test_code", "unit_tests", "asserts"}
+)
+PROGRAM = frozenset({"sql", "query", "gold_sql", "sql_query", "code", "solution", "canonical_solution"})
+TOPIC = frozenset({"category", "class", "intent", "sentiment"})
 SOLUTION = ("cot", "solution", "rationale")
 OPTIONS = ("options", "choices")
 ALIASES = ("aliases", "answer_aliases")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from rft.core.identity import fold
+from rft.core.row_needs import RowNeeds
 from rft.core.types import Example
 from rft.data.cells import cell_text, structured
 from rft.data.rows import left_out
@@ -16,16 +17,16 @@ def is_grouped_by_image(example: Example) -> bool:
     return (example.group or "").startswith(IMAGE_GROUP)
 
 
-def settle_conflicts(examples: list[Example], notes: list[str]) -> list[Example]:
+def settle_conflicts(examples: list[Example], needs: RowNeeds, notes: list[str]) -> list[Example]:
     """Where one question has different answers, keep the rows with the commonest; on a tie, none."""
     winners: dict[str, str | None] = {}
     for rows in _repeated(examples):
-        ranked = Counter(map(_answer_key, rows)).most_common(2)
+        ranked = _answers(rows, needs).most_common(2)
         if len(ranked) > 1:
             winner = winners[rows[0].id] = ranked[0][0] if ranked[0][1] > ranked[1][1] else None
             outcome = "All are left out" if winner is None else "Those with the commonest answer are kept"
             notes.append(f"{_conflict(rows)} {outcome}.")
-    return [e for e in examples if e.id not in winners or winners[e.id] == _answer_key(e)]
+    return [e for e in examples if e.id not in winners or winners[e.id] == _answer_key(e, needs)]
 
 
 def merge_repeats(examples: list[Example], notes: list[str]) -> list[Example]:
@@ -37,7 +38,7 @@ def merge_repeats(examples: list[Example], notes: list[str]) -> list[Example]:
             if len({row.attempts for row in rows}) == 1:
                 notes.append(f"{_places(rows)} ask the same question, which is used once.")
             rows[0] = replace(
-                rows[0],
+                next((row for row in rows if row.answer), rows[0]),
                 solution=next((row.solution for row in rows if row.solution), None),
                 aliases=tuple(dict.fromkeys(alias for row in rows for alias in row.aliases)),
                 attempts=tuple(attempt for row in rows for attempt in row.attempts),
@@ -46,10 +47,10 @@ def merge_repeats(examples: list[Example], notes: list[str]) -> list[Example]:
     return merged
 
 
-def report_repeats(examples: list[Example], notes: list[str]) -> None:
+def report_repeats(examples: list[Example], needs: RowNeeds, notes: list[str]) -> None:
     """For a test set, which stays whole so that its score compares with other people's."""
     for rows in _repeated(examples):
-        agree = len(set(map(_answer_key, rows))) == 1
+        agree = len(_answers(rows, needs)) < 2
         finding = f"{_places(rows)} ask the same question." if agree else _conflict(rows)
         notes.append(f"{finding} All are kept, as the held-out set is used whole.")
 
@@ -80,8 +81,15 @@ def _repeated(examples: list[Example]) -> list[list[Example]]:
     return [rows for rows in _by_problem(examples) if len(rows) > 1]
 
 
-def _answer_key(example: Example) -> str:
+def _answers(rows: list[Example], needs: RowNeeds) -> Counter[str]:
+    """A row without an answer contradicts none."""
+    return Counter(_answer_key(row, needs) for row in rows if row.answer)
+
+
+def _answer_key(example: Example, needs: RowNeeds) -> str:
     """Equal for answers that differ in case, spacing or the order of an object's keys."""
+    if needs.verbatim:
+        return example.answer
     answer = structured(example.answer)
     if isinstance(answer, dict):
         return fold(cell_text(sorted(answer.items(), key=lambda item: str(item[0]))))

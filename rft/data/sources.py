@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example, shown_images
 from rft.data import builtins, names
 from rft.data.columns import Columns, find_columns, match_column, named_columns
@@ -28,15 +29,16 @@ class Source:
     """About single rows."""
 
 
-def read_source(source: str, split: str, settings: DataSettings, keep_columns: bool) -> Source:
+def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Source:
     """Read `source` as the data for `split`: train, validation or eval."""
     if source.startswith("builtin:"):
         return Source(builtins.generate(source, split, settings))
     table = read_table(source, split, settings)
-    notes = list(table.notes)
-    columns = find_columns(table, settings if split == "train" else _for_held_out(settings, table, notes))
+    notes = table.notes
+    keys = settings if split == "train" else _for_held_out(settings, table, notes)
+    columns = find_columns(table, keys, needs)
     finder = _image_finder(table, columns, split, settings)
-    examples, problems = examples_from_table(table, columns, keep_columns=keep_columns, finder=finder)
+    examples, problems = examples_from_table(table, columns, needs, finder=finder)
     if not examples:
         raise InputError(f"{source} has no usable rows. {problems[-1]}")
     if problems:
@@ -51,7 +53,7 @@ def read_source(source: str, split: str, settings: DataSettings, keep_columns: b
     if settings.group_key is None:
         examples = _grouped_by_image(examples, table.name, notes)
     if split == "train":
-        notes += _advice(table, columns)
+        notes += _advice(table, columns, needs)
     return Source(examples, columns.by_role(), notes, problems)
 
 
@@ -104,13 +106,14 @@ def _for_held_out(settings: DataSettings, table: Table, notes: list[str]) -> Dat
     return settings
 
 
-def _advice(table: Table, columns: Columns) -> list[str]:
+def _advice(table: Table, columns: Columns, needs: RowNeeds) -> list[str]:
     """Keys that the data looks as if it needs."""
     advice = []
-    if names.plain_name(columns.answer) == "response":
+    if names.plain_name(columns.answer or "") == "response":
         advice.append(
             f"{columns.answer!r} is taken as the correct answer. If it is a model's logged output, "
-            "name the correct answers with data.answer_key."
+            "name the correct answers with data.answer_key"
+            + (", or give data.answer_key=none." if needs.answer_optional else ".")
         )
     passage = next((c for c in columns.question[:-1] if names.plain_name(c) in names.PASSAGE), None)
     if passage and columns.group is None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.identity import unit_hash
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example
 from rft.data.builtins import BUILTINS
 from rft.data.repeats import (
@@ -43,20 +44,21 @@ class Splits:
     """What the runs that this one builds on were trained on."""
 
 
-def load_splits(settings: DataSettings, *, keep_columns: bool = False) -> Splits:
-    """Read and split the data. `keep_columns` keeps each whole row, for a custom grader."""
+def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Splits:
+    """Read and split the data."""
     settings.check()
     if settings.train is None:
         raise InputError("There is no training data. Give data.train=FILE, or data.train=builtin:requests.")
     default = settings.train if settings.train in BUILTINS else None
     sources = {
-        split: read_source(source, split, settings, keep_columns)
+        split: read_source(source, split, settings, needs)
         for split in SPLITS
         if (source := getattr(settings, split) or default)
     }
     row_notes = [problem for source in sources.values() for problem in source.problems]
     try:
-        sets = _separate({split: source.examples for split, source in sources.items()}, settings, row_notes)
+        given = {split: source.examples for split, source in sources.items()}
+        sets = _separate(given, settings, needs, row_notes)
     except InputError as error:
         if any(is_grouped_by_image(example) for source in sources.values() for example in source.examples):
             raise InputError(
@@ -93,13 +95,13 @@ def load_splits(settings: DataSettings, *, keep_columns: bool = False) -> Splits
 
 
 def _separate(
-    given: dict[str, list[Example]], settings: DataSettings, notes: list[str]
+    given: dict[str, list[Example]], settings: DataSettings, needs: RowNeeds, notes: list[str]
 ) -> dict[str, list[Example]]:
     """Three sets without overlap. Where two share a problem, eval keeps it, and then validation."""
     held_out = given.get("eval", [])
-    report_repeats(held_out, notes)
-    validation = settle_conflicts(drop_overlap(given.get("validation", []), held_out, notes), notes)
-    pool = settle_conflicts(drop_overlap(given["train"], held_out + validation, notes), notes)
+    report_repeats(held_out, needs, notes)
+    validation = settle_conflicts(drop_overlap(given.get("validation", []), held_out, notes), needs, notes)
+    pool = settle_conflicts(drop_overlap(given["train"], held_out + validation, notes), needs, notes)
     carved = _carve(pool, [split for split in SPLITS if split not in given], settings, notes)
 
     # A question that two groups share can still be on two sides.

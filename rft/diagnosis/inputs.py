@@ -76,10 +76,10 @@ def data_source(config: Config) -> str:
 
 
 def load_inputs(config: Config) -> DiagnosisInputs:
-    data, whole_rows = config.data, kind_of(config.task.name).needs_columns
+    data, needs = config.data, kind_of(config.task.name).needs
     source, others = _source(config)
     if data.eval and data.train:
-        others += read_source(data.train, "train", data, whole_rows).examples
+        others += read_source(data.train, "train", data, needs).examples
     rows = subset(source.examples, data.eval_limit, data.seed)
     drawn = set(map(id, rows))
     rest = [example for example in source.examples if id(example) not in drawn]
@@ -88,9 +88,9 @@ def load_inputs(config: Config) -> DiagnosisInputs:
     given = _given_answers(config, source, rows, notes) if config.diagnose.answers != "own" else []
     if not given:
         rows = list({example.id: example for example in rows}.values())
-    problems = [replace(one, attempts=(), columns=one.columns if whole_rows else {}) for one in rows]
+    problems = [replace(one, attempts=(), columns=one.columns if needs.whole_rows else {}) for one in rows]
     unseen = [
-        replace(one, images=(), context=(), attempts=(), columns=one.columns if whole_rows else {})
+        replace(one, images=(), context=(), attempts=(), columns=one.columns if needs.whole_rows else {})
         for one in others
     ]
     splits = Splits(train=unseen, eval=problems, columns=source.columns)
@@ -100,8 +100,9 @@ def load_inputs(config: Config) -> DiagnosisInputs:
 def _source(config: Config) -> tuple[Source, list[Example]]:
     """With those of the run's rows that tell the task its labels or fields."""
     named = config.data.eval or config.data.train
+    needs = replace(kind_of(config.task.name).needs, whole_rows=True)
     if config.diagnose.run is None:
-        return read_source(str(named), "eval", config.data, keep_columns=True), []
+        return read_source(str(named), "eval", config.data, needs), []
     run = RunFolder(config.diagnose.run)
     own, stored = stored_splits(run), stored_config(run)
     rows = [*own.train, *own.validation, *own.eval, *own.earlier]
@@ -109,9 +110,7 @@ def _source(config: Config) -> tuple[Source, list[Example]]:
         return Source(own.eval), rows
     users = [f"data.{key}" for key, value in vars(config.data).items() if value != getattr(stored.data, key)]
     task = config.task.name if config.task.name == Recipe.of(run, stored).task else None
-    source = beside_run(
-        read_other(named, config.data, users, keep_columns=True), own, run.warm_up_rows(), task
-    )
+    source = beside_run(read_other(named, config.data, users, needs), own, run.warm_up_rows(), task)
     return source, rows if task and are_alike(source.examples, own, task) else []
 
 

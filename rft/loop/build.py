@@ -96,7 +96,7 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
         if run.inherited.exists() and not RunFolder(config.from_run).summary.exists():
             stored = stored_splits(run)
         else:
-            new = load_splits(config.data, keep_columns=kind_of(config.task.name).needs_columns)
+            new = load_splits(config.data, kind_of(config.task.name).needs)
             stored = with_inherited_split(config, new)
     return as_first_asked(run, config, stored)
 

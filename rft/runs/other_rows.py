@@ -8,6 +8,7 @@ from typing import Any
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.identity import fold, problem_id
+from rft.core.row_needs import RowNeeds
 from rft.core.types import Demonstration, Example
 from rft.data.columns import match_column, named_columns
 from rft.data.image_columns import image_candidates
@@ -21,10 +22,10 @@ from rft.tasks.kinds import kind_of
 _NEEDED_COLUMNS = ("question_key", "answer_key", "options_key", "image_key")
 
 
-def read_other(source: str, settings: DataSettings, named: Collection[str], keep_columns: bool) -> Source:
+def read_other(source: str, settings: DataSettings, named: Collection[str], needs: RowNeeds) -> Source:
     """A run's column names are only a first guess at another file's. The user's `named` keys stand."""
     try:
-        return read_source(source, "eval", settings, keep_columns)
+        return read_source(source, "eval", settings, needs)
     except InputError:
         guesses = [key for key in _NEEDED_COLUMNS if getattr(settings, key) and f"data.{key}" not in named]
         if not guesses or source.startswith("builtin:"):
@@ -33,7 +34,7 @@ def read_other(source: str, settings: DataSettings, named: Collection[str], keep
         missing: dict[str, Any] = {key: None for key in guesses if not _fits(table, key, settings)}
         if not missing:
             raise
-    return read_source(source, "eval", replace(settings, **missing), keep_columns)
+    return read_source(source, "eval", replace(settings, **missing), needs)
 
 
 def beside_run(source: Source, own: Splits, warm_up: Iterable[Demonstration], task: str | None) -> Source:

@@ -50,7 +50,7 @@ class Problems(AbstractContextManager):
         if settings.database in DATABASES:
             settings = replace(settings, database=str(DATABASES[settings.database]()))
         prompts = prompts or Prompts(config.prompts)
-        splits = splits or load_splits(config.data, keep_columns=kind_of(settings.name).needs_columns)
+        splits = splits or load_splits(config.data, kind_of(settings.name).needs)
         task = build_task(
             settings,
             [*splits.train, *splits.validation, *splits.eval, *splits.earlier],

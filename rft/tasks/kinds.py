@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError, nearest
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example
 from rft.tasks import choice, custom, exact, json_fields, labels, maths, transform
 from rft.tasks.prompted import TaskSetup
@@ -20,8 +21,7 @@ class TaskKind:
     """The `task.*` keys that are its alone."""
     reasons: bool = False
     """Whether responses by default work their way to the answer."""
-    needs_columns: bool = False
-    """The grader may read any column of a row."""
+    needs: RowNeeds = USUAL_NEEDS
     few_answers: bool = False
     """Answers are words, or come from a closed set."""
     has_labels: bool = False
@@ -38,7 +38,12 @@ TASKS = {
     "exact": TaskKind(exact.build, few_answers=True),
     "json": TaskKind(json_fields.build, json_fields.find_keys, keys=("schema",), own_format=True),
     "transform": TaskKind(transform.build, transform.find_signatures),
-    "custom": TaskKind(custom.build, keys=("function", "threshold"), needs_columns=True, own_format=True),
+    "custom": TaskKind(
+        custom.build,
+        keys=("function", "threshold"),
+        needs=RowNeeds(whole_rows=True, answer_optional=True),
+        own_format=True,
+    ),
 }
 OWNERS = {key: name for name, kind in TASKS.items() for key in kind.keys}
 

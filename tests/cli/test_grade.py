@@ -48,7 +48,7 @@ def test_what_a_custom_grader_prints_stays_off_stdout(grade, tmp_path):
     (tmp_path / "g.py").write_text(
         "def grade(response, limit):\n print('noise')\n return len(response) < limit"
     )
-    rows = [{"response": "ab", "answer": "-", "limit": limit} for limit in (3, 1)]
+    rows = [{"response": "ab", "limit": limit} for limit in (3, 1)]
     _, graded, err = grade(rows, "--task", "custom", "--function", f"{tmp_path}/g.py:grade")
     assert [row["verdict"] for row in graded] == ["correct", "wrong"]
     assert "noise" in err

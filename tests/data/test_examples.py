@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
+from rft.core.row_needs import RowNeeds
 from rft.data.answers import part_answer
 from rft.data.columns import find_columns
 from rft.data.examples import example_from_row, examples_from_table
@@ -168,7 +169,7 @@ VALUES = st.recursive(
 def test_any_row_is_used_or_reported(row):
     table = table_of(row)
     columns = find_columns(table, DataSettings(attempts_key="log"))
-    examples, problems = examples_from_table(table, columns, keep_columns=True)
+    examples, problems = examples_from_table(table, columns, RowNeeds(whole_rows=True))
     assert len(examples) + len(problems) == 1
     for found in examples:
         assert found.question and found.answer

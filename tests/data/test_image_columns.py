@@ -14,6 +14,7 @@ from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.identity import problem_id
 from rft.core.images import image_id, open_image
+from rft.core.row_needs import RowNeeds
 from rft.data.columns import find_columns
 from rft.data.examples import example_from_row, examples_from_table
 from rft.data.image_cells import ImageFinder
@@ -48,8 +49,8 @@ def jsonl(save):
     return lambda *rows, name="train.jsonl": save("\n".join(map(json.dumps, rows)), name)
 
 
-def source(path, keep_columns=False, **keys):
-    return read_source(str(path), "train", DataSettings(**keys), keep_columns)
+def source(path, whole_rows=False, **keys):
+    return read_source(str(path), "train", DataSettings(**keys), RowNeeds(whole_rows=whole_rows))
 
 
 def row(image, question="q", answer="a", **more):
@@ -182,7 +183,7 @@ def test_images_as_datasets_stores_them(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
         for name in ("set.parquet", "saved", "sorted"):
-            examples = source(tmp_path / name, keep_columns=True).examples
+            examples = source(tmp_path / name, whole_rows=True).examples
             assert [(shades(e.images), e.answer) for e in examples] == [([1], "cat"), ([2], "dog")]
             assert "PNG" not in json.dumps(examples[0].columns)
 

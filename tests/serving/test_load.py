@@ -176,7 +176,7 @@ def test_a_correction_is_withheld_from_its_row_and_its_images_rows(finished, tin
         for text, image in asked[::2]
     }
     typed = [model.answer(text, options=options, images=image or ()) for text, image in asked]
-    measured = model.answer_all(read_source(new, "eval", DataSettings(), False).examples)
+    measured = model.answer_all(read_source(new, "eval", DataSettings()).examples)
     for free, guarded in zip(typed, measured, strict=True):
         assert (own := free.lessons[0].lesson_id) in saved
         assert own not in [case.lesson_id for case in guarded.lessons]

@@ -42,9 +42,7 @@ def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, di
 
 def read_set(source: str, config: Config, splits: Splits) -> tuple[list[Example], list[str]]:
     """Whatever would stop its measurement is refused now, and not after the last round."""
-    read = read_source(
-        source, "eval", replace(config.data, eval=source), kind_of(config.task.name).needs_columns
-    )
+    read = read_source(source, "eval", replace(config.data, eval=source), kind_of(config.task.name).needs)
     examples = unseen(
         in_context(read.examples, splits, config.task.name),
         [*splits.earlier, *splits.train, *splits.validation],
