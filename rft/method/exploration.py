@@ -106,7 +106,7 @@ class Frontier:
 
 
 def common_results(attempts: Iterable[Attempt]) -> set[str]:
-    """What wrong responses to many problems come to, such as no rows or 0. Being right by one proves little."""
+    """What many problems' wrong responses come to, such as 0. Being right by one proves little."""
     problems, wrong = set(), set()
     for attempt in attempts:
         problems.add(attempt.example_id)

@@ -88,8 +88,8 @@ class TokenLimits:
             return _REASONING_TOKENS
         known = (*self.problems.splits.train, *self.problems.splits.earlier)
         longest = max(map(self.chat.count_tokens, self._given_responses(known)), default=0)
-        limit = longest + max(_SHORT_ANSWER_MARGIN, longest // 2)
-        return max(limit, _UNSEEN_ANSWER_TOKENS) if self.problems.checker_only else limit
+        unseen = _UNSEEN_ANSWER_TOKENS if self.problems.checker_only else 0
+        return max(longest + max(_SHORT_ANSWER_MARGIN, longest // 2), self.problems.kind.response_tokens or unseen)
 
     @property
     def pair_settings(self) -> PairSettings:

@@ -10,6 +10,7 @@ from rft.core.types import Example
 from rft.tasks import choice, custom, exact, json_fields, labels, maths, transform
 from rft.tasks.prompted import TaskSetup
 from rft.tasks.protocol import Task
+from rft.tasks.sql import task as sql
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class TaskKind:
     has_options: bool = False
     own_format: bool = False
     """Words such as "the answer is" may be part of the answer."""
+    response_tokens: int = 0
+    """The least room for a response, where the answer column need not show how long one is."""
 
 
 TASKS = {
@@ -38,6 +41,14 @@ TASKS = {
     "exact": TaskKind(exact.build, few_answers=True),
     "json": TaskKind(json_fields.build, json_fields.find_keys, keys=("schema",), own_format=True),
     "transform": TaskKind(transform.build, transform.find_signatures),
+    "sql": TaskKind(
+        sql.build,
+        sql.check_answers,
+        keys=("database", "ordered", "duplicates"),
+        needs=RowNeeds(verbatim=True),
+        own_format=True,
+        response_tokens=192,
+    ),
     "custom": TaskKind(
         custom.build,
         keys=("function", "threshold"),

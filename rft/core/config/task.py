@@ -23,5 +23,11 @@ class TaskSettings:
     """For custom: the grader, as `file.py:name` or `package.module:name`."""
     threshold: float = 1.0
     """For custom: the lowest score that counts as correct."""
+    database: str | None = None
+    """For sql: the SQLite file that queries run on."""
+    ordered: bool = False
+    """For sql: whether the order of rows counts even where no reference query has ORDER BY."""
+    duplicates: bool = False
+    """For sql: whether it counts how often a row is repeated."""
     timeout: float = number(5.0, gt=0, le=86_400)
     """For math and custom: seconds to grade one response, after which its verdict is unknown."""

@@ -1,0 +1,20 @@
+"""Finding code in a response. Marks such as "the answer is" mean nothing here: code may contain them."""
+
+import re
+import textwrap
+
+from rft.tasks.extraction import without_thinking
+
+_FENCE = re.compile(r"```++(?:[\w+#-]*+[ \t]*+\r?\n|sql\b)?(.*?)(?:```|\Z)", re.S)
+
+
+def answer_text(response: str) -> str:
+    """What is outside the thinking, and inside the last answer tags if there are any."""
+    text = without_thinking(response)
+    _, opened, rest = text.rpartition("<answer>")
+    return textwrap.dedent(rest.partition("</answer>")[0]).strip() if opened else text
+
+
+def fenced(text: str) -> list[str]:
+    """The contents of each Markdown code block. One that is never closed runs to the end."""
+    return [textwrap.dedent(block).strip() for block in _FENCE.findall(text)]

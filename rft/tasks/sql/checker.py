@@ -1,0 +1,93 @@
+"""Running a query and judging its rows. This runs in a worker, never in the loop's process."""
+
+import functools
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from rft.core.errors import InputError
+from rft.core.identity import fold
+from rft.core.types import Grade
+from rft.tasks.sql.database import QueryError, Result
+from rft.tasks.sql.location import open_database
+from rft.tasks.sql.rows import Comparison, Row, nearness, values_of, written_rows
+from rft.tasks.sql.syntax import Syntax, mentions
+from rft.tasks.sql.text import is_query
+
+# A query that fails scores 0, and a wrong one never 1.
+_SCORE_EMPTY, _SCORE_RUNS, _SCORE_NEAREST = 0.05, 0.1, 0.9
+
+
+@dataclass(frozen=True)
+class _Expected:
+    readings: list[list[Row]]
+    comparison: Comparison
+    reference: Syntax | None = None
+    needs_table: bool = True
+
+
+class Checker:
+    def __init__(self, database: str, seconds: float, ordered: bool, duplicates: bool) -> None:
+        self._database = open_database(database, seconds)
+        self._comparison = Comparison(ordered, duplicates)
+        self._expected = functools.lru_cache(maxsize=16)(self._read_answer)
+
+    def __call__(self, query: str, answer: str, question: str) -> dict[str, Any]:
+        expected = self._expected(answer)
+        try:
+            return asdict(self._judge(query, self._database.run(query), expected, question))
+        except QueryError as error:
+            return asdict(Grade("wrong", feedback=f"The query failed: {str(error)[:300].rstrip('.')}."))
+
+    def _read_answer(self, answer: str) -> _Expected:
+        if not is_query(answer):
+            return _Expected(written_rows(answer), self._comparison)
+        try:
+            result = self._database.run(answer)
+        except QueryError as error:
+            raise InputError(f"the reference query does not run: {error}") from None
+        syntax = Syntax(answer, self._database.grammar)
+        comparison = replace(self._comparison, ordered=self._comparison.ordered or syntax.sorts)
+        return _Expected([result.rows], comparison, syntax, result.reads_table)
+
+    def _judge(self, query: str, result: Result, expected: _Expected, question: str) -> Grade:
+        got, comparison, wanted = result.rows, expected.comparison, expected.readings[0]
+        if expected.needs_table and not result.reads_table:
+            return Grade("wrong", feedback="The query reads no table. Its rows must come from the database.")
+        for rows in expected.readings:
+            if comparison.same(got, rows):
+                doubt = _doubt(Syntax(query, self._database.grammar), rows, expected.reference, question)
+                return Grade("correct", 1.0, "The rows are right.", comparison.spelling(rows), doubt)
+        score = _SCORE_RUNS + (_SCORE_NEAREST - _SCORE_RUNS) * nearness(got, wanted) if got else _SCORE_EMPTY
+        spelling = comparison.spelling(got)
+        return Grade("wrong", round(score, 4), _difference(got, wanted, comparison, spelling), spelling)
+
+
+def _doubt(syntax: Syntax, rows: list[Row], reference: Syntax | None, question: str) -> str:
+    values = {fold(value) for value in values_of(rows) if value}
+    spelled = (syntax.constants & values) - (reference.constants if reference else set())
+    if unasked := sorted(value for value in spelled if not mentions(question, value)):
+        return f"The query spells out {unasked[0][:80]!r}, an expected value that is not in the question."
+    if syntax.selects_constants and not (reference and reference.selects_constants):
+        return "The query selects constants, and no column."
+    return ""
+
+
+def _difference(got: list[Row], wanted: list[Row], comparison: Comparison, spelling: str) -> str:
+    """In words that do not give the expected values away."""
+    if not got:
+        return f"The query returns no rows, and should return {_count(len(wanted), 'row')}."
+    if wanted and len(got[0]) != len(wanted[0]):
+        return f"The query returns {_count(len(got[0]), 'column')}, and should return {len(wanted[0])}."
+    if replace(comparison, ordered=False).same(got, wanted):
+        return "The query returns the right rows in the wrong order."
+    if Comparison(ordered=False, duplicates=False).same(got, wanted):
+        return "The query returns the right rows, but not each the right number of times."
+    own, right = ({frozenset(row) for row in rows} for rows in (got, wanted))
+    return (
+        f"The query returns {spelling}. That has {_count(len(own - right), 'row')} too many, "
+        f"and lacks {len(right - own):,} of the {len(right):,} expected."
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
