@@ -43,9 +43,9 @@ def is_dead_end(result: RoundResult) -> bool:
 def training_doubts(summary: RunSummary) -> Iterator[str]:
     if summary.rounds and is_dead_end(summary.rounds[-1]):
         yield (
-            "No problem was solved, so there was nothing to learn from, and the run stopped early. Give a few "
-            "correct responses as data.worked=FILE (`rft review` writes a file to fill in), name a stronger "
-            "reflector or model, or say more in task.instruction."
+            "No problem was solved, so there was nothing to learn from, and the run stopped early. Give a "
+            "few correct responses as data.worked=FILE (`rft review` writes a file to fill in), name a "
+            "stronger reflector or model, or say more in task.instruction."
         )
     if DPO.name in summary.eval and summary.best_round is None:
         twin = PREVIOUS if PREVIOUS.name in summary.eval else BASE

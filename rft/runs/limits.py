@@ -88,8 +88,8 @@ class TokenLimits:
             return _REASONING_TOKENS
         known = (*self.problems.splits.train, *self.problems.splits.earlier)
         longest = max(map(self.chat.count_tokens, self._given_responses(known)), default=0)
-        unseen = _UNSEEN_ANSWER_TOKENS if self.problems.checker_only else 0
-        return max(longest + max(_SHORT_ANSWER_MARGIN, longest // 2), self.problems.kind.response_tokens or unseen)
+        least = self.problems.kind.response_tokens or _UNSEEN_ANSWER_TOKENS * self.problems.checker_only
+        return max(longest + max(_SHORT_ANSWER_MARGIN, longest // 2), least)
 
     @property
     def pair_settings(self) -> PairSettings:

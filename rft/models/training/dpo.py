@@ -135,7 +135,7 @@ class DpoTrainer:
         width = model.config.get_text_config().hidden_size
         rate = job.learning_rate or settings.learning_rate or default_learning_rate(width, self.lora.enabled)
         per_process = settings.batch_size // settings.processes
-        options["args"] = trl_config(
+        options["args"] = arguments = trl_config(
             replace(settings, epochs=job.epochs or settings.epochs),
             job.folder,
             supervised=supervised,
@@ -147,6 +147,9 @@ class DpoTrainer:
             bf16=pick_dtype(self.model) == torch.bfloat16,
             seed=job.seed,
         )
+        if getattr(model.config, "num_local_experts", None) == 0:
+            # TRL goes by the family, and would ask a member that has no experts for their load.
+            arguments.router_aux_loss_coef = 0.0
         if not self.lora.enabled:
             freeze_all_but_language(model)
         elif job.start:
