@@ -15,6 +15,7 @@ COMMANDS = {
     "resume": "RUN_OR_SWEEP [rounds=N]       finish or extend",
     "eval": "RUN [KEY=VALUE ...]           a run's arms on other data",
     "report": "RUN_OR_SWEEP                  write report.html there",
+    "review": "RUN --count N --to FILE       the problems most worth correcting",
     "chat": "RUN                           talk to the result, with its memory",
     "export": "RUN --as KIND --to PATH       the model, or training data",
     "diagnose": "[KEY=VALUE ...] [--multirun]  can a model find and fix its own mistakes?",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from rft.core.config.schema import Config
 from rft.core.generation import Probed
@@ -9,7 +10,8 @@ from rft.core.progress import Progress, noise_to
 from rft.data.splits import Splits, load_splits
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
 from rft.loop.further_data import FurtherData
-from rft.loop.inheritance import take_over, with_inherited_split
+from rft.loop.inheritance import inherited_splits, take_over
+from rft.loop.worked import only_accepted, with_worked
 from rft.memory import embedding
 from rft.memory.banks import bank_path, start_from_bank
 from rft.memory.memory import Memory
@@ -37,6 +39,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
         if config.memory.bank and not run.bank.exists():
             bank_path(config.memory.bank)
         check_tracker(config.tracker)
+        refuse_nothing_to_imitate(config, problems)
         further = FurtherData() if run.has_begun() else FurtherData.read(config, problems.splits)
         with progress.stage("loading libraries"), noise_to(None):
             backend = backends.pick_backend(config)
@@ -91,14 +94,33 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
 
 
 def load_problems(config: Config, stored: Splits | None = None) -> Problems:
-    run = RunFolder(config.run_dir)
-    if config.from_run and stored is None:
-        if run.inherited.exists() and not RunFolder(config.from_run).summary.exists():
-            stored = stored_splits(run)
-        else:
-            new = load_splits(config.data, kind_of(config.task.name).needs)
-            stored = with_inherited_split(config, new)
-    return as_first_asked(run, config, stored)
+    run, needs = RunFolder(config.run_dir), kind_of(config.task.name).needs
+    if stored is None and config.from_run and run.inherited.exists():
+        stored = None if RunFolder(config.from_run).summary.exists() else stored_splits(run)
+    if stored is not None:
+        return as_first_asked(run, config, stored)
+    splits = inherited_splits(config, needs) if config.from_run else None
+    if not config.data.worked:
+        return as_first_asked(run, config, splits)
+    splits, origins = with_worked(splits or load_splits(config.data, needs), config.data, needs)
+    problems = as_first_asked(run, config, splits)
+    with ExitStack() as on_error:
+        on_error.callback(close_task, problems.task)
+        problems = replace(problems, splits=only_accepted(splits, origins, problems.task, config.data.worked))
+        on_error.pop_all()
+    return problems
+
+
+def refuse_nothing_to_imitate(config: Config, problems: Problems) -> None:
+    if (
+        config.does.imitates_answers
+        and problems.checker_only
+        and not any(one.response for one in problems.splits.train)
+    ):
+        raise InputError(
+            f"method={config.method} trains on the data's answers, but the grader does not accept them as "
+            "responses. Name a column of responses with data.answer_key, or use method=rejection_sampling."
+        )
 
 
 def make_trainer(config: Config, chat: ChatFormat, progress: Progress) -> Trainer:

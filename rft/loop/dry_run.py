@@ -8,10 +8,12 @@ from statistics import fmean
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.progress import noise_to
-from rft.loop.build import load_problems
+from rft.loop.build import load_problems, refuse_nothing_to_imitate
 from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import with_inherited_settings
 from rft.memory.banks import bank_path
+from rft.method.corrections import TRIES
+from rft.method.exploration import CONTROL_PROBLEMS, retries_per_problem
 from rft.models.generation import backends
 from rft.runs.display import describe_data, first_notes
 from rft.runs.folder import RunFolder
@@ -23,6 +25,7 @@ from rft.tasks.presentation import LEVERS
 
 _MAX_LISTED = 50
 _MAX_GRADER_FAILURES = 5
+_NONSENSE = "I do not know."
 # A token stands in a file as its id and as its text.
 _BYTES_PER_TOKEN, _BYTES_PER_RECORD = 12, 300
 
@@ -43,6 +46,7 @@ def dry_run(config: Config) -> Iterator[str]:
     )
     with problems:
         yield from _grader_report(problems)
+        refuse_nothing_to_imitate(config, problems)
     if config.memory.bank:
         yield f"Memory: starts from {bank_path(config.memory.bank)}."
     with noise_to(None):
@@ -53,7 +57,8 @@ def dry_run(config: Config) -> Iterator[str]:
 
 def _grader_report(problems: Problems) -> Iterator[str]:
     task, refused, failed = problems.task, [], 0
-    for number, example in enumerate(problems.everything, 1):
+    answered = [example for example in problems.everything if example.answer or example.solution]
+    for number, example in enumerate(answered, 1):
         grade = task.grade(example, task.gold(example))
         if not grade.correct:
             answer = textwrap.shorten(example.answer, 80)
@@ -61,9 +66,29 @@ def _grader_report(problems: Problems) -> Iterator[str]:
             failed += grade.verdict == "unknown"
             if failed >= _MAX_GRADER_FAILURES and failed > number / 2:
                 raise InputError(f"The grader fails on the data's own answers. Fix it.\n{refused[-1]}")
-    total = len(problems.everything)
-    yield f"Grader: accepts {total - len(refused):,} of the {total:,} correct answers as its own."
-    yield from first_notes(refused, "mend these first", _MAX_LISTED)
+    if answered:
+        yield f"Grader: accepts {len(answered) - len(refused):,} of the {len(answered):,} correct answers as its own."
+    if not problems.checker_only:
+        yield from first_notes(refused, "mend these first", _MAX_LISTED)
+        yield "Kind of task: with answers. The data's answers are responses, and can be taught."
+        return
+    yield (
+        "Kind of task: a checker alone. The data has no responses to imitate, so only what the model finds "
+        "and the grader accepts is taught."
+    )
+    if refused:
+        yield f"If the answers were meant as responses, mend them or the grader:\n{refused[0]}"
+    yield from _trial_of_nonsense(problems)
+
+
+def _trial_of_nonsense(problems: Problems) -> Iterator[str]:
+    """With no correct response to try, a wrong one still shows whether the grader runs, and refuses."""
+    examples = problems.splits.train[:_MAX_GRADER_FAILURES]
+    grades = [problems.task.grade(example, _NONSENSE) for example in examples]
+    if all(grade.verdict == "unknown" for grade in grades):
+        raise InputError(f"The grader fails on {examples[0].origin}. Fix it.\n  {grades[0].feedback}")
+    if accepted := next((one for one, grade in zip(examples, grades, strict=True) if grade.correct), None):
+        yield f"The grader accepts {_NONSENSE!r} for {accepted.origin}. The loop teaches whatever it accepts."
 
 
 def _prompt_report(limits: TokenLimits) -> Iterator[str]:
@@ -73,7 +98,12 @@ def _prompt_report(limits: TokenLimits) -> Iterator[str]:
     messages = limits.problems.prompt_builder.bare(example)
     text = limits.chat.render(messages) if limits.chat else "\n".join(turn["content"] for turn in messages)
     yield f"\nThe prompt for {example.origin}:\n{textwrap.indent(text, '  | ', lambda _: True)}"
-    yield f"A correct response:\n{textwrap.indent(limits.problems.task.gold(example), '  | ')}\n"
+    if not limits.problems.checker_only:
+        yield f"A correct response:\n{textwrap.indent(limits.problems.task.gold(example), '  | ')}\n"
+    elif example.response:
+        yield f"A correct response:\n{textwrap.indent(example.response, '  | ')}\n"
+    elif example.answer:
+        yield f"Its reference, which the model never sees:\n{textwrap.indent(example.answer, '  > ')}\n"
     if limits.chat:
         lengths = limits.prompt_lengths
         yield (
@@ -91,25 +121,33 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     sampled = problems // rounds * sum(map(config.samples_in, range(1, rounds + 1)))
     yield f"\nPlanned, at most, over {rounds} round{'s' * (rounds > 1)} on {backend}:"
     generated = records = 0
+    waves = limits.problems.retries_in_waves(config)
     if limits.chat:
-        arms = (1 + config.measures_memory) * (1 + config.trains)
+        arms, trials = (1 + config.measures_memory) * (1 + config.trains), 0 if waves else _trials(config)
         stages = {
             "sample": sampled * sampling.n,
             "retry": sampled * (sampling.retries or sampling.n) * (1 + config.remembers),
-            "evaluate": arms * len(splits.eval) + (arms * rounds + _trials(config)) * len(splits.validation),
+            "evaluate": arms * len(splits.eval) + (arms * rounds + trials) * len(splits.validation),
         }
+        if waves:
+            controlled = rounds * min(CONTROL_PROBLEMS, problems // rounds) * config.does.retries_with_memory
+            stages["retry"] = (sampled + controlled) * retries_per_problem(sampling)
         for stage, samples in stages.items():
             yield f"  {stage:<9}{samples:>11,} samples {samples * limits.answer_tokens:>14,} tokens"
         records = sum(stages.values())
         generated = records * limits.answer_tokens
     if config.reflects:
         cap = config.reflector.max_calls
-        calls = sampled if cap is None else min(sampled, rounds * cap)
+        # A correction may take all its tries, and then a call for its lesson.
+        calls = sampled * (TRIES + 1 if waves else 1)
+        calls = calls if cap is None else min(calls, rounds * cap)
         yield (
             f"  {'reflect':<9}{calls:>11,} calls   {calls * limits.reflection_tokens:>14,} tokens, "
             f"reading up to {limits.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
         )
         generated += calls * limits.reflection_tokens
+        if config.reflector.kind == "server":
+            yield "           Problems and the model's responses leave this machine, for the reflector's server."
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
     disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
     if config.trains and limits.chat:

@@ -11,10 +11,11 @@ from rft.core.config.data import COLUMN_KEYS
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.files import copy_folder
+from rft.core.row_needs import RowNeeds
 from rft.core.trace_format import as_trace
 from rft.core.types import Example, PreferencePair, images_of
 from rft.data.repeats import drop_overlap
-from rft.data.splits import Splits
+from rft.data.splits import Splits, load_splits
 from rft.memory.banks import start_from_bank
 from rft.memory.memory import Memory
 from rft.method.pairs import with_replay
@@ -23,6 +24,7 @@ from rft.runs.folder import RunFolder
 from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits, stored_values
 from rft.runs.other_rows import unseen
+from rft.tasks.kinds import settled_name
 
 # The adapter and the split would mean something else under another value of these.
 _BINDING = ("model.name", "model.chat_template_kwargs.", "model.processor_kwargs.", "lora.", "data.seed")
@@ -40,8 +42,12 @@ def with_inherited_settings(config: Config) -> Config:
     own, carried = chosen_values(config), _UNLESS_SET
     if config.task.name in ("auto", earlier["task.name"]):
         carried += ("task.",)
-    if config.does.trains and not config.does.imitates_answers:
+    if config.does.trains and not config.does.imitates:
         carried += ("warmup.traces",)
+    if config.data.train is None:
+        # The same problems again, so what suited them stands.
+        carried += ("rounds", "sampling.")
+        earlier["task.name"] = settled_name(earlier["task.name"])
     return on_top_of(
         earlier,
         own,
@@ -52,6 +58,18 @@ def with_inherited_settings(config: Config) -> Config:
             f"too. Remove {key}={own[key]}; to carry only the memory over, use memory.bank instead."
         ),
     )
+
+
+def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
+    if config.data.train is not None:
+        return with_inherited_split(config, load_splits(config.data, needs))
+    if config.data.validation or config.data.eval:
+        raise InputError(
+            "Without data.train, from_run keeps the earlier run's held-out problems. Remove data.validation and "
+            "data.eval, or measure on other data with `rft eval`."
+        )
+    old = stored_splits(_earlier(config))
+    return replace(old, earlier=_latest([*old.earlier, *old.train]))
 
 
 def with_inherited_split(config: Config, new: Splits) -> Splits:

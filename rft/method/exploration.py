@@ -8,21 +8,27 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from rft.core.config.schema import SamplingSettings
 from rft.core.results import Wave
+from rft.core.shape import same_shape
 from rft.core.types import Attempt, Case, Example
-from rft.method.retrieval import same_shape
 from rft.tasks.references import is_teachable
 
 DEFAULT_WAVES = 8
 DEFAULT_CASES = 3
 SAMPLES_PER_TRY = 2
-RETRIES_PER_SAMPLE = 2
-"""The default budget of the waves, for each unsolved problem and each of its first samples."""
+CONTROL_PROBLEMS = 32
 
+_RETRIES_PER_SAMPLE = 2
 _SMALLEST_WAVE = 32
 _POOR_YIELD = 0.04
 _POOR_WAVES = 2
 _COMMON_SHARE, _COMMON_COUNT = 0.05, 4
+
+
+def retries_per_problem(sampling: SamplingSettings) -> int:
+    """The waves' budget, for each problem that the first samples leave unsolved."""
+    return sampling.retries or _RETRIES_PER_SAMPLE * sampling.n
 
 
 @dataclass

@@ -2,14 +2,12 @@
 
 import functools
 import random
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from rapidfuzz.distance import Indel
-
 from rft.core.identity import derive_seed
+from rft.core.shape import same_shape
 from rft.core.trace_format import parts_of
 from rft.core.types import Attempt, Case, Example, Lesson, Reflection
 from rft.memory.memory import Memory
@@ -20,7 +18,6 @@ from rft.tasks.references import is_teachable, known_response
 
 # So many hits are ranked again by word order.
 _SHORTLIST = 48
-_COMPARED_WORDS = 256
 _BACKGROUND_POOL = 500
 _TURN_TOKENS = 12
 
@@ -158,16 +155,6 @@ def by_word_order(question: str, hits: Sequence[Hit]) -> list[Hit]:
     return sorted(
         hits, key=lambda hit: (not hit.lesson.pinned, -hit.score - same_shape(question, hit.lesson.question))
     )
-
-
-def same_shape(question: str, other: str) -> float:
-    """The share of words that the two have in the same order."""
-    return Indel.normalized_similarity(_words(question), _words(other))
-
-
-@functools.lru_cache(maxsize=2**14)
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"\w+|[^\w\s]", text.casefold())[-_COMPARED_WORDS:])
 
 
 def _case(lesson: Lesson, similarity: float | None) -> Case:

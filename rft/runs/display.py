@@ -90,6 +90,8 @@ def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> I
     yield "\nNext:"
     if summary.lessons:
         yield f"  rft memory list {run}"
+    if (found := summary.rounds[-1].exploration) and found.solved < summary.rounds[-1].problems:
+        yield f"  rft review {run} --count 20 --to review.xlsx"
     if summary.eval:
         yield f"  rft chat {run}"
         yield f"  rft export {run} --as adapter --to FOLDER"

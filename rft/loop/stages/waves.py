@@ -20,7 +20,6 @@ from rft.method.sampling import Draw, Sampler, Tick, by_problem, failures, solve
 from rft.runs.folder import WaveFolder
 from rft.tasks.references import is_teachable
 
-_CONTROL_PROBLEMS = 32
 # A model that corrects itself adds little to its own retries, so it is given up on sooner.
 _FRUITLESS_BATCHES = {"self": 1, "model": 3, "server": 3}
 
@@ -73,7 +72,7 @@ class _Waves:
             for id, own in self.attempts.items()
             if id not in done and not best_success(own) and any(one.grade.verdict != "unknown" for one in own)
         }
-        retries = sampling.retries or exploration.RETRIES_PER_SAMPLE * sampling.n
+        retries = exploration.retries_per_problem(sampling)
         waves = exploration.DEFAULT_WAVES if sampling.waves is None else sampling.waves
         return Frontier(problems, budget=retries * len(problems), most_waves=waves)
 
@@ -218,7 +217,9 @@ class _Waves:
         if not self.config.does.retries_with_memory or not any(step.solved for step in frontier.steps):
             return None
         round, seed = self.round, self.round.seed("resample")
-        some = sorted(unsolved, key=lambda example: unit_hash(seed, example.id))[:_CONTROL_PROBLEMS]
+        some = sorted(unsolved, key=lambda example: unit_hash(seed, example.id))[
+            : exploration.CONTROL_PROBLEMS
+        ]
         n = math.ceil(spent / len(unsolved))
         draws = [Draw(example=example, messages=round.prompt_builder.bare(example), n=n) for example in some]
 

@@ -1,0 +1,56 @@
+"""`rft review`."""
+
+import shlex
+from pathlib import Path
+
+from rft.cli.parser import Parser
+from rft.core.errors import InputError
+from rft.core.terminal import printable
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        prog="rft review",
+        description="Write the unsolved problems that are most worth correcting, each with an empty response.",
+    )
+    parser.add_argument("run", metavar="RUN", help="a run that has sampled its problems")
+    parser.add_argument("--count", type=int, default=20, metavar="N", help="how many problems (default: 20)")
+    parser.add_argument("--to", required=True, metavar="FILE", help="a new .csv, .xlsx or .jsonl file")
+    arguments = parser.parse_args(argv)
+    if arguments.count < 1:
+        raise InputError("--count must be at least 1.")
+
+    from rft.data.writing import writer_for
+    from rft.runs.folder import RunFolder
+    from rft.runs.manifest import stored_values
+    from rft.runs.review import worth_correcting
+
+    run, path = RunFolder(arguments.run), Path(arguments.to).expanduser()
+    write = writer_for(path)
+    stored_values(run)
+    if not run.round(1).attempts.exists():
+        raise InputError(
+            f"{run.path} has no attempts in {run.round(1).attempts.path}, so nothing to correct."
+        )
+    if not (unsolved := worth_correcting(run, arguments.count)):
+        print(printable(f"Every problem that {run.path} tried has a correct response. No file was written."))
+        return 0
+    rows = [
+        {
+            "id": one.example.id,
+            "context": "\n".join(f"{turn['role']}: {turn['content']}" for turn in one.example.context),
+            "images": "\n".join(one.example.images),
+            "question": one.example.question,
+            "options": "\n".join(one.example.options),
+            "expected": one.example.answer,
+            "attempt": one.attempt.response,
+            "feedback": one.feedback,
+        }
+        for one in unsolved
+    ]
+    used = [name for name in rows[0] if any(row[name] for row in rows) or name == "question"]
+    write([{name: row[name] for name in used} | {"response": ""} for row in rows])
+    command = shlex.join(["rft", "train", f"from_run={run.path}", f"data.worked={path}"])
+    print(printable(f"Wrote {len(rows):,} problems to {path}, the most useful first."))
+    print(printable(f"Fill in response for as many as you like, then: {command}"))
+    return 0

@@ -1,0 +1,135 @@
+"""`data.worked`: responses that the user wrote. Each joins its training problem, if the grader accepts it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
+from rft.core.identity import fold, problem_id
+from rft.core.row_needs import RowNeeds
+from rft.core.types import Example
+from rft.data.cells import cell_text
+from rft.data.columns import match_column
+from rft.data.examples import as_json
+from rft.data.splits import Splits, load_splits
+from rft.data.tables import read_rows
+from rft.tasks.protocol import Task
+
+_REJECTIONS_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkedRow:
+    origin: str
+    id: str
+    """As `rft review` wrote it. It tells apart problems whose questions are the same."""
+    question: str
+    response: str
+    answer: str
+    """Only for a problem that the data does not have."""
+    columns: dict
+
+
+def read_worked(settings: DataSettings) -> tuple[list[WorkedRow], list[str]]:
+    """The rows that have a response, and notes."""
+    source = str(settings.worked)
+    table = read_rows(source, expected=("question", "response"), encoding=settings.encoding)
+    columns = {name: match_column(table, name) for name in ("id", "question", "response", "answer")}
+    if not columns["question"] or not columns["response"]:
+        raise InputError(
+            f"data.worked={source} needs the columns question and response. It has {', '.join(table.columns)}."
+        )
+    rows = [
+        WorkedRow(
+            origin=row.origin,
+            columns=as_json(row.values),
+            **{name: cell_text(row.values.get(column or "")) for name, column in columns.items()},
+        )
+        for row in table.rows
+    ]
+    if not (filled := [row for row in rows if row.response]):
+        raise InputError(f"data.worked={source} has no responses. Fill in the column response, and save it.")
+    return filled, [*table.notes, *table.problems]
+
+
+def with_worked(splits: Splits, settings: DataSettings, needs: RowNeeds) -> tuple[Splits, dict[str, str]]:
+    """The splits with the responses, which are not yet checked; and where each problem's came from."""
+    rows, notes = read_worked(settings)
+    held_out, train = _Index([*splits.validation, *splits.eval]), {one.id: one for one in splits.train}
+    known = _Index([*splits.earlier, *splits.train])
+    if settings.train and settings.train_limit and not all(known.find(row) for row in rows):
+        # A row beyond the limit still has its reference to be checked by.
+        known = _Index([*load_splits(replace(settings, train_limit=None), needs).train, *known.examples])
+    origins: dict[str, str] = {}
+    for row in rows:
+        found = known.find(row)
+        if not found and (measured := held_out.find(row)):
+            notes.append(f"{row.origin} is left out: it repeats held-out {measured[0].origin}.")
+        elif len(found) > 1:
+            notes.append(
+                f"{row.origin} is left out: {len(found)} problems have its question. Start from `rft review`, "
+                "whose column id tells them apart."
+            )
+        elif not found and not row.question:
+            notes.append(f"{row.origin} is left out: it has no question.")
+        else:
+            example = found[0] if found else _new_problem(row, needs)
+            if held_out.shares_group(example):
+                notes.append(f"{row.origin} is left out: its group is held out.")
+            elif example.id in origins:
+                notes.append(f"{row.origin} is left out: {origins[example.id]} has the same question.")
+            else:
+                train[example.id], origins[example.id] = replace(example, response=row.response), row.origin
+    return replace(splits, train=list(train.values()), notes=[*notes, *splits.notes]), origins
+
+
+def only_accepted(splits: Splits, origins: dict[str, str], task: Task, source: str) -> Splits:
+    train, rejections = [], []
+    for example in splits.train:
+        origin = origins.get(example.id)
+        grade = task.grade(example, example.response) if origin and example.response else None
+        if grade is None or grade.correct:
+            train.append(example)
+            continue
+        rejections.append(
+            f"{origin} is not taught: its response is {grade.verdict}. {grade.feedback}".strip()
+        )
+        # A problem that only this row brought has nothing else to go by.
+        if example.origin != origin:
+            train.append(replace(example, response=None))
+    if len(rejections) == len(origins):
+        reasons = (rejections or splits.notes)[:_REJECTIONS_SHOWN]
+        raise InputError("\n  ".join([f"data.worked={source} has no usable row. Mend these:", *reasons]))
+    taken = (
+        f"data.worked: the grader accepts {len(origins) - len(rejections):,} of {len(origins):,} responses."
+    )
+    return replace(splits, train=train, notes=[taken, *rejections, *splits.notes])
+
+
+class _Index:
+    def __init__(self, examples: Iterable[Example]) -> None:
+        self._by_id = {example.id: example for example in examples}
+        self.examples = list(self._by_id.values())
+        self._groups = {example.group for example in self.examples if example.group}
+        self._by_question: dict[str, list[Example]] = {}
+        for example in self.examples:
+            self._by_question.setdefault(fold(example.question), []).append(example)
+
+    def find(self, row: WorkedRow) -> Sequence[Example]:
+        return (
+            [self._by_id[row.id]] if row.id in self._by_id else self._by_question.get(fold(row.question), ())
+        )
+
+    def shares_group(self, example: Example) -> bool:
+        return example.group in self._groups
+
+
+def _new_problem(row: WorkedRow, needs: RowNeeds) -> Example:
+    """Without an answer, the response is the reference, as a label or a query can be."""
+    return Example(
+        id=problem_id(row.question),
+        question=row.question,
+        answer=row.answer or ("" if needs.answer_optional else row.response),
+        origin=row.origin,
+        columns=row.columns if needs.whole_rows else {},
+    )
