@@ -11,7 +11,7 @@ from rft.core.terminal import printable
 def main(argv: list[str]) -> int:
     parser = Parser(
         prog="rft review",
-        description="Write the unsolved problems that are most worth correcting, each with an empty response.",
+        description="Write the problems that are most worth correcting, each with an empty response.",
     )
     parser.add_argument("run", metavar="RUN", help="a run that has sampled its problems")
     parser.add_argument("--count", type=int, default=20, metavar="N", help="how many problems (default: 20)")

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from rft.core.config.schema import Config
+from rft.core.errors import InputError
 from rft.core.generation import Probed
 from rft.core.progress import Progress, noise_to
 from rft.data.splits import Splits, load_splits

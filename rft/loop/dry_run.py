@@ -67,7 +67,8 @@ def _grader_report(problems: Problems) -> Iterator[str]:
             if failed >= _MAX_GRADER_FAILURES and failed > number / 2:
                 raise InputError(f"The grader fails on the data's own answers. Fix it.\n{refused[-1]}")
     if answered:
-        yield f"Grader: accepts {len(answered) - len(refused):,} of the {len(answered):,} correct answers as its own."
+        total = len(answered)
+        yield f"Grader: accepts {total - len(refused):,} of the {total:,} correct answers as its own."
     if not problems.checker_only:
         yield from first_notes(refused, "mend these first", _MAX_LISTED)
         yield "Kind of task: with answers. The data's answers are responses, and can be taught."
@@ -147,7 +148,7 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         )
         generated += calls * limits.reflection_tokens
         if config.reflector.kind == "server":
-            yield "           Problems and the model's responses leave this machine, for the reflector's server."
+            yield "           Problems and responses leave this machine, for the reflector's server."
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
     disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
     if config.trains and limits.chat:

@@ -65,8 +65,8 @@ def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
         return with_inherited_split(config, load_splits(config.data, needs))
     if config.data.validation or config.data.eval:
         raise InputError(
-            "Without data.train, from_run keeps the earlier run's held-out problems. Remove data.validation and "
-            "data.eval, or measure on other data with `rft eval`."
+            "Without data.train, from_run keeps the earlier run's held-out problems. Remove "
+            "data.validation and data.eval, or measure on other data with `rft eval`."
         )
     old = stored_splits(_earlier(config))
     return replace(old, earlier=_latest([*old.earlier, *old.train]))

@@ -37,7 +37,8 @@ def read_worked(settings: DataSettings) -> tuple[list[WorkedRow], list[str]]:
     columns = {name: match_column(table, name) for name in ("id", "question", "response", "answer")}
     if not columns["question"] or not columns["response"]:
         raise InputError(
-            f"data.worked={source} needs the columns question and response. It has {', '.join(table.columns)}."
+            f"data.worked={source} needs the columns question and response. "
+            f"It has {', '.join(table.columns)}."
         )
     rows = [
         WorkedRow(
@@ -67,8 +68,8 @@ def with_worked(splits: Splits, settings: DataSettings, needs: RowNeeds) -> tupl
             notes.append(f"{row.origin} is left out: it repeats held-out {measured[0].origin}.")
         elif len(found) > 1:
             notes.append(
-                f"{row.origin} is left out: {len(found)} problems have its question. Start from `rft review`, "
-                "whose column id tells them apart."
+                f"{row.origin} is left out: {len(found)} problems have its question. Start from "
+                "`rft review`, whose column id tells them apart."
             )
         elif not found and not row.question:
             notes.append(f"{row.origin} is left out: it has no question.")
