@@ -8,6 +8,7 @@ from statistics import fmean
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.progress import noise_to
+from rft.core.types import Example, Grade
 from rft.loop.build import load_problems, refuse_nothing_to_imitate
 from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import with_inherited_settings
@@ -56,30 +57,41 @@ def dry_run(config: Config) -> Iterator[str]:
 
 
 def _grader_report(problems: Problems) -> Iterator[str]:
-    task, refused, failed = problems.task, [], 0
-    answered = [example for example in problems.everything if example.answer or example.solution]
-    for number, example in enumerate(answered, 1):
-        grade = task.grade(example, task.gold(example))
-        if not grade.correct:
-            answer = textwrap.shorten(example.answer, 80)
-            refused.append(f"  {example.origin}: {answer!r} is {grade.verdict}. {grade.feedback}")
-            failed += grade.verdict == "unknown"
-            if failed >= _MAX_GRADER_FAILURES and failed > number / 2:
-                raise InputError(f"The grader fails on the data's own answers. Fix it.\n{refused[-1]}")
-    if answered:
-        total = len(answered)
-        yield f"Grader: accepts {total - len(refused):,} of the {total:,} correct answers as its own."
     if not problems.checker_only:
-        yield from first_notes(refused, "mend these first", _MAX_LISTED)
         yield "Kind of task: with answers. The data's answers are responses, and can be taught."
+        yield from _trial_of_answers(problems)
         return
     yield (
         "Kind of task: a checker alone. The data has no responses to imitate, so only what the model finds "
         "and the grader accepts is taught."
     )
-    if refused:
-        yield f"If the answers were meant as responses, mend them or the grader:\n{refused[0]}"
     yield from _trial_of_nonsense(problems)
+    tried = (
+        (one, problems.task.grade(one, problems.task.gold(one))) for one in problems.everything if one.answer
+    )
+    if not problems.kind.needs.verbatim and (refused := next((t for t in tried if not t[1].correct), None)):
+        yield f"If its answers were meant as responses, mend them or the grader:\n{_refusal(*refused)}"
+
+
+def _trial_of_answers(problems: Problems) -> Iterator[str]:
+    task, refused, failed = problems.task, [], 0
+    answered = [example for example in problems.everything if example.answer or example.solution]
+    for number, example in enumerate(answered, 1):
+        grade = task.grade(example, task.gold(example))
+        if not grade.correct:
+            refused.append(_refusal(example, grade))
+            failed += grade.verdict == "unknown"
+            if failed >= _MAX_GRADER_FAILURES and failed > number / 2:
+                raise InputError(f"The grader fails on the data's own answers. Fix it.\n{refused[-1]}")
+    total = len(answered)
+    yield f"Grader: accepts {total - len(refused):,} of the {total:,} correct answers as its own."
+    yield from first_notes(refused, "mend these first", _MAX_LISTED)
+
+
+def _refusal(example: Example, grade: Grade) -> str:
+    return (
+        f"  {example.origin}: {textwrap.shorten(example.answer, 80)!r} is {grade.verdict}. {grade.feedback}"
+    )
 
 
 def _trial_of_nonsense(problems: Problems) -> Iterator[str]:

@@ -38,11 +38,17 @@ class Chart:
     """Either of rates at a few `rounds`, with markers and intervals, or of a curve over many steps."""
 
     def __init__(
-        self, series: Sequence[Series], *, rounds: bool, marks: Sequence[tuple[float, str]] = ()
+        self,
+        series: Sequence[Series],
+        *,
+        rounds: bool,
+        marks: Sequence[tuple[float, str]] = (),
+        named: bool = False,
     ) -> None:
         self.series = [one for one in series if one.points]
         self.rounds = rounds
         self.marks = marks
+        self.named = rounds or named
         points = [point for one in self.series for point in one.points] or [Point(0, 0)]
         values = [value for point in points for value in point.interval or [point.y]]
         first, last = min(point.x for point in points), max(point.x for point in points)

@@ -1,4 +1,4 @@
-"""A run's charts: validation accuracy by round, and the trainer's log by step."""
+"""A run's charts: validation accuracy by round, problems solved by samples, and the trainer's log by step."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from rft.report.charts import Chart, Point, Series, thinned
 
 _POINTS_PER_CURVE = 300
 _MOST_MARKS = 5
+_STYLES = (3, 1, 2, 4, 0)
 _CURVES = {
     "Loss": "loss",
     "Reward margin, chosen minus rejected": "rewards/margins",
@@ -26,6 +27,38 @@ def validation_chart(rounds: Sequence[RoundResult]) -> Chart:
         ]
 
     return Chart([Series(arm, style, [line(arm)]) for style, arm in enumerate(ARMS)], rounds=True)
+
+
+def solved_curve(rounds: Sequence[RoundResult]) -> list[Point]:
+    """Training problems solved, after each step of sampling. A reflector's try counts as a sample."""
+    points, spent = [], 0
+    for result in rounds:
+        if found := result.exploration:
+            solved = found.known
+            points += [] if points else [Point(0, solved)]
+            for step in (*found.first_samples, *found.waves):
+                spent, solved = spent + step.samples, solved + step.solved
+                note = f"round {result.round}: {solved:,} solved after {spent:,} samples"
+                points.append(Point(spent, solved, note=note))
+    return points
+
+
+def solved_chart(curves: Mapping[str, list[Point]]) -> Chart:
+    drawn = [(name, points) for name, points in curves.items() if points]
+    series = [Series(name, style, [points]) for (name, points), style in zip(drawn, _STYLES, strict=False)]
+    return Chart(series, rounds=False, named=True)
+
+
+def unaided_curve(rounds: Sequence[RoundResult]) -> list[Point]:
+    """The first round as if it had no cases, scaled up from the problems that its control tried."""
+    found = rounds[0].exploration if rounds else None
+    if not found or not found.control:
+        return []
+    curve = solved_curve(rounds[:1])
+    start = curve[len(found.first_samples)]
+    more = round((rounds[0].problems - start.y) * found.control.solved / found.control.problems)
+    note = f"estimated: {found.control.solved} of {found.control.problems} tried were solved"
+    return [start, Point(curve[-1].x, start.y + more, note=note)]
 
 
 def training_charts(logs: Mapping[int, TrainingResult]) -> dict[str, Chart]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from rft.core.arms import BASE, DPO, PREVIOUS
 from rft.core.results import RoundResult, RunSummary
 from rft.core.terminal import counted
-from rft.report.wording import ARMS, Conclusion, paired_counts, percent, relation, standing
+from rft.report.wording import ARMS, Conclusion, counted, paired_counts, percent, relation, standing
+from rft.runs.display import exploration_line
 from rft.runs.doubts import Answers, format_doubts, rivals, training_doubts
 from rft.runs.folder import RunFolder
 
@@ -72,7 +73,9 @@ def _controls(arm: str, summary: RunSummary) -> Iterator[str]:
 
 
 def _retry(rounds: Sequence[RoundResult]) -> Iterator[str]:
-    if first := next((one for one in rounds if one.unsolved and one.validation), None):
+    if rounds and rounds[0].exploration:
+        yield f"In round 1, {exploration_line(rounds[0].exploration, rounds[0].problems)}."
+    elif first := next((one for one in rounds if one.unsolved and one.validation), None):
         solved = f"solved {first.solved_on_retry:,} of {counted(first.unsolved, 'unsolved training problem')}"
         if first.reflections:
             yield (

@@ -60,6 +60,9 @@ def write_run_page(run: RunFolder) -> Path:
         weakest_slices=_weakest_slices(summary) if summary else {},
         rounds=rounds,
         validation_chart=curves.validation_chart(rounds),
+        solved_chart=curves.solved_chart(
+            {"this run": curves.solved_curve(rounds), "no cases": curves.unaided_curve(rounds)}
+        ),
         logs=logs,
         training_charts=curves.training_charts(logs),
         diverged_steps=curves.diverged_steps(logs),

@@ -7,7 +7,9 @@ from pathlib import Path
 from rft.core.errors import InputError
 from rft.core.results import RunSummary
 from rft.core.terminal import counted
+from rft.report.charts import Point
 from rft.report.comparisons import SettingComparison, compare_settings
+from rft.report.curves import solved_chart, solved_curve
 from rft.report.page import write_page
 from rft.report.wording import Conclusion, percent
 from rft.runs.diagnoses.folder import DiagnosisFolder
@@ -45,7 +47,18 @@ def write_sweep_page(path: Path, write_job_page: Callable[[Path], Path]) -> Path
         rows=[(row.name, row) for row in rows],
         columns=columns(rows),
         comparisons=comparisons,
+        solved_chart=solved_chart(
+            {f"job {row.job.number}": curve for row, curve in _first_of_each(rows, jobs)}
+        ),
         jobs=jobs,
+    )
+
+
+def _first_of_each(rows: Sequence[Row], jobs: Sequence[JobRow]) -> Iterator[tuple[JobRow, list[Point]]]:
+    """A curve for each setting. Its other seeds would hide the other settings."""
+    firsts = {row.finished[0] for row in rows if row.finished}
+    return (
+        (one, solved_curve(one.summary.rounds)) for one in jobs if one.summary and one.job.number in firsts
     )
 
 
