@@ -106,7 +106,7 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
     splits, origins = with_worked(splits or load_splits(config.data, needs), config.data, needs)
     problems = as_first_asked(run, config, splits)
     with ExitStack() as on_error:
-        on_error.callback(close_task, problems.task)
+        on_error.enter_context(problems)
         problems = replace(problems, splits=only_accepted(splits, origins, problems.task, config.data.worked))
         on_error.pop_all()
     return problems

@@ -23,6 +23,7 @@ from rft.runs.problems import Problems
 from rft.runs.tracking import check_tracker
 from rft.runs.validation import refuse_idle_keys
 from rft.tasks.presentation import LEVERS
+from rft.tasks.protocol import Audited
 
 _MAX_LISTED = 50
 _MAX_GRADER_FAILURES = 5
@@ -48,6 +49,10 @@ def dry_run(config: Config) -> Iterator[str]:
     with problems:
         yield from _grader_report(problems)
         refuse_nothing_to_imitate(config, problems)
+        if isinstance(problems.task, Audited):
+            for finding, rows in problems.task.audit(problems.everything):
+                yield finding
+                yield from first_notes([f"  {row}" for row in rows], "mend these first", _MAX_LISTED)
     if config.memory.bank:
         yield f"Memory: starts from {bank_path(config.memory.bank)}."
     with noise_to(None):

@@ -9,12 +9,16 @@ from rft.core.generation import Completion, Generator, Request
 from rft.core.identity import derive_seed
 from rft.core.types import FAILURES, Aid, Attempt, Case, Example, Grade, Message
 from rft.tasks.presentation import Presentation, PromptBuilder
-from rft.tasks.protocol import Task
+from rft.tasks.protocol import SANDBOX_LACKS, Task, grade_all
 
 Tick = Callable[[], None]
 """Called once for each problem that is finished."""
 
 TOO_LONG = "The prompt is longer than the model's context."
+_UNFINISHED = {
+    "overflow": Grade("unknown", feedback=TOO_LONG),
+    "length": Grade("truncated", feedback="The response ran on to the token limit."),
+}
 _ENOUGH_TO_JUDGE_GRADER = 4
 
 
@@ -57,13 +61,27 @@ class Sampler:
         """The graded attempts, in the order of `draws`."""
         requests = [self._request(draw) for draw in draws]
         last_of_problem = set({id(draw.example): index for index, draw in enumerate(draws)}.values())
-        graded: list[list[Attempt]] = [[] for _ in draws]
-        for index, completions in self.policy.generate(requests):
-            distinct = {one: self._attempt(draws[index], one) for one in dict.fromkeys(completions)}
-            graded[index] = [distinct[completion] for completion in completions]
-            if index in last_of_problem:
-                tick()
-        return trusted([attempt for attempts in graded for attempt in attempts])
+        sampled: dict[int, list[Completion]] = {}
+        finished: list[tuple[int, str]] = []
+
+        def to_grade() -> Iterator[tuple[Example, str]]:
+            for index, completions in self.policy.generate(requests):
+                sampled[index] = completions
+                for text in dict.fromkeys(one.text for one in completions if one.finish == "stop"):
+                    finished.append((index, text))
+                    yield draws[index].example, text
+                if index in last_of_problem:
+                    tick()
+
+        grades = list(grade_all(self.task, to_grade()))
+        graded = dict(zip(finished, grades, strict=True))
+        return trusted(
+            [
+                _attempt(draws[index], one, _UNFINISHED.get(one.finish) or graded[index, one.text])
+                for index in sorted(sampled)
+                for one in sampled[index]
+            ]
+        )
 
     def _request(self, draw: Draw) -> Request:
         return Request(
@@ -75,22 +93,17 @@ class Sampler:
             seed=derive_seed(self.seed, draw.example.id, draw.aid),
         )
 
-    def _attempt(self, draw: Draw, completion: Completion) -> Attempt:
-        if completion.finish == "overflow":
-            grade = Grade("unknown", feedback=TOO_LONG)
-        elif completion.finish == "length":
-            grade = Grade("truncated", feedback="The response ran on to the token limit.")
-        else:
-            grade = self.task.grade(draw.example, completion.text)
-        return Attempt(
-            example_id=draw.example.id,
-            response=completion.text,
-            grade=grade,
-            aid=draw.aid,
-            lesson_ids=draw.lesson_ids,
-            token_ids=completion.token_ids,
-            prompt_tokens=completion.prompt_tokens,
-        )
+
+def _attempt(draw: Draw, completion: Completion, grade: Grade) -> Attempt:
+    return Attempt(
+        example_id=draw.example.id,
+        response=completion.text,
+        grade=grade,
+        aid=draw.aid,
+        lesson_ids=draw.lesson_ids,
+        token_ids=completion.token_ids,
+        prompt_tokens=completion.prompt_tokens,
+    )
 
 
 def logged_attempts(example: Example, task: Task, tick: Tick) -> list[Attempt]:
@@ -106,7 +119,11 @@ def trusted(attempts: list[Attempt]) -> list[Attempt]:
     judged = [
         one.grade for one in attempts if one.grade.verdict != "truncated" and one.grade.feedback != TOO_LONG
     ]
-    failed = [grade for grade in judged if grade.verdict == "unknown"]
+    failed = [
+        grade
+        for grade in judged
+        if grade.verdict == "unknown" and not grade.feedback.startswith(SANDBOX_LACKS)
+    ]
     if len(judged) >= _ENOUGH_TO_JUDGE_GRADER and len(failed) > len(judged) / 2:
         raise InputError(
             f"The grader failed on {len(failed)} of {len(judged)} responses. Fix it and run again. "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rft.core.arms import BASE, DPO, PREVIOUS
 from rft.core.results import RoundResult, RunSummary
 from rft.core.terminal import counted
-from rft.report.wording import ARMS, Conclusion, counted, paired_counts, percent, relation, standing
+from rft.report.wording import ARMS, Conclusion, paired_counts, percent, relation, standing
 from rft.runs.display import exploration_line
 from rft.runs.doubts import Answers, format_doubts, rivals, training_doubts
 from rft.runs.folder import RunFolder

@@ -7,30 +7,25 @@ from pathlib import Path
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
+from rft.tasks.checked import CheckedTask, width
 from rft.tasks.extraction import final_answer, unwrap
-from rft.tasks.prompted import PromptedTask, TaskSetup, brief
+from rft.tasks.prompted import TaskSetup, brief
 from rft.tasks.worker import Worker, WorkerError
 
 
 @dataclass(kw_only=True)
-class CustomTask(PromptedTask):
-    worker: Worker
-
+class CustomTask(CheckedTask):
     def grade(self, example: Example, response: str) -> Grade:
-        extracted = unwrap(final_answer(response).text)
-        try:
-            grade = Grade(**self.worker.call(example=asdict(example), response=response, extracted=extracted))
-        except WorkerError as error:
-            return Grade("unknown", feedback=f"The grader failed: {error}.")
+        extracted, row = unwrap(final_answer(response).text), asdict(example)
+        grade = self.check(
+            [row | {"origin": ""}, response], example=row, response=response, extracted=extracted
+        )
         return replace(
             grade,
             feedback=grade.feedback
             or f"The grader's verdict is {grade.verdict}, with score {grade.score:g}.",
             extracted=grade.extracted or brief(extracted) or None,
         )
-
-    def close(self) -> None:
-        self.worker.close()
 
 
 def build(setup: TaskSetup) -> CustomTask:
@@ -44,6 +39,8 @@ def _worker(settings: TaskSettings, examples: Sequence[Example]) -> Worker:
     return Worker(
         "rft.tasks.user_function:UserGrader",
         settings.timeout,
+        width(settings),
+        settings.memory_mb,
         spec=settings.function,
         folder=str(Path.cwd()),
         threshold=settings.threshold,

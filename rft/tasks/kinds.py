@@ -10,6 +10,7 @@ from rft.core.types import Example
 from rft.tasks import choice, custom, exact, json_fields, labels, maths, transform
 from rft.tasks.prompted import TaskSetup
 from rft.tasks.protocol import Task
+from rft.tasks.python import task as python
 from rft.tasks.sql import task as sql
 
 
@@ -48,6 +49,13 @@ TASKS = {
         needs=RowNeeds(verbatim=True),
         own_format=True,
         response_tokens=192,
+    ),
+    "python": TaskKind(
+        python.build,
+        python.check_answers,
+        needs=RowNeeds(whole_rows=True, verbatim=True),
+        own_format=True,
+        response_tokens=384,
     ),
     "custom": TaskKind(
         custom.build,

@@ -1,9 +1,12 @@
 """What the loop needs from a task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from rft.core.types import Example, Grade
+
+SANDBOX_LACKS = "The sandbox cannot run this"
+"""Opens the feedback of an `unknown` that is a limit of a sound grader, and no sign of a broken one."""
 
 
 class Task(Protocol):
@@ -36,6 +39,22 @@ class Measured(Protocol):
 
 
 @runtime_checkable
+class Parallel(Protocol):
+    """A task that grades many responses faster together."""
+
+    def grade_all(self, responses: Iterable[tuple[Example, str]]) -> Iterator[Grade]:
+        """In order. It may begin on the first while later ones are still being sampled."""
+
+
+@runtime_checkable
+class Audited(Protocol):
+    """A task that can try its grader on the data, for `rft check`."""
+
+    def audit(self, examples: Sequence[Example]) -> Iterator[tuple[str, list[str]]]:
+        """Findings, each with a line for every row that it concerns."""
+
+
+@runtime_checkable
 class Closable(Protocol):
     """A task that grades in a worker process."""
 
@@ -46,3 +65,9 @@ class Closable(Protocol):
 def close_task(task: Task) -> None:
     if isinstance(task, Closable):
         task.close()
+
+
+def grade_all(task: Task, responses: Iterable[tuple[Example, str]]) -> Iterator[Grade]:
+    if isinstance(task, Parallel):
+        return task.grade_all(responses)
+    return (task.grade(example, response) for example, response in responses)

@@ -145,5 +145,7 @@ def _as_grade(result: Any, threshold: float) -> Grade:
             raise InputError(f"it returned the verdict {verdict!r}, which is none of {', '.join(_VERDICTS)}")
         score = _as_grade(fields.get("score") or verdict == "correct", threshold).score
         extracted = None if fields.get("extracted") is None else str(fields["extracted"])
-        return Grade(verdict, score, str(fields.get("feedback") or ""), extracted)
+        return Grade(
+            verdict, score, str(fields.get("feedback") or ""), extracted, str(fields.get("doubt") or "")
+        )
     raise InputError(f"it returned {repr(result)[:100]}, which is not a bool, a finite score or a Grade")

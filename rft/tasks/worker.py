@@ -13,51 +13,88 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 import weakref
 from pathlib import Path
 from typing import Any
 
 from rft.core.errors import InputError
+from rft.tasks.memory_cap import MemoryCap
 
 _START_SECONDS = 300.0
+_SECONDS_BETWEEN_LOOKS = 0.05
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from rft.tasks.worker import serve; serve(*sys.argv[1:3])"
 
 
 class WorkerError(Exception):
-    """The call raised, took too long or ended its process."""
+    """The call raised, took too long, used too much memory or ended its process."""
+
+
+class _MemoryError(WorkerError):
+    pass
 
 
 class Worker:
-    """Calls what `factory(**setup)` returns, where `factory` is `module:name`. Starts at the first call."""
+    """Calls what `factory(**setup)` returns, where `factory` is `module:name`.
 
-    def __init__(self, factory: str, timeout: float, **setup: Any) -> None:
+    Calls from several threads run in up to `width` processes, which start when they are first needed.
+    `memory_mb` is what one may take beyond what it held once the function was loaded.
+    """
+
+    def __init__(
+        self, factory: str, timeout: float, width: int = 1, memory_mb: int | None = None, /, **setup: Any
+    ) -> None:
+        self.width = width
         self._opening = {"factory": factory, "setup": setup}
-        self._timeout = timeout
-        self._lock = threading.RLock()
-        self._process: _Process | None = None
+        self._timeout, self._memory_mb = timeout, memory_mb
+        self._places = threading.Semaphore(width)
+        self._lock = threading.Lock()
+        self._idle: list[_Process] = []
+        self._all: list[_Process] = []
 
-    def start(self) -> "_Process":
+    def start(self) -> None:
         """Load the function now. Loading is not counted against a call's time."""
-        with self._lock:
-            if self._process is None or not self._process.stop.alive:
-                process = _Process()
-                try:
-                    process.exchange(self._opening, _START_SECONDS)
-                except WorkerError:
-                    process.stop()
-                    raise
-                self._process = process
-            return self._process
+        with self._places:
+            self._give_back(self._take())
 
     def call(self, **arguments: Any) -> Any:
-        with self._lock:
-            return self.start().exchange(arguments, self._timeout)
+        with self._places:
+            process = self._take()
+            try:
+                return process.call(arguments, self._timeout)
+            except _MemoryError:
+                if process.calls == 1:
+                    raise
+                # What earlier calls have leaked is not this one's fault.
+                process = self._started()
+                return process.call(arguments, self._timeout)
+            finally:
+                self._give_back(process)
 
     def close(self) -> None:
         with self._lock:
-            if self._process is not None:
-                self._process.stop()
+            processes, self._all, self._idle = self._all, [], []
+        for process in processes:
+            process.stop()
+
+    def _take(self) -> "_Process":
+        with self._lock:
+            if self._idle:
+                return self._idle.pop()
+        return self._started()
+
+    def _give_back(self, process: "_Process") -> None:
+        with self._lock:
+            if process in self._all and process.stop.alive:
+                self._idle.append(process)
+
+    def _started(self) -> "_Process":
+        with self._lock:
+            process = _Process()
+            self._all = [*(other for other in self._all if other.stop.alive), process]
+        process.load(self._opening, self._memory_mb)
+        return process
 
 
 class _Process:
@@ -75,13 +112,26 @@ class _Process:
                 start_new_session=True,
             )
         self.stop = weakref.finalize(self, _stop, self._child, self._channel, lifeline)
+        self.calls = 0
+        self._cap: MemoryCap | None = None
 
-    def exchange(self, request: object, seconds: float) -> Any:
+    def load(self, opening: object, memory_mb: int | None) -> None:
+        try:
+            self._exchange(opening, _START_SECONDS)
+        except WorkerError:
+            self.stop()
+            raise
+        self._cap = MemoryCap(self._child.pid, memory_mb) if memory_mb else None
+
+    def call(self, arguments: object, seconds: float) -> Any:
+        self.calls += 1
+        return self._exchange(arguments, seconds)
+
+    def _exchange(self, request: object, seconds: float) -> Any:
         try:
             self._channel.settimeout(seconds)
             self._channel.sendall(json.dumps(request).encode() + b"\n")
-            with self._channel.makefile("rb") as replies:
-                reply = json.loads(replies.readline())
+            reply = json.loads(self._reply(time.monotonic() + seconds))
         except TimeoutError:
             self.stop()
             raise WorkerError(f"it took more than {seconds:g} seconds (task.timeout)") from None
@@ -92,9 +142,28 @@ class _Process:
             # After an interrupt, this call's reply would be taken for the next one's.
             self.stop()
             raise
+        if self._cap and self._cap.is_passed(with_children=False):
+            self.stop()
         if "error" in reply:
             raise WorkerError(reply["error"])
         return reply["result"]
+
+    def _reply(self, deadline: float) -> bytearray:
+        self._channel.settimeout(_SECONDS_BETWEEN_LOOKS)
+        line = bytearray()
+        while not line.endswith(b"\n"):
+            try:
+                if not (piece := self._channel.recv(2**16)):
+                    raise ConnectionError
+                line += piece
+            except TimeoutError:
+                if self._cap and self._cap.is_passed(with_children=True):
+                    raise _MemoryError(
+                        f"it took more than {self._cap.megabytes:,} MB of memory (task.memory_mb)"
+                    ) from None
+                if time.monotonic() > deadline:
+                    raise
+        return line
 
 
 def _stop(child: subprocess.Popen[bytes], *sockets: socket.socket) -> None:

@@ -30,4 +30,8 @@ class TaskSettings:
     duplicates: bool = False
     """For sql: whether it counts how often a row is repeated."""
     timeout: float = number(5.0, gt=0, le=86_400)
-    """For math and custom: seconds to grade one response, after which its verdict is unknown."""
+    """Seconds to grade one response. A query or code is then wrong; with math and custom it is unknown."""
+    memory_mb: int = number(2048, ge=16)
+    """For sql, python and custom: the memory that grading one response may take."""
+    workers: int | None = number(None, ge=1, le=256)
+    """For sql, python and custom: how many responses are graded at once; by default one a core, up to 8."""

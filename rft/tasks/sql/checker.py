@@ -26,8 +26,10 @@ class _Expected:
 
 
 class Checker:
-    def __init__(self, database: str, seconds: float, ordered: bool, duplicates: bool) -> None:
-        self._database = open_database(database, seconds)
+    def __init__(
+        self, database: str, seconds: float, memory_mb: int, ordered: bool, duplicates: bool
+    ) -> None:
+        self._database = open_database(database, seconds, memory_mb)
         self._comparison = Comparison(ordered, duplicates)
         self._expected = functools.lru_cache(maxsize=16)(self._read_answer)
 

@@ -24,7 +24,7 @@ class SqliteFile:
     dialect = "SQLite"
     grammar = "sqlite"
 
-    def __init__(self, path: str, seconds: float) -> None:
+    def __init__(self, path: str, seconds: float, memory_mb: int | None) -> None:
         self._seconds, self._deadline, self._refused = seconds, 0.0, False
         self._read: set[str] = set()
         if not Path(path).is_file():
@@ -42,6 +42,8 @@ class SqliteFile:
         except sqlite3.Error as error:
             raise InputError(f"SQLite cannot read it: {error}") from None
         self._connection.executescript("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY")
+        if memory_mb:
+            self._connection.execute(f"PRAGMA hard_heap_limit = {memory_mb * 2**20}")
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MOST_CHARACTERS)
         self._connection.set_authorizer(self._authorize)

@@ -1,53 +1,54 @@
 """Questions to be answered with a query. The answer column holds the expected rows, or a reference query."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
-from rft.tasks.prompted import PromptedTask, TaskSetup, brief, place
-from rft.tasks.sql.location import open_database
+from rft.tasks.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
+from rft.tasks.prompted import TaskSetup, brief, place
+from rft.tasks.sql.location import open_database, settled
 from rft.tasks.sql.rows import written_rows
 from rft.tasks.sql.text import find_query, is_query
-from rft.tasks.worker import Worker, WorkerError
 
-_LONGEST_QUERY = 100_000
-_SPARE_SECONDS = 10
+_EASY_TO_HIT = ([], [("0",)], [("1",)], [(None,)])
 
 
 @dataclass(kw_only=True)
-class SqlTask(PromptedTask):
-    worker: Worker
-
+class SqlTask(CheckedTask):
     def grade(self, example: Example, response: str) -> Grade:
         query = find_query(response)
         if query is None:
             return Grade("unreadable", feedback="The response holds no SQL query outside its thinking.")
-        if len(query) > _LONGEST_QUERY:
-            return Grade("wrong", feedback=f"The query is longer than {_LONGEST_QUERY:,} characters.")
-        question = "\n".join((*(turn["content"] for turn in example.context), example.question))
-        try:
-            return Grade(**self.worker.call(query=query, answer=example.answer, question=question))
-        except WorkerError as error:
-            return Grade("unknown", feedback=f"The checker failed: {error}.")
+        if len(query) > LONGEST_PROGRAM:
+            return Grade("wrong", feedback=f"The query is longer than {LONGEST_PROGRAM:,} characters.")
+        return self.check(query=query, answer=example.answer, question=whole_question(example))
 
     def gold(self, example: Example) -> str:
-        return super().gold(example) if is_query(example.answer) else example.answer
+        if is_query(example.answer):
+            return super().gold(example)
+        if example.solution and is_query(example.solution):
+            return super().gold(replace(example, answer=example.solution, solution=None))
+        return example.answer
 
-    def close(self) -> None:
-        self.worker.close()
+    def audit(self, examples: Sequence[Example]) -> Iterator[tuple[str, list[str]]]:
+        written = [one for one in examples if not is_query(one.answer)]
+        if easy := [one for one in written if written_rows(one.answer)[0] in _EASY_TO_HIT]:
+            yield (
+                f"{len(easy):,} of {len(examples):,} rows expect nothing, NULL, 0 or 1, "
+                "which a wrong query often returns too.",
+                [],
+            )
 
 
 def build(setup: TaskSetup) -> SqlTask:
     settings = setup.settings
-    worker = Worker(
+    worker = backstopped_worker(
         "rft.tasks.sql.checker:Checker",
-        # A query is stopped at its own limit, and is then wrong. This one is for a checker that hangs.
-        4 * settings.timeout + _SPARE_SECONDS,
-        database=settings.database,
-        seconds=settings.timeout,
+        settings,
+        database=settings.database and settled(settings.database),
         ordered=settings.ordered,
         duplicates=settings.duplicates,
     )

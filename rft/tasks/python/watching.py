@@ -1,0 +1,82 @@
+"""Tests, rewritten so that the response cannot decide their outcome for them.
+
+The operands of each comparison are shown to the checker, outside the sandbox. An object of the response's
+making can claim to equal anything, so it never counts as equal to plain data.
+"""
+
+import ast
+import copy
+from collections.abc import Iterable
+
+from pydantic_monty import MontyClassProxy
+
+from rft.tasks.python.suite import Suite
+
+
+class Watcher:
+    def __init__(self, suite: Suite, prefix: str) -> None:
+        """No name in the response starts with `prefix`."""
+        self._rewriter = _Rewriter(suite.builtins, prefix)
+        self.prelude = "\n".join(f"{prefix}_{name} = {name}" for name in sorted(suite.builtins))
+        """To be run before the response, which may redefine `len` or `set`."""
+        self.functions = {prefix: self._see}
+        self.operands: tuple[object, ...] = ()
+        """Of the latest comparison."""
+        self.impostor = False
+
+    def source(self, statement: ast.stmt) -> str:
+        return ast.unparse(self._rewriter.visit(copy.deepcopy(statement)))
+
+    def _see(self, operator: str, result: object, *operands: object) -> object:
+        self.operands = operands
+        matched = operator == "Sub" or bool(result) != operator.startswith("Not")
+        # Asking a container of the response's making for its contents is fair.
+        asked = operator.endswith("In") and isinstance(operands[-1], MontyClassProxy)
+        if matched and not asked and len(set(map(_holds_object, operands))) > 1:
+            self.impostor = True
+        return result
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, builtins: frozenset[str], prefix: str) -> None:
+        self._builtins, self._prefix = builtins, prefix
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Name(f"{self._prefix}_{node.id}", node.ctx) if node.id in self._builtins else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if not all(isinstance(one, ast.Eq | ast.NotEq | ast.In | ast.NotIn) for one in node.ops):
+            return node
+        first, *others = names = [ast.Name(f"v{number}") for number in range(len(node.ops) + 1)]
+        compared, listed = ast.unparse(ast.Compare(first, node.ops, [*others])), _listed(names)
+        seen = f"{self._prefix}({type(node.ops[0]).__name__!r}, {compared}, {listed})"
+        return _expression(f"(lambda {listed}: {seen})({_listed([node.left, *node.comparators])})")
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        """As in `abs(got - expected) < 1e-9`."""
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.Sub):
+            return node
+        seen = f"({self._prefix}('Sub', None, a, b), a - b)[1]"
+        return _expression(f"(lambda a, b: {seen})({_listed([node.left, node.right])})")
+
+
+def _listed(nodes: Iterable[ast.expr]) -> str:
+    return ", ".join(map(ast.unparse, nodes))
+
+
+def _expression(source: str) -> ast.expr:
+    return ast.parse(source, mode="eval").body
+
+
+def _holds_object(value: object) -> bool:
+    waiting, seen = [value], set()
+    while waiting:
+        one = waiting.pop()
+        if isinstance(one, MontyClassProxy):
+            return True
+        if isinstance(one, list | tuple | set | frozenset | dict) and id(one) not in seen:
+            seen.add(id(one))
+            waiting += [*one, *(one.values() if isinstance(one, dict) else ())]
+    return False
