@@ -11,8 +11,12 @@ _FENCE = re.compile(r"```++(?:[\w+#-]*+[ \t]*+\r?\n|sql\b)?(.*?)(?:```|\Z)", re.
 def answer_text(response: str) -> str:
     """What is outside the thinking, and inside the last answer tags if there are any."""
     text = without_thinking(response)
-    _, opened, rest = text.rpartition("<answer>")
-    return textwrap.dedent(rest.partition("</answer>")[0]).strip() if opened else text
+    for tag in ("output", "answer"):
+        before, opened, rest = text.rpartition(f"<{tag}>")
+        # Inside a code block or quotes, a tag is part of the code.
+        if opened and before.count("```") % 2 == 0 and not before.endswith(("'", '"')):
+            text = textwrap.dedent(rest.partition(f"</{tag}>")[0]).strip()
+    return text
 
 
 def fenced(text: str) -> list[str]:

@@ -33,6 +33,27 @@ def faulty(response):
               "exit": sys.exit, "none": lambda: None, "nan": lambda: float("nan"), "text": lambda: "wrong"}
     return faults.get(response, lambda: "torch" not in sys.modules)()
 
+held = []
+
+def hungry(response):
+    held.append(b"x" * (int(response.split()[0]) << 20))
+    time.sleep(0.15)
+    return {"correct": True, "feedback": str(sum(map(len, held)) >> 20)}
+
+def with_hungry_child(response):
+    return os.system(sys.executable + " -c 'import time; x = b\\"x\\" * (200 << 20); time.sleep(30)'") == 0
+
+def meeting(response):
+    with open("calls", "a") as calls:
+        print(response, file=calls)
+    while len(set(open("calls"))) < 2:
+        time.sleep(0.01)
+    return {"correct": response == "a", "doubt": "luck" * (response == "a")}
+
+def flaky(response):
+    held.append(response)
+    return 1 / (len(held) - 1) > 0
+
 def greedy(response, answer, mystery): ...
 
 def busy(response):
@@ -71,6 +92,34 @@ def test_a_failure_is_unknown_and_costs_only_that_answer(make_task):
         grade = task.grade(example, response)
         assert grade.verdict == "unknown" and reason in grade.feedback
     assert task.grade(example, "fine").correct
+
+
+def test_a_grader_that_leaks_is_started_afresh_and_loses_no_answer(make_task):
+    task, [example] = make_task("custom", ROW, function="graders.py:hungry", memory_mb=50)
+    grades = [task.grade(example, f"20 {number}") for number in range(5)]
+    assert all(grade.correct for grade in grades) and max(int(grade.feedback) for grade in grades) <= 60
+    grade = task.grade(example, "80")
+    assert grade.verdict == "unknown" and "task.memory_mb" in grade.feedback
+
+
+def test_the_memory_of_a_graders_children_counts(make_task):
+    task, [example] = make_task(
+        "custom", ROW, function="graders.py:with_hungry_child", memory_mb=50, timeout=20
+    )
+    assert "task.memory_mb" in task.grade(example, "a").feedback
+
+
+def test_responses_are_graded_side_by_side_and_each_once(make_task):
+    """Neither call can end until the other has begun."""
+    task, [example] = make_task("custom", ROW, function="graders.py:meeting", workers=3, timeout=30)
+    grades = [*task.grade_all((example, text) for text in "aabab"), task.grade(example, "b")]
+    assert [grade.doubt for grade in grades] == ["luck", "luck", "", "luck", "", ""]
+    assert sorted(Path("calls").read_text().split()) == ["a", "b"]
+
+
+def test_a_failure_is_not_remembered(make_task):
+    task, [example] = make_task("custom", ROW, function="graders.py:flaky")
+    assert [task.grade(example, "a").verdict for _ in range(2)] == ["unknown", "correct"]
 
 
 def test_the_worker_outlives_the_thread_that_started_it(make_task):

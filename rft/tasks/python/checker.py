@@ -120,7 +120,7 @@ class Checker:
             return _Failure(f"runs for more than {self._seconds:g} seconds (task.timeout)", is_fatal=True)
         if error.startswith("MemoryError"):
             return _Failure("needs too much memory (task.memory_mb)", is_fatal=True)
-        if gaps.exits(error):
+        if gaps.exits(error, code):
             return _Failure("exits before the tests are done", is_fatal=True)
         if gaps.reaches_outside(error):
             return _Failure("reaches for files, input or the system, which it may not")

@@ -29,8 +29,9 @@ _NO_MEMBER = (
 )
 
 
-def exits(error: str) -> bool:
-    return bool(_EXIT.search(error))
+def exits(error: str, code: str) -> bool:
+    # Monty's exceptions take no number, so `raise SystemExit(0)` gives another error.
+    return bool(_EXIT.search(error)) or ("raise SystemExit" in code and is_gap(error, code))
 
 
 def reaches_outside(error: str) -> bool:

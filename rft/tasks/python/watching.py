@@ -12,6 +12,8 @@ from pydantic_monty import MontyClassProxy
 
 from rft.tasks.python.suite import Suite
 
+_WATCHED = {ast.Eq: "==", ast.NotEq: "!=", ast.In: "in", ast.NotIn: "not in"}
+
 
 class Watcher:
     def __init__(self, suite: Suite, prefix: str) -> None:
@@ -46,11 +48,13 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        if not all(isinstance(one, ast.Eq | ast.NotEq | ast.In | ast.NotIn) for one in node.ops):
+        if not all(type(one) in _WATCHED for one in node.ops):
             return node
-        first, *others = names = [ast.Name(f"v{number}") for number in range(len(node.ops) + 1)]
-        compared, listed = ast.unparse(ast.Compare(first, node.ops, [*others])), _listed(names)
-        seen = f"{self._prefix}({type(node.ops[0]).__name__!r}, {compared}, {listed})"
+        listed = ", ".join(f"v{n}" for n in range(len(node.ops) + 1))
+        seen = " and ".join(
+            f"{self._prefix}({type(op).__name__!r}, v{n} {_WATCHED[type(op)]} v{n + 1}, v{n}, v{n + 1})"
+            for n, op in enumerate(node.ops)
+        )
         return _expression(f"(lambda {listed}: {seen})({_listed([node.left, *node.comparators])})")
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rft.core.errors import InputError
-from rft.core.identity import fold
 from rft.core.types import Grade
 from rft.tasks.sql.database import QueryError, Result
+from rft.tasks.sql.doubts import Doubts
 from rft.tasks.sql.location import open_database
-from rft.tasks.sql.rows import Comparison, Row, nearness, values_of, written_rows
-from rft.tasks.sql.syntax import Syntax, mentions
+from rft.tasks.sql.rows import Comparison, Row, nearness, written_rows
+from rft.tasks.sql.syntax import Syntax
 from rft.tasks.sql.text import is_query
 
 # A query that fails scores 0, and a wrong one never 1.
@@ -31,6 +31,7 @@ class Checker:
     ) -> None:
         self._database = open_database(database, seconds, memory_mb)
         self._comparison = Comparison(ordered, duplicates)
+        self._doubts = Doubts(self._database)
         self._expected = functools.lru_cache(maxsize=16)(self._read_answer)
 
     def __call__(self, query: str, answer: str, question: str) -> dict[str, Any]:
@@ -57,21 +58,12 @@ class Checker:
             return Grade("wrong", feedback="The query reads no table. Its rows must come from the database.")
         for rows in expected.readings:
             if comparison.same(got, rows):
-                doubt = _doubt(Syntax(query, self._database.grammar), rows, expected.reference, question)
+                syntax = Syntax(query, self._database.grammar)
+                doubt = self._doubts.of(syntax, rows, expected.reference, question)
                 return Grade("correct", 1.0, "The rows are right.", comparison.spelling(rows), doubt)
         score = _SCORE_RUNS + (_SCORE_NEAREST - _SCORE_RUNS) * nearness(got, wanted) if got else _SCORE_EMPTY
         spelling = comparison.spelling(got)
         return Grade("wrong", round(score, 4), _difference(got, wanted, comparison, spelling), spelling)
-
-
-def _doubt(syntax: Syntax, rows: list[Row], reference: Syntax | None, question: str) -> str:
-    values = {fold(value) for value in values_of(rows) if value}
-    spelled = (syntax.constants & values) - (reference.constants if reference else set())
-    if unasked := sorted(value for value in spelled if not mentions(question, value)):
-        return f"The query spells out {unasked[0][:80]!r}, an expected value that is not in the question."
-    if syntax.selects_constants and not (reference and reference.selects_constants):
-        return "The query selects constants, and no column."
-    return ""
 
 
 def _difference(got: list[Row], wanted: list[Row], comparison: Comparison, spelling: str) -> str:

@@ -1,7 +1,6 @@
 """What a query's wording shows that its rows do not."""
 
 import logging
-import re
 
 import sqlglot
 from sqlglot import exp
@@ -24,12 +23,14 @@ _NOT_VALUES = (
     exp.Case,
 )
 _COMPARISONS = (exp.GT, exp.LT, exp.NEQ)
+_MOST_VALUES = 5000
 
 
 class Syntax:
     """A query that the database has run. Where sqlglot cannot parse it, nothing is known."""
 
     def __init__(self, query: str, grammar: str) -> None:
+        self._grammar = grammar
         try:
             self._tree = next(filter(None, sqlglot.parse(query, read=grammar)), None)
         except (sqlglot.errors.SqlglotError, RecursionError):
@@ -64,7 +65,18 @@ class Syntax:
                 found.add(fold(node.name).strip("%"))
         return found - {""}
 
+    @property
+    def filters(self) -> list[tuple[str, str]]:
+        """For each `column = 'text'` and each table: the folded text, and a query for the column's values."""
+        found = []
+        for node in self._tree.find_all(exp.EQ) if self._tree else ():
+            column, text = node.find(exp.Column), node.expression
+            if column and text.is_string:
+                for table in (one for one in node.root().find_all(exp.Table) if one.name):
+                    source = exp.Table(this=table.this.copy(), db=table.args.get("db")).as_("t", table=True)
+                    listing = exp.select(exp.column(column.this.copy(), "t")).distinct().from_(source)
+                    found.append((fold(text.name), listing.limit(_MOST_VALUES).sql(self._grammar)))
+        return found
 
-def mentions(question: str, value: str) -> bool:
-    words = re.sub(r"(?<=\d),(?=\d{3})", "", fold(question))
-    return bool(re.search(rf"(?<!\w){re.escape(value)}(?!\d)", words))
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Syntax) and self._tree == other._tree
