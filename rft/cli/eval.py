@@ -29,6 +29,7 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_intermixed_args(argv)
 
     from rft.core.progress import Progress
+    from rft.core.storage import explain_storage_errors
     from rft.loop.transfer.elsewhere import check_changes, context_elsewhere
     from rft.loop.transfer.measuring import (
         measure_transfer,
@@ -37,14 +38,22 @@ def main(argv: list[str]) -> None:
         table_lines,
     )
     from rft.runs.compose import changed_values
+    from rft.runs.damage import FOR_MEASURING
     from rft.runs.display import first_notes
     from rft.runs.folder import RunFolder
     from rft.runs.recipe import finished_summary, stored_config
 
     run, progress = RunFolder(arguments.run), Progress()
-    stored, summary, changes = stored_config(run), finished_summary(run), changed_values(arguments.overrides)
+    stored, summary, changes = (
+        stored_config(run, FOR_MEASURING),
+        finished_summary(run),
+        changed_values(arguments.overrides),
+    )
     check_changes(changes)
-    with context_elsewhere(run, stored, changes, progress) as (context, notes):
+    with (
+        explain_storage_errors(run.path, "give the same command again."),
+        context_elsewhere(run, stored, changes, progress) as (context, notes),
+    ):
         examples = context.problems.splits.eval
         stem = re.sub(r"\W+", "-", Path(str(changes.get("data.eval", "held-out"))).stem)[:60]
         name = arguments.name or f"{stem}-{measurement_fingerprint(context, examples)[:6]}".lstrip("-")

@@ -15,5 +15,9 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_args(argv)
 
     from rft.report import write_report
+    from rft.runs.damage import refuse_damaged_memory
+    from rft.runs.folder import RunFolder
 
     show(str(write_report(arguments.folder)))
+    # After the page, whose other figures hold without it.
+    refuse_damaged_memory(RunFolder(arguments.folder))

@@ -39,6 +39,7 @@ def _resume_sweep(path: str, overrides: list[str]) -> int:
 def _resume_one(path: str, overrides: list[str]) -> None:
     from rft.diagnosis.api import is_diagnosis, resume_diagnosis
     from rft.loop.api import run_config
+    from rft.runs.damage import ROWS, refuse_damage
     from rft.runs.folder import RunFolder
     from rft.runs.manifest import stored_splits, stored_values
     from rft.runs.validation import to_config
@@ -49,7 +50,9 @@ def _resume_one(path: str, overrides: list[str]) -> None:
     if is_diagnosis(run.path):
         resume_diagnosis(run.path, changes)
     else:
-        run_config(to_config(stored_values(run), changes, {"run_dir": str(run.path)}), stored_splits(run))
+        config = to_config(stored_values(run), changes, {"run_dir": str(run.path)})
+        refuse_damage(run, ROWS)
+        run_config(config, stored_splits(run))
 
 
 def _changes(overrides: list[str], refused: tuple[str, ...]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Records on disk. A file appears whole or not at all, and is on the disk before it appears."""
 
 import functools
+import itertools
 import json
 import os
 import re
@@ -85,15 +86,15 @@ def _move_images(value: Any, move: Callable[[str], str]) -> None:
                 _move_images(part, move)
 
 
-def _parse(kind: type[T], text: str, where: str, images: ImageFolder | None = None) -> T:
+def _parse(kind: type[T], text: bytes, where: str, images: ImageFolder | None = None) -> T:
     try:
         values = json.loads(text)
-        if images and '"images"' in text:
+        if images and b'"images"' in text:
             _move_images(values, images.find)
         return _adapter(kind).validate_python(values)  # type: ignore[arg-type]
-    except ValueError as error:
-        reason = " ".join(str(error).splitlines()[:3])
-        raise InputError(f"{where} is damaged: {reason}. Restore it, or use a new run_dir.") from None
+    except (ValueError, RecursionError) as error:
+        reason = " ".join(str(error).splitlines()[:3])[:300]
+        raise InputError(f"{where} is damaged: {reason}. Restore it from a copy.") from None
 
 
 class RecordFile(Generic[T]):
@@ -107,7 +108,10 @@ class RecordFile(Generic[T]):
         return self.path.exists()
 
     def read(self) -> T:
-        return _parse(self._kind, self.path.read_text(encoding="utf-8-sig"), str(self.path))
+        try:
+            return _parse(self._kind, self.path.read_bytes(), str(self.path))
+        except FileNotFoundError:
+            raise InputError(f"{self.path} is missing. Restore it from a copy.") from None
 
     def get(self) -> T | None:
         return self.read() if self.exists() else None
@@ -132,7 +136,7 @@ class RecordStream(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         """The records; none if the stage has not finished."""
         if self.exists():
-            with self.path.open(encoding="utf-8-sig", newline="\n") as file:
+            with self.path.open("rb") as file:
                 for number, line in enumerate(file, 1):
                     if line.strip():
                         yield _parse(self._kind, line, f"{self.path}:{number}", self._images)
@@ -152,7 +156,13 @@ class RecordStream(Generic[T]):
         write_lines(self._parts / f"{items_done:09d}.jsonl", map(self._line, records))
 
     def join_parts(self) -> None:
-        write_lines(self.path, (part.read_bytes().decode() for part in sorted(self._parts.glob("*.jsonl"))))
+        def lines(part: Path) -> Iterator[str]:
+            with part.open("rb") as file:
+                for number, line in enumerate(file, 1):
+                    _parse(dict, line, f"{part}:{number}")
+                    yield line.decode()
+
+        write_lines(self.path, itertools.chain.from_iterable(map(lines, sorted(self._parts.glob("*.jsonl")))))
         shutil.rmtree(self._parts, ignore_errors=True)
 
     def _line(self, record: T) -> str:

@@ -11,6 +11,7 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.identity import digest
 from rft.core.progress import Progress, noise_to
+from rft.core.storage import explain_storage_errors
 from rft.core.terminal import show
 from rft.diagnosis.inputs import DiagnosisInputs, load_inputs, with_run_settings
 from rft.memory.banks import bank_path
@@ -64,7 +65,7 @@ def run_diagnosis(config: Config, stored: DiagnosisInputs | None = None) -> floa
     check_config(config)
     config = replace(with_run_settings(config), run_dir=str(folder.path))
     try:
-        with ExitStack() as stack:
+        with explain_storage_errors(folder.path, folder.resume_command), ExitStack() as stack:
             diagnosis = _carry_out(config, stored or load_inputs(config), folder, progress, stack)
     except KeyboardInterrupt:
         if folder.manifest.exists():

@@ -20,6 +20,7 @@ from rft.data.sources import Source, read_source
 from rft.data.splits import Splits, subset
 from rft.diagnosis.reading import split_steps
 from rft.runs.carrying_over import chosen_values, on_top_of, values_of
+from rft.runs.damage import FOR_MEASURING
 from rft.runs.diagnoses.records import Answer
 from rft.runs.folder import RunFolder
 from rft.runs.manifest import stored_splits
@@ -54,7 +55,7 @@ def with_run_settings(config: Config) -> Config:
     if config.diagnose.run is None:
         return config
     run = RunFolder(config.diagnose.run)
-    stored = stored_config(run)
+    stored = stored_config(run, FOR_MEASURING)
     if not run.summary.exists():
         raise InputError(f"diagnose.run={run.path} is not finished. Finish it with `rft resume`.")
     if stored.model.name is None:

@@ -1,13 +1,12 @@
 """Running the loop from Python. The command line is a thin layer on this."""
 
-import errno
-import os
 from dataclasses import replace
 
 from rft.core.config.schema import Config
-from rft.core.errors import InputError, ServerError
+from rft.core.errors import ServerError
 from rft.core.progress import Progress, quieten_libraries
 from rft.core.results import RunSummary
+from rft.core.storage import explain_storage_errors
 from rft.core.terminal import show
 from rft.core.types import Lesson
 from rft.data.splits import Splits
@@ -39,22 +38,16 @@ def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
         refuse_idle_keys(config)
     resume = run.resume_command
     try:
-        with build_context(replace(config, run_dir=str(run.path)), progress, stored) as context:
+        with (
+            explain_storage_errors(run.path, f"the same command again, or {resume}"),
+            build_context(replace(config, run_dir=str(run.path)), progress, stored) as context,
+        ):
             summary = replace(run_loop(context), run_dir=str(run.path))
             lessons = context.memory.lessons(status="active", limit=500)
     except (KeyboardInterrupt, ServerError):
         if run.config.exists():
             progress.say(f"Stopped. Finished work is kept; to go on: {resume}")
         raise
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-            then = resume if os.access(run.config, os.R_OK) else "start again."
-            raise InputError(
-                f"Cannot use {error.filename or run.path}: {error.strerror}. Mend that, then: {then}"
-            ) from error
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise InputError(f"The disk is full. Finished work is kept; make room, then: {resume}") from error
     if (shown := run.presentation.get()) and not shown.written:
         # Their credit was earned by their cases, since the model never saw these words.
         lessons = [replace(one, lesson="") if one.answer else one for one in lessons]

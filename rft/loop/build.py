@@ -21,8 +21,10 @@ from rft.method.setup import open_policy, open_reflector
 from rft.models.generation import backends
 from rft.models.generation.chat import ChatFormat
 from rft.models.training.protocol import Trainer
+from rft.runs.damage import results_are_lost
 from rft.runs.display import describe_data, first_notes
 from rft.runs.folder import RunFolder
+from rft.runs.inventory import RESULTS, START, forget, take_stock
 from rft.runs.limits import TokenLimits
 from rft.runs.manifest import as_first_asked, open_run, stored_splits
 from rft.runs.problems import Problems
@@ -35,6 +37,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
     """`stored` stands in for the data's files, which a run that is resumed no longer needs."""
     run = RunFolder(config.run_dir)
     run.refuse_foreign()
+    lost_results = run.manifest.exists() and results_are_lost(run)
     with ExitStack() as stack:
         problems = stack.enter_context(load_problems(config, stored))
         if config.memory.bank and not run.bank.exists():
@@ -66,6 +69,9 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
         stack.enter_context(noise_to(run.log))
         run_id = open_run(run, config, limits, backend, notes)
         further.store(run)
+        if lost_results:
+            forget(run, RESULTS)
+            run.set_summary_aside()
         splits = problems.splits
         progress.say(f"Run {run.path}: {config.model.name or 'logged outputs'} on {backend}.")
         progress.say(*describe_data(splits), *first_notes(notes, f"see {run.data_notes}"))
@@ -77,6 +83,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
             progress.say(
                 f"Building on {config.from_run}: {counts['lessons']:,} lessons, {counts['pairs']:,} pairs."
             )
+        take_stock(run, START)
         context = RunContext(
             config=config,
             problems=problems,

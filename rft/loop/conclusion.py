@@ -15,6 +15,7 @@ from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
 from rft.method.controls import copy_nearest
 from rft.runs.evaluation import compare, measure, pass_at, possibly_mislabelled, recommend, slices
+from rft.runs.inventory import MEMORY, RESULTS, VALIDATION, forget, take_stock
 from rft.tasks.presentation import Presentation
 
 _STAGES = ("sample", "reflect", "retry", "train", "evaluate")
@@ -26,6 +27,7 @@ Arms = dict[str, tuple[Path | None, Presentation | None]]
 
 def reopen(context: RunContext) -> None:
     """Before a finished run gets more rounds, whose best one and memory the held-out set has not seen."""
+    forget(context.run, RESULTS)
     context.run.set_summary_aside()
     for arm in ARMS.values():
         if arm.is_trained or arm.with_memory:
@@ -84,6 +86,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     summary = replace(summary, other_sets=measure_other_sets(context, summary) if arms else {})
     context.tracker.summary(summary)
     run.summary.write(summary)
+    take_stock(run, (*RESULTS, *MEMORY, *VALIDATION))
     return summary
 
 

@@ -20,6 +20,7 @@ from rft.memory.banks import start_from_bank
 from rft.memory.memory import Memory
 from rft.method.pairs import with_replay
 from rft.runs.carrying_over import chosen_values, on_top_of
+from rft.runs.damage import FOR_A_NEW_RUN, refuse_damage
 from rft.runs.folder import RunFolder
 from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits, stored_values
@@ -75,6 +76,7 @@ def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
 def with_inherited_split(config: Config, new: Splits) -> Splits:
     """What was held out stays held out, and nothing that was ever trained on is measured."""
     earlier, notes = _earlier(config), list(new.notes)
+    refuse_damage(earlier, FOR_A_NEW_RUN)
     old = stored_splits(earlier)
     trained = _latest([*old.earlier, *old.train])
     fresh = {one.id for one in unseen([*new.validation, *new.eval], trained, earlier.warm_up_rows())}
@@ -118,10 +120,10 @@ def take_over(limits: TokenLimits, run: RunFolder, memory: Memory) -> dict[str, 
 
 def _earlier(config: Config) -> RunFolder:
     earlier = RunFolder(config.from_run)
+    earlier.refuse_lost_manifest()
     if not earlier.summary.exists():
-        problem = (
-            "has not finished. Finish it with `rft resume`" if earlier.manifest.exists() else "is no run"
-        )
+        unfinished = "has not finished: it has no summary.json. Finish it with `rft resume`"
+        problem = unfinished if earlier.manifest.exists() else "is no run"
         raise InputError(f"from_run={config.from_run} {problem}.")
     if config.run_dir and RunFolder(config.run_dir).path.resolve() == earlier.path.resolve():
         raise InputError("from_run and run_dir are the same folder. Give the new run a folder of its own.")

@@ -45,6 +45,8 @@ class Memory:
         folder = find_store(path)
         if folder is None:
             if not create:
+                if (path / "manifest.json").exists():
+                    raise InputError(f"{path / 'memory'} is missing or damaged. Restore it from a copy.")
                 problem = "is not a memory" if path.exists() else "does not exist"
                 raise InputError(f"{path} {problem}. Give a run folder or a bank.")
             create_store(path, embedder.name if embedder else DEFAULT_EMBEDDER)

@@ -6,6 +6,7 @@ number as high. Readers skip the events that a killed writer left above that mar
 deletes them. Readers take no lock and write nothing.
 """
 
+import json
 import shutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -88,6 +89,10 @@ class Store:
                 failure = error
                 self._tables = {}
         raise InputError(f"{self.path} cannot be read ({failure}). Restore it from a copy.") from failure
+
+    def read_through(self) -> None:
+        """Raise now what reading any part would later."""
+        self.read(lambda: [self._scan(name, "") for name in _TABLES])
 
     @property
     def version(self) -> int:
@@ -197,11 +202,22 @@ class Store:
             self._tables["lessons"].checkout_latest()
             self.header = schema.read_header(self._tables["lessons"].schema, self.path)
         else:
-            database = lancedb.connect(self.path)
+            database, hinted = lancedb.connect(self.path), {name: self._hinted(name) for name in _TABLES}
             lessons = database.open_table("lessons")
             # The header first: another format may have other tables.
             self.header = schema.read_header(lessons.schema, self.path)
             self._tables = {"lessons": lessons, "events": database.open_table("events")}
+            # LanceDB would go back to the version before, in silence.
+            if lost := [name for name, table in self._tables.items() if table.version < hinted[name]]:
+                raise FileNotFoundError(f"the newest manifest in {lost[0]}.lance/_versions is missing")
+
+    def _hinted(self, name: str) -> int:
+        """The version that LanceDB noted after its last commit, if it did."""
+        hint = self.path / f"{name}.lance" / "_versions" / "latest_version_hint.json"
+        try:
+            return int(json.loads(hint.read_bytes())["version"])
+        except (OSError, ValueError, LookupError, TypeError):
+            return 0
 
     def _scan(self, name: str, where: str, columns: list[str] | None = None) -> pa.Table:
         query = self._tables[name].search().limit(None)

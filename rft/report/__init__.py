@@ -41,5 +41,6 @@ def write_report(path: str | Path) -> Path:
             f"Cannot make {run.report}: {error.strerror} ({error.filename or run.path}). "
             "Mend that, or report on a copy of the folder."
         ) from None
+    run.refuse_lost_manifest()
     problem = "is not a run, a sweep or a diagnosis" if run.path.exists() else "does not exist"
     raise InputError(f"{run.path} {problem}. Give a folder that `rft train` or `rft diagnose` made.")

@@ -14,7 +14,8 @@ from rft.core.arms import DPO, MEMORY
 from rft.core.config.methods import DEFAULT_METHOD
 from rft.core.results import Accuracy, Comparison
 from rft.core.terminal import counted
-from rft.report.wording import p_value, standing
+from rft.report.wording import counted, p_value, standing
+from rft.runs.damage import FOR_FIGURES, refuse_damage
 from rft.runs.display import verdict
 from rft.runs.evaluation import mcnemar
 from rft.runs.folder import RunFolder
@@ -114,6 +115,7 @@ class _Measured:
     """A finished job's held-out results, in an order that does not depend on the data file's."""
 
     def __init__(self, run: RunFolder) -> None:
+        refuse_damage(run, FOR_FIGURES)
         summary, problems = run.summary.read(), [(one.id, one.answer) for one in run.split("eval")]
         order = sorted(range(len(problems)), key=problems.__getitem__)
         self.problems = [problems[row] for row in order]

@@ -13,6 +13,7 @@ from rft.report.lessons import lesson_rows, read_memory
 from rft.report.page import shown_settings, write_page
 from rft.report.problems import MOST_PER_LIST, changed_problems
 from rft.report.thumbnails import Thumbnails
+from rft.runs.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.folder import RunFolder
 from rft.runs.manifest import stored_values
 
@@ -21,7 +22,8 @@ _MOST_ROWS = 20
 
 def write_run_page(run: RunFolder) -> Path:
     _refuse_other_eval(run)
-    config = stored_values(run) if run.config.exists() else {}
+    config = stored_values(run) if run.config.exists() or run.rounds_begun() else {}
+    refuse_damage(run, FOR_A_REPORT)
     summary = run.summary.get()
     folders = {number: run.round(number) for number in range(1, run.rounds_begun() + 1)}
     rounds = [result for files in folders.values() if (result := files.result.get())]

@@ -85,6 +85,7 @@ class RunFolder(WorkFolder):
         super().__init__(path)
         self.config = self.path / "config.yaml"
         self.manifest = RecordFile(self.path / "manifest.json", dict)
+        self.inventory = self.path / "inventory.json"
         self.data_notes = self.path / "data" / "notes.txt"
         self.images = ImageFolder(self.path, self.path / "data" / "images")
         self.given = RecordStream(self.path / "data" / "warmup.jsonl", Demonstration)
@@ -128,6 +129,15 @@ class RunFolder(WorkFolder):
             self.rounds_begun() or self.bank.exists() or self.inherited.exists()
         )
 
+    def has_lessons(self) -> bool:
+        """Whether any went into the memory, by the run's own files."""
+        stored = any(path.stat().st_size for path in self.path.glob("rounds/**/lessons.jsonl"))
+        given = self.bank.exists() or self.inherited.exists()
+        return stored or given or (self.summary.exists() and self.summary.read().lessons > 0)
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
     def trial(self, label: str) -> RecordStream[Attempt]:
         """Validation answers under one way of showing the memory."""
         return RecordStream(self.path / "presentation" / f"{label}.jsonl", Attempt)
@@ -159,4 +169,10 @@ class RunFolder(WorkFolder):
             and not self.manifest.exists()
             and any(not entry.name.startswith(_TOLERATED) for entry in self.path.iterdir())
         ):
+            self.refuse_lost_manifest()
             raise InputError(f"run_dir={self.path} exists and is not {self.if_foreign}.")
+
+    def refuse_lost_manifest(self) -> None:
+        """So that a run which has lost it is not called some other folder."""
+        if self.config.exists() and self.rounds_begun() and not (self.path / "manifest.json").exists():
+            raise InputError(f"{self.path / 'manifest.json'} is missing. Restore it from a copy.")

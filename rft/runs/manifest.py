@@ -19,6 +19,7 @@ from rft.core.prompts import LESSONS_TEMPLATE
 from rft.core.results import FORMAT
 from rft.core.types import Example, images_of
 from rft.data.splits import SPLITS, Splits
+from rft.data.stamping import shared_system
 from rft.runs.carrying_over import values_of
 from rft.runs.folder import RunFolder
 from rft.runs.limits import TokenLimits
@@ -35,6 +36,8 @@ _FREE_KEYS = (
 )
 # The data's files are judged by their content.
 _PLACES = ("run_dir", *(f"data.{key}" for key in (*SPLITS, "worked", "image_root", "eval_image_root")))
+# Of those that every release has written.
+_LAST_KEY = "dpo.pack"
 
 
 def may_change(key: str) -> bool:
@@ -75,6 +78,7 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
             "instruction": limits.problems.task.instruction,
             "prompts": limits.problems.prompts.replaced,
             "lessons_template": limits.problems.prompts.sources[LESSONS_TEMPLATE],
+            "system": shared_system(limits.problems.everything),
             "answer_tokens": limits.answer_tokens,
             "sampled_in_4bit": sampled_in_4bit,
             "checker_only": limits.problems.checker_only,
@@ -102,13 +106,20 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
 
 def stored_values(run: RunFolder) -> dict[str, Any]:
     """The run's config, by dotted key. Hydra never reads it, so `${` in it stays text."""
-    if not run.config.exists() or not run.manifest.exists():
+    if not run.manifest.exists():
+        run.refuse_lost_manifest()
         raise InputError(f"{run.path} is not a run folder: it has no config.yaml and manifest.json.")
     _read_manifest(run)
     try:
-        return dict(flatten(yaml.safe_load(run.config.read_text(encoding="utf-8-sig"))))
+        values = dict(flatten(yaml.safe_load(run.config.read_text(encoding="utf-8-sig"))))
+    except FileNotFoundError:
+        raise InputError(f"{run.config} is missing. Restore it from a copy.") from None
     except (yaml.YAMLError, AttributeError, UnicodeDecodeError):
-        raise InputError(f"{run.config} is damaged. Restore it, or use a new run_dir.") from None
+        values = {}
+    # Cut short, it would still be YAML, and the defaults would fill the gap.
+    if _LAST_KEY not in values:
+        raise InputError(f"{run.config} is damaged or cut short. Restore it from a copy.")
+    return values
 
 
 def stored_splits(run: RunFolder) -> Splits:
@@ -118,8 +129,10 @@ def stored_splits(run: RunFolder) -> Splits:
 
 def _read_manifest(run: RunFolder) -> dict[str, Any]:
     manifest = run.manifest.read()
-    if manifest["format"] > FORMAT:
-        raise InputError(f"{run.path} has format {manifest['format']}; this rft reads {FORMAT}. Upgrade rft.")
+    if isinstance(number := manifest.get("format"), int) and number > FORMAT:
+        raise InputError(f"{run.path} has format {number}; this rft reads {FORMAT}. Upgrade rft.")
+    if not manifest.keys() >= {"format", "id", "model_revision"}:
+        raise InputError(f"{run.manifest.path} is damaged. Restore it from a copy.")
     return manifest
 
 

@@ -11,6 +11,7 @@ from rft.core.errors import InputError
 from rft.core.files import RecordFile
 from rft.core.results import Accuracy, Comparison
 from rft.models.checkpoint import CheckpointFolder
+from rft.runs.damage import FOR_ANSWERS, refuse_damaged_weights
 from rft.runs.folder import RunFolder
 from rft.runs.recipe import Recipe, finished_summary, stored_config
 
@@ -36,7 +37,7 @@ class ModelManifest:
 
     @classmethod
     def of(cls, run: RunFolder) -> "ModelManifest":
-        config, summary = stored_config(run), finished_summary(run)
+        config, summary = stored_config(run, FOR_ANSWERS), finished_summary(run)
         return cls(
             kind="run",
             recipe=Recipe.of(run, config),
@@ -52,7 +53,11 @@ class ModelManifest:
         manifest = folder / EXPORT_MANIFEST
         if not manifest.exists():
             if not RunFolder(folder).manifest.exists():
-                raise InputError(f"{folder} is neither a run nor a model export. Give the folder of one.")
+                RunFolder(folder).refuse_lost_manifest()
+                raise InputError(
+                    f"{folder} is neither a run nor a model export: it has no manifest.json or "
+                    f"{EXPORT_MANIFEST}. Give the folder of one."
+                )
             return cls.of(RunFolder(folder))
         header = export_header(manifest)
         if header is None:
@@ -63,6 +68,7 @@ class ModelManifest:
             )
         if header.get("kind") not in ("adapter", "merged"):
             raise InputError(f"{folder} holds data, not a model. Export the run with --as adapter or merged.")
+        refuse_damaged_weights(folder)
         return RecordFile(manifest, cls).read()
 
     @property

@@ -14,7 +14,9 @@ from rft.core.results import RunSummary
 from rft.core.types import Example
 from rft.data.splits import SPLITS, Splits
 from rft.data.stamping import shared_system
+from rft.runs.damage import refuse_damage
 from rft.runs.folder import RunFolder
+from rft.runs.inventory import Parts
 from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits, stored_values
 from rft.runs.problems import Problems
@@ -53,12 +55,13 @@ class Recipe:
         lessons = manifest.get("lessons_template") or Prompts().sources[LESSONS_TEMPLATE]
         # As the arms were measured: vLLM serves 16-bit weights, whatever the adapter was trained on.
         quantization = config.model.quantization if manifest.get("sampled_in_4bit", True) else None
+        rows = (example for name in SPLITS for example in run.split(name))
         return cls(
             model=replace(config.model, quantization=quantization),
             revision=manifest["model_revision"],
             task=settled_name(config.task.name),
             instruction=manifest["instruction"],
-            system=shared_system(example for name in SPLITS for example in run.split(name)),
+            system=tuple(manifest["system"]) if "system" in manifest else shared_system(rows),
             reasoning=is_reasoning(config.task),
             prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
             max_tokens=manifest["answer_tokens"],
@@ -113,14 +116,18 @@ class Recipe:
         return TokenLimits(config, self.problems())
 
 
-def stored_config(run: RunFolder) -> Config:
-    return to_config(stored_values(run))
+def stored_config(run: RunFolder, reading: Parts = ()) -> Config:
+    """`reading` are the parts of the run that the caller is about to use, which must be whole."""
+    values = stored_values(run)
+    if reading:
+        refuse_damage(run, reading)
+    return to_config(values)
 
 
 def finished_summary(run: RunFolder) -> RunSummary:
     """Of a run that has a model to deliver."""
     if not run.summary.exists():
-        raise InputError(f"{run.path} has not finished. Finish it with `rft resume`.")
+        raise InputError(f"{run.path} has not finished: it has no summary.json. Finish it with `rft resume`.")
     summary = run.summary.read()
     if not summary.eval:
         raise InputError(

@@ -103,6 +103,8 @@ def test_the_datas_system_turn_is_delivered_with_the_instruction(briefed, tmp_pa
     briefed.split("eval").write(
         [*others, rft.Example(id="", question="?", answer="", context=first.context[1:])]
     )
+    assert Recipe.of(briefed, stored_config(briefed)).system == ("You work at a bank.",)
+    briefed.manifest.write({key: value for key, value in briefed.manifest.read().items() if key != "system"})
     assert Recipe.of(briefed, stored_config(briefed)).system == ()
 
 

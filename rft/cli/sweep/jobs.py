@@ -176,6 +176,7 @@ def run_here(sweep: Sweep, job: Job, resuming: bool) -> float | None:
 
 def _data_as_read(sweep: Sweep, job: Job) -> "Splits | None":
     """A job that never started takes a finished one's copy, so that all are measured on the same problems."""
+    from rft.runs.damage import ROWS, refuse_damage
     from rft.runs.manifest import stored_splits
 
     def source(one: Job) -> tuple[object, ...]:
@@ -187,6 +188,7 @@ def _data_as_read(sweep: Sweep, job: Job) -> "Splits | None":
     for other in [] if job.config.get("from_run") else sweep.jobs():
         if sweep.finished(other) and not other.config.get("from_run") and source(other) == source(job):
             run = sweep.job(other.number)
+            refuse_damage(run, ROWS)
             note = f"The data is job {other.number}'s copy, and the notes on it are there."
             return dataclasses.replace(stored_splits(run), notes=[note])
     return None

@@ -5,6 +5,7 @@ from rft.core.results import RoundResult
 from rft.loop.answering import answer_all
 from rft.loop.round import Round
 from rft.loop.tally import tally_round
+from rft.runs.inventory import take_stock_of_round
 
 
 def measure_untrained(round: Round) -> None:
@@ -29,6 +30,7 @@ def finish(round: Round) -> RoundResult:
         result = tally_round(round.number, round.files, round.examples, round.context.problems)
         round.context.tracker.round(result)
         round.files.result.write(result)
+        take_stock_of_round(round.context.run, round.number)
     return round.files.result.read()
 
 

@@ -16,6 +16,7 @@ from rft.core.types import images_of
 from rft.memory.records import encodable
 from rft.method.traces import balanced
 from rft.models.generation.chat import in_parts
+from rft.runs.damage import FOR_DATA
 from rft.runs.folder import RunFolder
 from rft.runs.manifest import stored_splits
 from rft.runs.model_manifest import EXPORT_FORMAT
@@ -45,7 +46,7 @@ class DataExport:
 
 
 def export_data(run: RunFolder, kind: str, destination: Destination, balance: bool = True) -> DataExport:
-    config, splits = stored_config(run), stored_splits(run)
+    config, splits = stored_config(run, FOR_DATA), stored_splits(run)
     rounds = Rounds(run, config, splits)
     source = {"pairs": rounds.pairs, "reflection-tuning": rounds.traces, "instructions": rounds.instructions}
     removed: Counter[str] = Counter()

@@ -10,6 +10,7 @@ from pathlib import Path
 from rft.core.errors import InputError
 from rft.core.files import RecordFile, publish
 from rft.core.identity import digest
+from rft.core.storage import explain_storage_errors
 from rft.memory.memory import Memory
 from rft.memory.records import lessons_fingerprint
 from rft.memory.store import find_store
@@ -64,7 +65,10 @@ class Destination:
         """An empty folder, whose content takes its place if all goes well. It must get a manifest."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".rft-export-", dir=self.path.parent) as scratch:
+            with (
+                explain_storage_errors(self.path, "export again, or give another --to."),
+                tempfile.TemporaryDirectory(prefix=".rft-export-", dir=self.path.parent) as scratch,
+            ):
                 draft, earlier = Path(scratch, "draft"), Path(scratch, "earlier")
                 draft.mkdir()
                 earlier.mkdir()

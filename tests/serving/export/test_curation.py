@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 
 import rft
 from rft.cli import main
@@ -149,6 +150,7 @@ def test_an_export_that_was_edited_or_is_of_another_kind_is_kept(run, tmp_path, 
         return export(run, kind, folder) == 2 and words in capsys.readouterr().err
 
     (run.adapter / "adapter_config.json").write_text("{}")
+    save_file({}, run.adapter / "adapter_model.safetensors")
     folder = tmp_path / "model"
     assert export(run, "adapter", folder) == 0
     rft.load(folder, arm="memory").messages("Merely used")
