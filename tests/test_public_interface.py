@@ -23,7 +23,16 @@ from scripts import reflection_agent
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "fixtures" / "public_interface.txt"
-PRIVATE = {"Memory.retrieve", "Memory.credit", "Memory.entries", "Memory.adopt", "Example.source_keys"}
+PRIVATE = {
+    "Memory.correct",
+    "Memory.indexed",
+    "Memory.purged",
+    "Memory.retrieve",
+    "Memory.credit",
+    "Memory.entries",
+    "Memory.adopt",
+    "Example.source_keys",
+}
 # Their fields are public, as what public calls return. Their names and modules are not.
 RETURNED = (Case, Comparison, Entry, Event, Fixes, Revision, Slice)
 NAMED = [getattr(module, name) for module in (rft, reflection_agent) for name in module.__all__]

@@ -17,6 +17,7 @@ COMMANDS = {
     "report": "RUN_OR_SWEEP                  write report.html there",
     "review": "RUN --count N --to FILE       the problems most worth correcting",
     "chat": "RUN                           talk to the result, with its memory",
+    "serve": "RUN [--host H] [--port P]     OpenAI's API with the memory, feedback, and a page",
     "export": "RUN --as KIND --to PATH       the model, or training data",
     "diagnose": "[KEY=VALUE ...] [--multirun]  can a model find and fix its own mistakes?",
     "reflect": "--model_name_or_path ...      the Reflection Agent",

@@ -65,3 +65,23 @@ class Probed(Protocol):
 
     def probe(self, images: Sequence[str] = ()) -> None:
         """Ask once, and raise InputError if the address, name or key is wrong, or `images` are refused."""
+
+
+@dataclass
+class Listener:
+    """Someone who waits for one completion."""
+
+    write: Callable[[str], None] | None = None
+    """Called on each new piece of its text."""
+    gone: bool = False
+    """Once true, the completion may be cut off."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """A generator that does one thing at a time, and so must be given concurrent requests together."""
+
+    def stream_all(
+        self, requests: Sequence[Request], listeners: Sequence[Listener]
+    ) -> Iterator[tuple[int, Completion]]:
+        """Each request's index with one completion, as they finish."""

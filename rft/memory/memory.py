@@ -1,6 +1,7 @@
 """The memory of lessons, as the loop, the command line and users' own programs see it."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, get_args
@@ -10,9 +11,11 @@ import numpy as np
 from rft.core.errors import InputError
 from rft.core.types import Credit, Lesson, LessonStatus
 from rft.memory.copying import adopt_entries, read_entries
+from rft.memory.correcting import add_corrections
 from rft.memory.crediting import apply_credits, deserves_retirement
 from rft.memory.embedding import DEFAULT_EMBEDDER, Embedder, SentenceEmbedder, image_embedder_of
 from rft.memory.image_embedding import DEFAULT_IMAGE_EMBEDDER
+from rft.memory.index import Index
 from rft.memory.ledger import Ledger
 from rft.memory.merging import add_lessons, stamped
 from rft.memory.purging import purge_lessons
@@ -30,7 +33,8 @@ class Memory:
     Each call sees all earlier commits, and each change is one commit. A method that takes a lesson's id
     also takes any beginning of it that is unique.
 
-    The constructor, `retrieve`, `credit`, `entries` and `adopt` are rft's own, and may change.
+    The constructor, `retrieve`, `credit`, `correct`, `indexed`, `purged`, `entries` and `adopt`
+    are rft's own, and may change.
     """
 
     def __init__(self, store: Store, embedder: Embedder) -> None:
@@ -66,6 +70,20 @@ class Memory:
         vectors = _embed(self.embedder, batch)
         with self._ledger.transaction():
             return add_lessons(self._ledger, batch, vectors)
+
+    def correct(self, lessons: Sequence[Lesson]) -> list[Lesson]:
+        """Like `add`, for users' corrections. Each deletes the earlier ones of its question."""
+        with self._ledger.transaction():
+            return add_corrections(self._ledger, lessons, _embed(self.embedder, lessons))
+
+    def indexed(self) -> AbstractContextManager[Index]:
+        """Every lesson in RAM, as of the latest commit. Other threads wait meanwhile."""
+        return self._ledger.current()
+
+    def purged(self) -> set[str]:
+        return {
+            event.lesson_id for _, event in self._ledger.read(lambda store: store.events(kind=["purged"]))
+        }
 
     def retrieve(self, queries: Sequence[Query], *, k: int, min_similarity: float = 0.0) -> list[list[Hit]]:
         """Up to `k` active lessons per query, best first. Pinned ones lead, however dissimilar."""

@@ -1,6 +1,7 @@
 """Between the loop and the memory: mistakes become lessons, and lessons become cases for a prompt."""
 
 import functools
+import itertools
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -91,7 +92,7 @@ class Retriever:
         if self.random_seed is None:
             found = self.memory.retrieve(queries, k=count, min_similarity=self.min_similarity)
             return [
-                [_case(hit.lesson, hit.similarity) for hit in by_word_order(query.text, hits)]
+                [as_case(hit.lesson, hit.similarity) for hit in by_word_order(query.text, hits)]
                 for query, hits in zip(queries, found, strict=True)
             ]
         lessons = self.memory.lessons(status="active")
@@ -99,7 +100,7 @@ class Retriever:
         def drawn(query: Query) -> list[Case]:
             rng = random.Random(derive_seed(self.random_seed, query.withhold))
             some = rng.sample(lessons, min(count, len(lessons)))
-            return [_case(lesson, None) for lesson in some if not is_own(lesson, query)]
+            return [as_case(lesson, None) for lesson in some if not is_own(lesson, query)]
 
         return list(map(drawn, queries))
 
@@ -133,16 +134,21 @@ class Retriever:
                 answers[case.answer] += 1
             if len(nearest) == shown.k:
                 break
-        allowed = (_case(lesson, None) for lesson in background if not is_own(lesson, query))
+        allowed = (as_case(lesson, None) for lesson in background if not is_own(lesson, query))
         return (*nearest, *reversed([case for case in allowed if fits(case)]))
 
     def _background(self, count: int) -> list[Lesson]:
         """The oldest cases with different answers and no bad record."""
         by_answer: dict[str, Lesson] = {}
-        for lesson in self.memory.lessons(status="active", limit=_BACKGROUND_POOL) if count else ():
+        for lesson in self._oldest() if count else ():
             if (answer := lesson.answer or lesson.response) and lesson.helpful >= lesson.harmful:
                 by_answer.setdefault(answer, lesson)
         return list(by_answer.values())[:count]
+
+    def _oldest(self) -> list[Lesson]:
+        with self.memory.indexed() as index:
+            active = (lesson for lesson in index.lessons if lesson.status == "active")
+            return list(itertools.islice(active, _BACKGROUND_POOL))
 
 
 def is_own(lesson: Lesson, query: Query) -> bool:
@@ -157,7 +163,7 @@ def by_word_order(question: str, hits: Sequence[Hit]) -> list[Hit]:
     )
 
 
-def _case(lesson: Lesson, similarity: float | None) -> Case:
+def as_case(lesson: Lesson, similarity: float | None) -> Case:
     return Case(
         lesson_id=lesson.id,
         question=lesson.question,

@@ -12,6 +12,7 @@ from rft.core.errors import InputError
 from rft.core.files import ImageFolder, RecordFile, RecordStream, write_lines
 from rft.core.results import Exploration, RoundResult, RunSummary
 from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
+from rft.runs.feedback import FeedbackFolder
 from rft.tasks.presentation import Presentation
 
 # Hydra puts its own files in a sweep's job folder before the job starts.
@@ -95,6 +96,8 @@ class RunFolder(WorkFolder):
         self.inherited = RecordFile(self.path / "previous" / "inherited.json", dict[str, int])
         self.tensorboard = self.path / "tensorboard"
         self.memory = self.path / "memory"
+        self.feedback = FeedbackFolder(self.path / "feedback")
+        self.served = self.path / "served"
         self.bank = RecordFile(self.path / "bank.json", dict[str, int])
         self.presentation = RecordFile(self.path / "presentation.json", Presentation)
         self.seconds = RecordFile(self.path / "seconds.json", dict[str, float])

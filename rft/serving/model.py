@@ -7,33 +7,23 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal, Self
 
-from rft.core.arms import ARMS
-from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.model import BackendSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Policy, Request
-from rft.core.progress import Progress, quieten_libraries
 from rft.core.types import Case, Example, Lesson, Message
-from rft.data.stamping import identified
-from rft.memory.merging import apart
-from rft.method.setup import make_retriever, open_memory, open_policy
-from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import chat_turns
-from rft.runs.folder import RunFolder
-from rft.runs.model_manifest import ModelManifest
-from rft.runs.recipe import Recipe
+from rft.runs.feedback import unjudged
 from rft.runs.validation import check_url
+from rft.serving.corrections import to_lesson
+from rft.serving.opening import ModelFolder
 from rft.serving.prompting import FIELDS, Picture, Prompt, Prompter
 from rft.serving.sections import split
 from rft.tasks.extraction import final_answer
 from rft.tasks.kinds import kind_of
-from rft.tasks.presentation import Presentation
 
 MEMORY_CHANGED = "The memory has changed, so the accuracy that was measured with it no longer describes it."
-_DEVICES = ("auto", "cuda", "mps", "cpu")
-_DTYPES = ("float32", "bfloat16")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +52,9 @@ class Answer:
 class Model:
     """Made by `rft.load`. The weights load with the first answer, and `close` frees them."""
 
-    def __init__(self, arm: str, recipe: Recipe, prompter: Prompter, policy: Policy) -> None:
+    def __init__(self, arm: str, folder: ModelFolder, prompter: Prompter, policy: Policy) -> None:
+        recipe = folder.recipe
+        self._feedback = folder.files.feedback
         self.arm = arm
         self.max_tokens = recipe.max_tokens
         self._recipe = recipe
@@ -82,7 +74,9 @@ class Model:
         (prompt,) = self._prompts([dict(zip(FIELDS, (question, images, options, history), strict=True))])
         if stream is None:
             return self._answers([prompt])[0]
-        return self._answer(prompt, self._policy.stream(self._request(prompt), stream))
+        if prompt.settled:
+            stream(prompt.settled.text)
+        return self._answer(prompt, prompt.settled or self._policy.stream(self._request(prompt), stream))
 
     def answer_all(self, questions: Iterable[str | Mapping[str, Any] | Example]) -> list[Answer]:
         """In one batch. Each is a text, a mapping with the arguments of `answer`, or an `rft.Example`."""
@@ -99,7 +93,8 @@ class Model:
         history: Sequence[Mapping[str, Any]] = (),
     ) -> list[dict[str, Any]]:
         """The prompt with its lessons, in OpenAI's chat format. Send it with temperature 0."""
-        (prompt,) = self._prompts([dict(zip(FIELDS, (question, images, options, history), strict=True))])
+        asked = dict(zip(FIELDS, (question, images, options, history), strict=True))
+        (prompt,) = self._prompts([asked], corrected=False)
         return chat_turns(self._prompter.chat.prepare(prompt.messages))
 
     def remember(
@@ -124,24 +119,14 @@ class Model:
         if not answer and not lesson:
             raise InputError("There is nothing to remember. Give the right answer, or a lesson.")
         asked = self._prompter.question({"question": question, "images": images, "options": options})
-        example = replace(asked.example, answer=answer, origin="The correction")
-        task = self._recipe.asking_task([example] if answer else [])
-        response = task.gold(example) if answer else ""
-        # As a row of data, the question may come with the run's system turn or without.
-        rows = identified(example), identified(replace(example, context=()))
-        new = Lesson(
-            lesson=lesson,
-            question=task.ask(example),
-            images=example.images,
-            answer=answer,
-            response=response,
-            sources=tuple(key for row in rows for key in row.source_keys),
-        )
-        (stored,) = retriever.memory.add([apart(new)])
+        feedback = replace(unjudged("", self.arm, asked.whole, ""), answer=answer, lesson=lesson)
+        new = to_lesson(feedback, self._recipe)
+        (stored,) = retriever.memory.correct([new])
         if stored.status != "active":
             raise InputError(
                 f"That lesson, {stored.id}, was {stored.status}. Reword it, or see `rft memory restore`."
             )
+        self._feedback.put(replace(feedback, id=new.id, lesson_id=new.id))
         warnings.warn(MEMORY_CHANGED, stacklevel=2)
         return stored
 
@@ -154,8 +139,13 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _prompts(self, questions: Iterable[str | Mapping[str, Any] | Example]) -> list[Prompt]:
-        prompts = self._prompter.prompts(list(map(self._prompter.question, questions)))
+    def _prompts(
+        self, questions: Iterable[str | Mapping[str, Any] | Example], corrected: bool = True
+    ) -> list[Prompt]:
+        asked = list(map(self._prompter.question, questions))
+        found = [self._prompter.correction(one) if corrected else None for one in asked]
+        rest = iter(self._prompter.prompts([one for one, own in zip(asked, found, strict=True) if not own]))
+        prompts = [own or next(rest) for own in found]
         if any(prompt.dropped_turns for prompt in prompts):
             warnings.warn(
                 "The conversation outgrew the model, so its oldest turns were left out.", stacklevel=3
@@ -166,8 +156,10 @@ class Model:
         return Request(messages=prompt.messages, max_tokens=self.max_tokens)
 
     def _answers(self, prompts: list[Prompt]) -> list[Answer]:
-        done = dict(self._policy.generate(list(map(self._request, prompts)))) if prompts else {}
-        return [self._answer(prompt, done[index][0]) for index, prompt in enumerate(prompts)]
+        requests = [self._request(prompt) for prompt in prompts if not prompt.settled]
+        done = dict(self._policy.generate(requests)) if requests else {}
+        written = (done[index][0] for index in range(len(requests)))
+        return [self._answer(prompt, prompt.settled or next(written)) for prompt in prompts]
 
     def _answer(self, prompt: Prompt, completion: Completion) -> Answer:
         sections, final = split(completion.text), final_answer(completion.text)
@@ -204,55 +196,16 @@ def load(
     does, in `dtype` if that is to differ from the run's. `base_model` says where the base model is now. A
     model's own code runs only with `trust_remote_code`, whatever the folder says.
     """
-    quieten_libraries()
     if url is not None:
         check_url(url, "")
-    if device not in _DEVICES:
-        raise InputError(f"There is no device {device!r}. The choices are {', '.join(_DEVICES)}.")
-    if dtype not in (None, *_DTYPES):
-        raise InputError(f"There is no dtype {dtype!r}. The choices are {', '.join(_DTYPES)}.")
-    folder = Path(path).expanduser().absolute()
-    manifest = ModelManifest.read(folder)
-    recipe, arm = manifest.recipe, arm or manifest.recommended
-    if arm not in manifest.arms:
-        raise InputError(f"{folder} has no arm {arm!r} to load. Its arms are {', '.join(manifest.arms)}.")
-    settings, checkpoint = manifest.weights(folder, arm)
-    settings = _allowed(replace(settings, device=device, dtype=dtype or settings.dtype), trust_remote_code)
-    if base_model is not None and settings.name != str(folder):
-        settings = replace(settings, name=os.fspath(base_model))
-
-    backend = BackendSettings(name="server" if url else "transformers", url=url, api_key_env=api_key_env)
-    limits, progress = recipe.limits(settings, backend), Progress()
-    chat = limits.chat
-    assert chat is not None
-    if recipe.revision and chat.revision and recipe.revision != chat.revision:
-        progress.say(f"{settings.name} is now at revision {chat.revision}; the run used {recipe.revision}.")
-    memory = open_memory(folder, limits.config) if ARMS[arm].with_memory else None
-    policy = open_policy(
-        limits,
-        backend.name,
-        progress,
-        log=RunFolder(folder).vllm_log,
-        lora_rank=(CheckpointFolder(checkpoint).adapter_config.get() or {}).get("r") if checkpoint else None,
-        context_length=chat.context_length,
+    folder = ModelFolder(
+        path,
+        BackendSettings(name="server" if url else "transformers", url=url, api_key_env=api_key_env),
+        device=device,
+        dtype=dtype,
+        base_model=base_model,
+        trust_remote_code=trust_remote_code,
     )
-    policy.use(checkpoint)
-    prompter = Prompter(
-        prompt_builder=limits.problems.prompt_builder,
-        system=recipe.system,
-        chat=chat,
-        max_tokens=recipe.max_tokens,
-        max_images=settings.max_images,
-        retriever=None if memory is None else make_retriever(limits, memory, policy.count_tokens),
-        shown=recipe.presentation or Presentation(k=0),
-    )
-    return Model(arm, recipe, prompter, policy)
-
-
-def _allowed(settings: ModelSettings, trusted: bool) -> ModelSettings:
-    if settings.trust_remote_code and not trusted:
-        raise InputError(
-            f"{settings.name} runs code of its own. If you trust it, say so: --trust-remote-code, or in "
-            "Python trust_remote_code=True."
-        )
-    return replace(settings, trust_remote_code=trusted)
+    arm = arm or folder.manifest.recommended
+    limits = folder.limits(arm)
+    return Model(arm, folder, folder.prompter(arm, limits), folder.policy(arm, limits))

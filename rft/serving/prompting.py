@@ -9,11 +9,13 @@ import jinja2
 from PIL import Image
 
 from rft.core.errors import InputError
+from rft.core.generation import Completion
 from rft.core.images import image_id, stage_image
 from rft.core.types import Case, Example, Message, images_of, user_turn
 from rft.data.stamping import identified, under_system
-from rft.method.retrieval import Retriever
+from rft.method.retrieval import Retriever, as_case
 from rft.models.generation.chat import ChatFormat
+from rft.serving.corrections import correction_of
 from rft.tasks.choice import LETTERS
 from rft.tasks.presentation import Presentation, PromptBuilder
 
@@ -26,6 +28,11 @@ class Question:
     example: Example
     history: tuple[Message, ...] = ()
     """Unlike the example's own context, it gives way when the prompt is too long."""
+    is_measured: bool = False
+
+    @property
+    def whole(self) -> Example:
+        return replace(self.example, context=(*self.example.context, *self.history))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +42,11 @@ class Prompt:
     conversation: tuple[Message, ...]
     """The history that fitted, and the question, without lessons."""
     dropped_turns: int
+
+    @property
+    def settled(self) -> Completion | None:
+        """The answer, where a correction leaves nothing to ask."""
+        return None if self.messages else Completion(self.cases[0].response)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +62,7 @@ class Prompter:
     def question(self, given: str | Mapping[str, Any] | Example) -> Question:
         """An `Example` is taken as it is, and so is not shown the lessons that came from it."""
         if isinstance(given, Example):
-            return self._checked(Question(given))
+            return self._checked(Question(given, is_measured=True))
         fields = given if isinstance(given, Mapping) else {"question": given}
         if unknown := set(fields) - set(FIELDS):
             raise InputError(
@@ -74,6 +86,19 @@ class Prompter:
         # An earlier answer's history holds the data's system turn already.
         history = (turn for turn in map(_turn, fields.get("history") or ()) if turn not in example.context)
         return self._checked(Question(example, tuple(history)))
+
+    def correction(self, question: Question) -> Prompt | None:
+        """If a user has corrected this very question, a prompt whose one case is the answer.
+
+        A small model does not reliably copy even its own question's case, so it is not asked.
+        """
+        if self.retriever is None or question.is_measured:
+            return None
+        task, example = self.prompt_builder.task, question.whole
+        if (lesson := correction_of(example, task, self.retriever.memory)) is None:
+            return None
+        turns = (*example.context, user_turn(task.ask(example), example.images))
+        return Prompt(messages=[], cases=(as_case(lesson, 1.0),), conversation=turns, dropped_turns=0)
 
     def prompts(self, questions: Sequence[Question]) -> list[Prompt]:
         examples = [question.example for question in questions]

@@ -9,7 +9,7 @@ import torch
 
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import key
-from rft.core.generation import Completion, Request
+from rft.core.generation import Completion, Listener, Request
 from rft.core.types import images_of
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.decoding import decode_plain, decode_shared
@@ -45,15 +45,29 @@ class TransformersPolicy:
     _image_tokens: ImageTokens | None = None
 
     def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
-        pieces = Pieces(self.chat, write)
+        ((_, completion),) = self.stream_all([request], [Listener(write)])
+        return completion
+
+    def stream_all(
+        self, requests: Sequence[Request], listeners: Sequence[Listener]
+    ) -> Iterator[tuple[int, Completion]]:
+        pieces = {index: Pieces(self.chat, one.write) for index, one in enumerate(listeners) if one.write}
 
         def watch(job: Job) -> None:
             (sample,) = job.samples
-            sample.on_token = lambda: pieces.update(sample.tokens)
 
-        ((_, (completion,)),) = self.generate([replace(request, n=1)], watch)
-        pieces.finish(completion)
-        return completion
+            def on_token() -> None:
+                if listeners[job.index].gone:
+                    job.max_tokens = 0
+                elif job.index in pieces:
+                    pieces[job.index].update(sample.tokens)
+
+            sample.on_token = on_token
+
+        for index, (completion,) in self.generate([replace(one, n=1) for one in requests], watch):
+            if index in pieces:
+                pieces[index].finish(completion)
+            yield index, completion
 
     def generate(
         self, requests: Sequence[Request], watch: Callable[[Job], None] = lambda _: None

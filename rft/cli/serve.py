@@ -1,0 +1,102 @@
+"""`rft serve`."""
+
+import argparse
+import contextlib
+import functools
+import socket
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from rft.cli.parser import Parser
+from rft.core.errors import InputError, keys_known_as
+from rft.core.terminal import remark
+
+if TYPE_CHECKING:
+    from rft.serving.server.guard import Access
+
+_FLAGS = {"backend.url": "--url", "backend.name": "--model", "backend.api_key_env": "--url-key-env"}
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_args(argv)
+    _check(arguments)
+    from rft.core.process import prepare_process
+    from rft.serving.server.listening import access_for, bind
+
+    prepare_process()
+    access = access_for(arguments.host, arguments.api_key_env, arguments.max_requests)
+    # SIGTERM and Ctrl-C are how a server ends. uvicorn finishes the open requests, and raises them again.
+    with bind(arguments.host, arguments.port) as bound, contextlib.suppress(KeyboardInterrupt):
+        _serve(arguments, access, bound)
+    return 0
+
+
+def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket) -> None:
+    from rft.core.config.model import BackendSettings
+    from rft.core.progress import noise_to
+    from rft.loop.transfer.served import measure_served
+    from rft.runs.validation import check_url
+    from rft.serving.opening import ModelFolder
+    from rft.serving.server.app import make_server
+    from rft.serving.server.listening import url_of
+    from rft.serving.server.service import open_service
+
+    if arguments.url is not None:
+        check_url(arguments.url, "--")
+    backend = BackendSettings(
+        name="server" if arguments.url else arguments.backend or "transformers",
+        url=arguments.url,
+        api_key_env=arguments.url_key_env,
+        # The client has retries of its own, and is waiting.
+        retries=1,
+    )
+    keys = ("device", "dtype", "base_model", "trust_remote_code")
+    folder = ModelFolder(arguments.run, backend, **{key: getattr(arguments, key) for key in keys})
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(noise_to(None))
+        stack.enter_context(keys_known_as(_FLAGS))
+        with folder.progress.stage("loading the model"):
+            service = stack.enter_context(
+                open_service(folder, arguments.arm, hosted_model=arguments.model, logs=arguments.log)
+            )
+        measure = functools.partial(measure_served, folder.files)
+        server = make_server(service, access, measure, logs=arguments.log)
+        bound.listen(server.config.backlog)
+        kept = f"are kept in {folder.files.served}" if arguments.log else "are kept only if they get feedback"
+        remark(f"Serving {', '.join(service.prompters)} at {url_of(bound)}/v1. The page is {url_of(bound)}/")
+        remark(f"Questions and answers {kept}.")
+        server.run([bound])
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise InputError('`rft serve` needs FastAPI and uvicorn. Run pip install ".[serve]".')
+    if arguments.url is None and (arguments.model or arguments.url_key_env):
+        raise InputError("--model and --url-key-env are about another server. Name it with --url.")
+    if arguments.url is not None and arguments.backend:
+        raise InputError("--url is the back end. Remove --backend.")
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="rft serve",
+        description="Answer with a run's model and memory through OpenAI's API, and take feedback.",
+        epilog="Each arm is a model name. The page at / is for looking after the memory.",
+    )
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a finished run, or a model export")
+    add("--host", default="127.0.0.1", help="by default 127.0.0.1; beyond loopback it needs --api-key-env")
+    add("--port", type=int, default=8000, help="by default 8000; 0 takes a free one")
+    add("--api-key-env", metavar="NAME", help="the environment variable with the key that clients must send")
+    add("--arm", action="append", default=[], help="serve only this arm; may be repeated")
+    add("--max-requests", type=int, default=256, metavar="N", help="refuse more open requests than N (256)")
+    add("--log", action=argparse.BooleanOptionalAction, default=True, help="keep answers, and list requests")
+    add("--backend", choices=("transformers", "vllm"), help="what runs the model; by default transformers")
+    add("--url", help="your own vLLM server, such as http://localhost:8001/v1; with --model, any server")
+    add("--model", metavar="NAME", help="any chat model at --url, which then answers with the memory alone")
+    add("--url-key-env", metavar="NAME", help="the environment variable with that server's key")
+    add("--device", default="auto", help="auto, cuda, mps or cpu")
+    add("--dtype", help="float32 or bfloat16; by default as it was measured")
+    add("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
+    add("--trust-remote-code", action="store_true", help="let the model's own code run")
+    return parser

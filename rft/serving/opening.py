@@ -1,0 +1,112 @@
+"""A run or a model export, opened for answering: each arm's weights and prompts, around one memory."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from rft.core.arms import ARMS
+from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.generation import Policy
+from rft.core.progress import Progress, quieten_libraries
+from rft.memory.memory import Memory
+from rft.method.setup import make_retriever, open_memory, open_policy
+from rft.models.checkpoint import CheckpointFolder
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.model_manifest import ModelManifest
+from rft.serving.prompting import Prompter
+from rft.tasks.presentation import Presentation
+
+_DEVICES = ("auto", "cuda", "mps", "cpu")
+_DTYPES = ("float32", "bfloat16")
+
+
+class ModelFolder:
+    """The arguments are those of `rft.load`. No weights load here."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        backend: BackendSettings,
+        *,
+        device: str = "auto",
+        dtype: str | None = None,
+        base_model: str | os.PathLike[str] | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        quieten_libraries()
+        if device not in _DEVICES:
+            raise InputError(f"There is no device {device!r}. The choices are {', '.join(_DEVICES)}.")
+        if dtype not in (None, *_DTYPES):
+            raise InputError(f"There is no dtype {dtype!r}. The choices are {', '.join(_DTYPES)}.")
+        self.path = Path(path).expanduser().absolute()
+        self.files = RunFolder(self.path)
+        self.manifest = ModelManifest.read(self.path)
+        self.recipe = self.manifest.recipe
+        self.backend = backend
+        self.progress = Progress()
+        self._device, self._dtype, self._base_model = device, dtype, base_model
+        self._trusted = trust_remote_code
+
+    @cached_property
+    def memory(self) -> Memory:
+        return open_memory(self.path, Config(memory=self.recipe.memory))
+
+    def weights(self, arm: str) -> tuple[ModelSettings, Path | None]:
+        """The model that an arm loads, and the checkpoint that it puts on it."""
+        if arm not in self.manifest.arms:
+            arms = ", ".join(self.manifest.arms)
+            raise InputError(f"{self.path} has no arm {arm!r} to load. Its arms are {arms}.")
+        settings, checkpoint = self.manifest.weights(self.path, arm)
+        if settings.trust_remote_code and not self._trusted:
+            raise InputError(
+                f"{settings.name} runs code of its own. If you trust it, say so: --trust-remote-code, or in "
+                "Python trust_remote_code=True."
+            )
+        if self._base_model is not None and settings.name != str(self.path):
+            settings = replace(settings, name=os.fspath(self._base_model))
+        dtype = self._dtype or settings.dtype
+        return replace(
+            settings, device=self._device, dtype=dtype, trust_remote_code=self._trusted
+        ), checkpoint
+
+    def limits(self, arm: str) -> TokenLimits:
+        """Loads the arm's tokenizer."""
+        settings, used = self.weights(arm)[0], self.recipe.revision
+        limits = self.recipe.limits(settings, self.backend)
+        if used and limits.chat and (now := limits.chat.revision) and now != used:
+            self.progress.say(f"{settings.name} is now at revision {now}; the run used {used}.")
+        return limits
+
+    def policy(self, arm: str, limits: TokenLimits, context_length: int | None = None) -> Policy:
+        assert limits.chat is not None
+        checkpoint = self.weights(arm)[1]
+        adapter = CheckpointFolder(checkpoint).adapter_config if checkpoint else None
+        policy = open_policy(
+            limits,
+            self.backend.name,
+            self.progress,
+            log=self.files.vllm_log,
+            lora_rank=adapter.read().get("r") if adapter and adapter.exists() else None,
+            context_length=context_length or limits.chat.context_length,
+        )
+        policy.use(checkpoint)
+        return policy
+
+    def prompter(self, arm: str, limits: TokenLimits) -> Prompter:
+        chat = limits.chat
+        assert chat is not None
+        return Prompter(
+            prompt_builder=limits.problems.prompt_builder,
+            system=self.recipe.system,
+            chat=chat,
+            max_tokens=self.recipe.max_tokens,
+            max_images=limits.config.model.max_images,
+            retriever=make_retriever(limits, self.memory, chat.count_tokens)
+            if ARMS[arm].with_memory
+            else None,
+            shown=self.recipe.presentation or Presentation(k=0),
+        )

@@ -1,0 +1,48 @@
+"""The address, taken before any model loads, so that a port in use costs no wait."""
+
+import os
+import socket
+
+from rft.core.errors import InputError
+from rft.serving.server.guard import Access, is_loopback
+
+
+def access_for(host: str, api_key_env: str | None, max_requests: int) -> Access:
+    key = os.environ.get(api_key_env, "").strip() if api_key_env else None
+    if api_key_env is not None and not key:
+        raise InputError(
+            "--api-key-env names no environment variable that is set. "
+            "Export the key, and give the variable's name there, not the key."
+        )
+    if key and not (key.isascii() and key.isprintable()):
+        raise InputError("The key holds a character that a client cannot send. Use letters and digits.")
+    if not key and not is_loopback(host):
+        raise InputError(
+            f"Others could reach --host {host}, and change the memory. Put a key in an environment variable, "
+            "and name that with --api-key-env."
+        )
+    if max_requests < 1:
+        raise InputError("--max-requests must be 1 or more.")
+    return Access(key=key, only_loopback=is_loopback(host), max_requests=max_requests)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Clients are refused until the server listens on it."""
+    if not 0 <= port < 2**16:
+        raise InputError(f"--port must be from 0 to 65535, not {port}.")
+    # With the protocol named, asyncio sends each piece of a stream at once.
+    bound = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind((host.strip("[]"), port))
+    except (OSError, TypeError) as error:
+        bound.close()
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error}). Give another --host or --port."
+        ) from None
+    return bound
+
+
+def url_of(bound: socket.socket) -> str:
+    host, port = bound.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
