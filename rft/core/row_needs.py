@@ -1,6 +1,16 @@
 """What a task needs of the rows of its data, which is read before the task is built."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from rft.core.types import Example
+
+
+class Vetted(NamedTuple):
+    rows: Sequence[Example | str]
+    """Each example as the task reads it, or why it cannot be used."""
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,6 +21,14 @@ class RowNeeds:
     """Without an answer column, or with an empty cell, `Example.answer` is ""."""
     verbatim: bool = False
     """The answer is a reference, such as expected rows or tests, and is neither parted nor case-folded."""
+    lists: Literal["whole", "aliases", "joined"] = "whole"
+    """A list of texts in the answer's cell is one value, other ways to say the first, or its parts."""
+    shows_options: bool = False
+    vet: Callable[[Sequence[Example], str | None], Vetted] = lambda examples, form: Vetted(examples)
+    """Settles what only a whole column of answers shows, given `data.answer_form`.
+
+    Raises InputError in doubt. Problems that a run has stored are not vetted again.
+    """
 
 
 USUAL_NEEDS = RowNeeds()

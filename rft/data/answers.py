@@ -14,6 +14,10 @@ def part_answer(text: str) -> tuple[str, str | None]:
         return text, None
     if marked := _marked(text):
         return marked[0], _tidy(marked[1])
+    *thinking, said = re.split(r"</think(?:ing)?>", text)
+    if thinking and said.strip():
+        answer, rest = part_answer(said.strip())
+        return answer, _tidy("\n".join([*thinking, rest or ""]))
     if boxed := _last_boxed(text):
         is_bare = text.replace(f"\\boxed{{{boxed}}}", "").strip("$\\[](). \n") == ""
         return boxed.strip(), None if is_bare else text

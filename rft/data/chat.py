@@ -11,6 +11,8 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "model", "bot"), "assistant"),
 }
+_TOOL_ROLES = ("tool", "function", "function_call", "tool_call", "observation", "ipython")
+_CALLS = ("tool_calls", "function_call")
 
 
 def chat_turns(value: Any) -> list[dict[str, Any]]:
@@ -26,6 +28,8 @@ def chat_messages(value: Any) -> list[Message]:
     messages = []
     for turn in chat_turns(value):
         role = cell_text(turn.get("role", turn.get("from"))).lower()
+        if role in _TOOL_ROLES or any(map(turn.get, _CALLS)) or any(map(_is_call, _parts(turn))):
+            raise UnusableRowError("its conversation has a tool call, and rft cannot teach tool calls yet")
         if role not in _ROLES:
             raise UnusableRowError(f"it has a turn by {role!r}; only system, user and assistant are read")
         messages.append(Message(role=_ROLES[role], content=_text(turn)))
@@ -36,12 +40,13 @@ def turn_images(turn: dict[str, Any]) -> list[str | bytes | None]:
     """The sources of a turn's images. None is a part that only marks the place of one."""
     sources: list[str | bytes | None] = [*image_sources(turn.get("images"))]
     for part in filter(_is_image, _parts(turn)):
-        sources += image_sources({"image": None, **part}) or [None]
+        sources += image_sources({"image": part.get("value"), **part}) or [None]
     return sources
 
 
 def _is_turn(turn: Any) -> bool:
-    return isinstance(turn, dict) and ({"role", "content"} <= turn.keys() or {"from", "value"} <= turn.keys())
+    keys = turn.keys() if isinstance(turn, dict) else set()
+    return ("role" in keys and bool(keys & {"content", *_CALLS})) or {"from", "value"} <= keys
 
 
 def _content(turn: dict[str, Any]) -> Any:
@@ -65,6 +70,16 @@ def _text(turn: dict[str, Any]) -> str:
     if not _parts(turn) and _content(turn) != []:
         return cell_text(_content(turn))
     parts = [part for part in _parts(turn) if not _is_image(part)]
-    if any(part.get("text") is None for part in parts):
+    texts = [_part_text(part) for part in parts]
+    if None in texts:
         raise UnusableRowError("one of its turns holds something other than text and images")
-    return "\n".join(cell_text(part["text"]) for part in parts)
+    return "\n".join(map(cell_text, texts))
+
+
+def _part_text(part: dict[str, Any]) -> Any:
+    keys = ("text", "value", "content") if "text" in str(part.get("type")) else ("text",)
+    return next((part[key] for key in keys if part.get(key) is not None), None)
+
+
+def _is_call(part: dict[str, Any]) -> bool:
+    return str(part.get("type")).startswith(("tool", "function"))

@@ -2,8 +2,8 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
-from string import ascii_lowercase
 
 from rft.core import errors
 from rft.core.config.data import DataSettings
@@ -13,13 +13,22 @@ from rft.data import names
 from rft.data.cells import lookup
 from rft.data.chat import chat_turns
 from rft.data.image_columns import holds_prose, image_candidates, is_series
+from rft.data.layouts import has_marked_options, nested_question, option_series, rating_of
 from rft.data.names import plain_name
 from rft.data.rows import Table
 
 RESPONSE_COLUMNS = ("response", "completion", "output", "prediction")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_CALLED_ANSWER = re.compile(r"(?!incorrect|wrong|model|predicted)(?:\w+_)?answers?(?:_text)?")
 IMAGE_QUESTION = "What does this image show?"
 
+_USUAL_NAMES = {
+    "solution": names.SOLUTION,
+    "options": names.OPTIONS,
+    "aliases": names.ALIASES,
+    "system": names.SYSTEM,
+    "history": names.HISTORY,
+}
 # Columns that could each be the answer, in layouts where it is known which one is.
 _KNOWN_ANSWERS = {
     frozenset({"answer", "solution"}): "answer",  # MATH-500
@@ -46,6 +55,10 @@ class Columns:
     aliases: str | None = None
     group: str | None = None
     attempts: tuple[str, ...] = ()
+    system: str | None = None
+    history: str | None = None
+    rating: str | None = None
+    """True or false: whether the answer column, which holds a model's output, is right."""
 
     def by_role(self) -> dict[str, str]:
         """The roles that are filled, each as its `data.*_key` could say it."""
@@ -71,7 +84,17 @@ def find_columns(
     """
     given = {
         role: _given(table, role, getattr(settings, f"{role}_key"))
-        for role in ("answer", "solution", "options", "aliases", "group", "attempts", "image")
+        for role in (
+            "answer",
+            "solution",
+            "options",
+            "aliases",
+            "group",
+            "attempts",
+            "image",
+            "system",
+            "history",
+        )
     }
     if settings.answer_key and not given["answer"] and not needs.answer_optional:
         raise InputError(f"{_key('answer')} is none, but this task needs answers. {_listing(table)}")
@@ -90,13 +113,17 @@ def find_columns(
         has_candidate = any(plain_name(column) in names.QUESTION for column in free)
         question = _usual_question(table, free, need_question and (has_candidate or not given["image"]))
     free = [column for column in free if column not in question]
+    if len(question) == 1 and not template and (inner := nested_question(table, question[0])):
+        question, given["options"] = inner[:1], given["options"] or inner[1:]
+    if settings.options_key is None and not given["options"] and needs.shows_options:
+        given["options"] = _marked_options(table, given["answer"] or free)
     answer = given["answer"] if settings.answer_key else _usual_answer(table, free, question, given, needs)
     free = [column for column in free if column not in answer]
-    for role, usual in (("solution", names.SOLUTION), ("options", names.OPTIONS), ("aliases", names.ALIASES)):
-        if getattr(settings, f"{role}_key") is None:
+    for role, usual in _USUAL_NAMES.items():
+        if getattr(settings, f"{role}_key") is None and not given[role]:
             given[role] = tuple(c for name in usual for c in free if plain_name(c) == name)[:1]
     if settings.options_key is None and not given["options"]:
-        given["options"] = _lettered_options(free)
+        given["options"] = option_series(free)
     if given["image"] and not question and not template:
         used = {column for columns in given.values() for column in columns}
         template = _image_question(
@@ -112,6 +139,9 @@ def find_columns(
         aliases=next(iter(given["aliases"]), None),
         group=next(iter(given["group"]), None),
         attempts=given["attempts"],
+        system=next(iter(given["system"]), None),
+        history=next(iter(given["history"]), None),
+        rating=rating_of(table, answer, free),
     )
 
 
@@ -175,6 +205,11 @@ def _usual_answer(
     usual = names.ANSWER - names.TOPIC | names.OUTCOME | names.PROGRAM if needs.verbatim else names.ANSWER
     found = [column for column in free if plain_name(column) in usual]
     found = [column for column in found if column not in given["group"]] or found
+    if len(given["options"]) == 1 and has_marked_options(table, given["options"][0]):
+        return given["options"]
+    if not needs.verbatim and all(plain_name(column) in (*names.TOPIC, "label") for column in found):
+        # A topic is the answer only for want of anything that is called one.
+        found += [c for c in free if found and _CALLED_ANSWER.fullmatch(plain_name(c))]
     programs = [column for column in found if plain_name(column) in names.PROGRAM]
     others = [column for column in found if column not in programs]
     if needs.verbatim and programs and len(others) == 1 and plain_name(others[0]) in names.OUTCOME:
@@ -183,6 +218,8 @@ def _usual_answer(
             f"{_key('answer')} chooses."
         )
         return (others[0],)
+    if rating := rating_of(table, [c for c in found if plain_name(c) in names.MODEL_OUTPUT], found):
+        found.remove(rating)
     plain = frozenset(map(plain_name, found))
     known = _KNOWN_ANSWERS.get(plain)
     if plain == {"answer", "target"} and {"steps", "mistake_index"} & set(map(plain_name, table.columns)):
@@ -205,14 +242,11 @@ def _usual_answer(
     raise _doubt(table, "answer", found)
 
 
-def _lettered_options(free: list[str]) -> tuple[str, ...]:
-    """Columns A, B, C or option_a, option_b or choice1, choice2."""
-    by_mark = {re.sub(r"^(option|choice)_?", "", plain_name(column)): column for column in free}
-    for marks in (ascii_lowercase, "123456789"):
-        count = next((i for i, mark in enumerate(marks) if mark not in by_mark), len(marks))
-        if count > 1:
-            return tuple(by_mark[mark] for mark in marks[:count])
-    return ()
+def _marked_options(table: Table, free: Sequence[str]) -> tuple[str, ...]:
+    found = [column for column in free if has_marked_options(table, column)]
+    if len(found) > 1:
+        raise _doubt(table, "options", found)
+    return tuple(found)
 
 
 def _usual_images(table: Table, free: list[str]) -> tuple[str, ...]:

@@ -2,17 +2,19 @@
 
 import json
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 from rft.core.errors import InputError
 from rft.core.identity import fold
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
-from rft.core.types import Example, images_of, shown_images
+from rft.core.types import Example, Message, images_of, shown_images
 from rft.data.answers import part_answer, working
 from rft.data.cells import UnusableRowError, cell_list, cell_text, lookup, structured
 from rft.data.chat import chat_messages, chat_turns
 from rft.data.columns import Columns
 from rft.data.image_cells import ImageFinder, UnusableImageError
+from rft.data.layouts import earlier_turns, flag, marked_options, option_labels
 from rft.data.names import plain_name
 from rft.data.questions import asked_turns, has_images
 from rft.data.rows import Row, Table, left_out
@@ -55,12 +57,19 @@ def example_from_row(
     def value(column: str | None) -> Any:
         return None if column is None else lookup(row.values, column)
 
-    *context, asked = turns = asked_turns(row, columns, finder)
-    answer, solution, aliases = _answer(value(columns.answer), columns.answer or "", needs)
+    *context, asked = turns = [*_before(row, columns), *asked_turns(row, columns, finder)]
+    if columns.rating and not flag(value(columns.rating)):
+        raise UnusableRowError(f"{columns.rating!r} does not mark its {columns.answer} as a good one")
+    listed = value(columns.options[0]) if len(columns.options) == 1 else None
+    marked = marked_options(listed, columns.options[0]) if listed else None
     if len(columns.options) == 1:
-        options = cell_list(value(columns.options[0]))
+        options = tuple(marked) if marked else cell_list(listed)
     else:
         options = _without_gaps([cell_text(value(column)) for column in columns.options])
+    given = _right_options(marked) if columns.options == (columns.answer,) else value(columns.answer)
+    answer, solution, aliases = _answer(given, columns.answer or "", needs)
+    if needs.shows_options and answer in (labels := option_labels(listed)[: len(ascii_uppercase)]):
+        answer = ascii_uppercase[labels.index(answer)]
     return Example(
         id=identity(turns, options),
         question=asked["content"],
@@ -75,6 +84,18 @@ def example_from_row(
         origin=row.origin,
         columns=as_json(row.values) if needs.whole_rows else {},
     )
+
+
+def _before(row: Row, columns: Columns) -> list[Message]:
+    """The turns that have columns of their own."""
+    system = cell_text(lookup(row.values, columns.system)) if columns.system else ""
+    history = earlier_turns(lookup(row.values, columns.history)) if columns.history else []
+    return [Message(role="system", content=system), *history] if system else history
+
+
+def _right_options(marked: dict[str, bool] | None) -> str:
+    marks = zip(ascii_uppercase, (marked or {}).values(), strict=False)
+    return ", ".join(f"({letter})" for letter, is_right in marks if is_right)
 
 
 def output_text(value: Any) -> str:
@@ -106,13 +127,26 @@ def _unusable_images(table: Table, faults: list[tuple[Row, UnusableImageError]],
 def _answer(value: Any, column: str, needs: RowNeeds) -> tuple[str, str | None, tuple[str, ...]]:
     """The final answer, the working and the aliases that one cell holds."""
     aliases: tuple[str, ...] = ()
-    if not needs.verbatim and plain_name(column) == "answers" and isinstance(structured(value), list | dict):
+    if needs.lists == "joined" and is_text_list(value) and plain_name(column) != "answers":
+        value = ", ".join(cell_list(value))
+    elif not needs.verbatim and lists_aliases(value, column, needs):
         accepted = tuple(dict.fromkeys(cell_list(value))) or ("",)
         value, aliases = accepted[0], accepted[1:]
     answer, solution = (output_text(value), None) if needs.verbatim else part_answer(output_text(value))
     if not answer and not needs.answer_optional:
         raise UnusableRowError(f"it has no answer in {column!r}")
     return answer, solution, aliases
+
+
+def is_text_list(value: Any) -> bool:
+    items = structured(value)
+    return isinstance(items, list) and bool(items) and any(isinstance(item, str) for item in items)
+
+
+def lists_aliases(value: Any, column: str, needs: RowNeeds) -> bool:
+    if plain_name(column) == "answers" and not needs.shows_options:
+        return isinstance(structured(value), list | dict)
+    return needs.lists == "aliases" and is_text_list(value)
 
 
 def _solution(value: Any, answer: str) -> str | None:

@@ -1,8 +1,10 @@
 """Lines of cells, from a CSV file or a sheet, to rows under the header that they hold somewhere."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import chain, repeat
+from string import ascii_uppercase
 from typing import NamedTuple
 
 from rft.core.identity import fold
@@ -10,6 +12,7 @@ from rft.data import names
 from rft.data.rows import Table
 
 HEADER_SEARCH_LINES = 50
+_NUMBER = re.compile(r"[-+$]?[\d.,/]+%?")
 
 
 class Line(NamedTuple):
@@ -46,7 +49,13 @@ def fill_table(table: Table, lines: Sequence[Line], expected: Collection[str]) -
     """Add the lines below the header to `table`."""
     if not lines:
         return
-    start = find_header(lines, expected)
+    if named := _names_for_bare_rows(lines, expected):
+        table.notes.append(
+            f"{table.name} has no column names, so its columns are taken as {', '.join(named)}. "
+            "If that is wrong, add a line of names at its top."
+        )
+        lines = [Line(0, named), *lines]
+    start = 0 if named else find_header(lines, expected)
     header = lines[start]
     if start:
         table.notes.append(f"{table.name}: the header is on line {header.number}; what is above is skipped.")
@@ -76,6 +85,37 @@ def fill_table(table: Table, lines: Sequence[Line], expected: Collection[str]) -
             f"{table.name}: lines with fewer cells than the header are read as empty at the end "
             f"({len(short)} in all, the first is line {short[0]})."
         )
+
+
+def _names_for_bare_rows(lines: Sequence[Line], expected: Collection[str]) -> list[str]:
+    """Where the first line is a row like the others: a question, perhaps its options, and its answer."""
+    first, *rest = top = lines[:HEADER_SEARCH_LINES]
+    width = len(first.cells)
+    rows = [[cell.strip() for cell in line.cells] for line in top if len(line.cells) == width]
+    if width < 2 or not rest or 2 * len(rows) <= len(top) or find_header(lines, expected):
+        return []
+    columns = list(zip(*rows, strict=True))
+    asked = max(range(width), key=lambda place: sum(map(len, columns[place])))
+    if (
+        known_names(first, expected)
+        or " " not in rows[0][asked]
+        or not any(map(_starts_as_it_goes_on, columns))
+    ):
+        return []
+    if width == 2:
+        return ["question", "answer"] if asked == 0 else ["answer", "question"]
+    letters = list(ascii_uppercase[: width - 2])
+    if len(letters) > 1 and all(cell in letters for cell in columns[-1]):
+        return ["question", *letters, "answer"]
+    return ["question" if place == asked else f"column {place + 1}" for place in range(width)]
+
+
+def _starts_as_it_goes_on(column: Sequence[str]) -> bool:
+    """A name is no number, does not come again, and is no question above questions."""
+    first, *rest = column
+    kinds = (_NUMBER.fullmatch, lambda cell: cell.endswith("?"))
+    alike = any(kind(first) and 2 * sum(bool(kind(cell)) for cell in rest) > len(rest) for kind in kinds)
+    return alike or (bool(first) and first in rest)
 
 
 def _column_names(cells: list[str]) -> list[str]:

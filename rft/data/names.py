@@ -13,14 +13,14 @@ PASSAGE = frozenset({"body", "context", "passage", "story"})
 # These say that they are the correct answer, so that a plain `answer` beside one is the model's.
 CORRECT_ANSWER = frozenset(
     {"correct_answer", "ground_truth", "gold", "gold_answer", "gold_label", "true_label", "answer_key"}
-    | {"expected", "expected_answer", "expected_output", "reference_answer"}
+    | {"expected", "expected_answer", "expected_output", "reference_answer", "best_answer"}
 )
 MODEL_OUTPUT = frozenset({"response", "output", "completion"})
 ANSWER = (
     CORRECT_ANSWER
     | MODEL_OUTPUT
     | {"answer", "solution", "label", "category", "target"}
-    | {"answers", "final_answer", "label_text", "intent", "class", "sentiment"}
+    | {"answers", "final_answer", "label_text", "intent", "class", "sentiment", "chosen"}
 )
 # For a task that runs the response: what running it must give, and what a person wrote to get that.
 OUTCOME = frozenset(
@@ -30,8 +30,17 @@ OUTCOME = frozenset(
 PROGRAM = frozenset({"sql", "query", "gold_sql", "sql_query", "code", "solution", "canonical_solution"})
 TOPIC = frozenset({"category", "class", "intent", "sentiment"})
 SOLUTION = ("cot", "solution", "rationale")
-OPTIONS = ("options", "choices")
-ALIASES = ("aliases", "answer_aliases")
+OPTIONS = ("options", "choices", "endings", "answer_choices", "answer_options")
+ALIASES = ("aliases", "answer_aliases", "correct_answers")
+SYSTEM = ("system", "system_prompt", "system_message", "system_instruction")
+HISTORY = ("history", "chat_history", "conversation_history")
+# With true and false in it, it says whether the row's response is a good one.
+RATING = frozenset({"label", "correct", "is_correct", "accepted", "desirable", "kto_tag"})
+# Left unused, such a column may leave the problem without a part of itself.
+PART_OF_PROBLEM = re.compile(
+    r"(?:system|history|context|passage|paragraph|article|document|story|hint|premise|hypothesis|input"
+    r"|option|choice|distractor|incorrect_answer|tool|function)s?(?:_?\w{1,2})?"
+)
 IMAGE = frozenset(
     {"image", "images", "img", "image_path", "image_paths", "image_url", "image_file", "img_path"}
 )

@@ -1,6 +1,7 @@
 """What `data.train`, `data.validation` or `data.eval` names, as problems."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,11 +9,12 @@ from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example, shown_images
-from rft.data import builtins, names
+from rft.data import builtins
+from rft.data.advice import advice, dropped_parts
 from rft.data.columns import Columns, find_columns, match_column, named_columns
 from rft.data.examples import examples_from_table
 from rft.data.image_cells import ImageFinder
-from rft.data.rows import Table
+from rft.data.rows import Table, left_out
 from rft.data.stamping import image_group
 from rft.data.tables import read_rows
 
@@ -27,10 +29,36 @@ class Source:
     """About the source as a whole."""
     problems: list[str] = field(default_factory=list)
     """About single rows."""
+    name: str = ""
 
 
 def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Source:
     """Read `source` as the data for `split`: train, validation or eval."""
+    return read_sources({split: source}, settings, needs)[split]
+
+
+def read_sources(named: Mapping[str, str], settings: DataSettings, needs: RowNeeds) -> dict[str, Source]:
+    """By split. The answers are vetted together, since a small file alone may not show how they are meant."""
+    sources = {split: _read(source, split, settings, needs) for split, source in named.items()}
+    vetted = needs.vet([one for source in sources.values() for one in source.examples], settings.answer_form)
+    rows = iter(vetted.rows)
+    for split, source in sources.items():
+        own = list(zip(source.examples, rows, strict=False))
+        kept = [new for _, new in own if isinstance(new, Example)]
+        faults = [left_out(old.origin, new) for old, new in own if isinstance(new, str)]
+        if len(faults) >= len(kept):
+            raise InputError(
+                f"The answers of {len(faults):,} of the {len(own):,} rows of {named[split]} do not fit "
+                f"the task. {faults[0]} Correct them, or choose another task or data.answer_key."
+            )
+        problems = [*source.problems, *faults]
+        count = f"{len(problems)} of the {len(problems) + len(kept)} rows of {source.name} cannot be used."
+        notes = [*[count] * bool(problems), *source.notes, *vetted.notes]
+        sources[split] = replace(source, examples=kept, problems=problems, notes=notes)
+    return sources
+
+
+def _read(source: str, split: str, settings: DataSettings, needs: RowNeeds) -> Source:
     if source.startswith("builtin:"):
         return Source(builtins.generate(source, split, settings))
     table = read_table(source, split, settings)
@@ -41,10 +69,6 @@ def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds
     examples, problems = examples_from_table(table, columns, needs, finder=finder)
     if not examples:
         raise InputError(f"{source} has no usable rows. {problems[-1]}")
-    if problems:
-        notes.append(
-            f"{len(problems)} of the {len(problems) + len(examples)} rows of {table.name} cannot be used."
-        )
     if columns.image and (bare := [example for example in examples if not shown_images(example)]):
         notes.append(
             f"{len(bare)} of the rows of {table.name} have no image, and are asked without one; "
@@ -53,8 +77,9 @@ def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds
     if settings.group_key is None:
         examples = _grouped_by_image(examples, table.name, notes)
     if split == "train":
-        notes += _advice(table, columns, needs)
-    return Source(examples, columns.by_role(), notes, problems)
+        notes += advice(table, columns, needs)
+    notes += dropped_parts(table, columns, keys, needs)
+    return Source(examples, columns.by_role(), notes, problems, table.name)
 
 
 def read_table(source: str, split: str, settings: DataSettings) -> Table:
@@ -95,7 +120,7 @@ def _grouped_by_image(examples: list[Example], name: str, notes: list[str]) -> l
 def _for_held_out(settings: DataSettings, table: Table, notes: list[str]) -> DataSettings:
     """Held-out files need not have the columns that only training uses."""
     settings = replace(settings)
-    for name in ("attempts_key", "solution_key", "aliases_key", "group_key"):
+    for name in ("attempts_key", "solution_key", "aliases_key", "group_key", "system_key", "history_key"):
         key = getattr(settings, name)
         if key and key.lower() != "none" and not any(match_column(table, c) for c in (key, *key.split("+"))):
             setattr(settings, name, None)
@@ -104,23 +129,3 @@ def _for_held_out(settings: DataSettings, table: Table, notes: list[str]) -> Dat
                     f"{table.name} has no column {key!r}, so its groups cannot be kept out of training."
                 )
     return settings
-
-
-def _advice(table: Table, columns: Columns, needs: RowNeeds) -> list[str]:
-    """Keys that the data looks as if it needs."""
-    advice = []
-    if names.plain_name(columns.answer or "") == "response":
-        advice.append(
-            f"{columns.answer!r} is taken as the correct answer. If it is a model's logged output, "
-            "name the correct answers with data.answer_key"
-            + (", or give data.answer_key=none." if needs.answer_optional else ".")
-        )
-    passage = next((c for c in columns.question[:-1] if names.plain_name(c) in names.PASSAGE), None)
-    if passage and columns.group is None:
-        counts = Counter(str(text) for row in table.rows if (text := row.values.get(passage)))
-        if shared := sum(count for count in counts.values() if count > 1):
-            advice.append(
-                f"{shared} rows share their {passage} with another row. "
-                f"data.group_key={passage} keeps them on one side of the split."
-            )
-    return advice

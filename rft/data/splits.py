@@ -20,7 +20,7 @@ from rft.data.repeats import (
     report_repeats,
     settle_conflicts,
 )
-from rft.data.sources import Source, read_source
+from rft.data.sources import Source, read_sources
 
 SPLITS = ("train", "validation", "eval")
 EVAL_SHARE = 0.20
@@ -50,11 +50,8 @@ def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Splits
     if settings.train is None:
         raise InputError("There is no training data. Give data.train=FILE, or data.train=builtin:requests.")
     default = settings.train if settings.train in BUILTINS else None
-    sources = {
-        split: read_source(source, split, settings, needs)
-        for split in SPLITS
-        if (source := getattr(settings, split) or default)
-    }
+    named = {split: source for split in SPLITS if (source := getattr(settings, split) or default)}
+    sources = read_sources(named, settings, needs)
     row_notes = [problem for source in sources.values() for problem in source.problems]
     try:
         given = {split: source.examples for split, source in sources.items()}

@@ -80,7 +80,7 @@ def unseen(
 
 def are_alike(examples: list[Example], own: Splits, task: str) -> bool:
     """Whether one task can serve these rows and the run's. Each file names the right option its own way."""
-    return not kind_of(task).has_options and not _other_labels(examples, own, task)
+    return not kind_of(task).needs.shows_options and not _other_labels(examples, own, task)
 
 
 def covering(examples: list[Example], own: Splits, task: str | None) -> Splits:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError, nearest
-from rft.core.row_needs import USUAL_NEEDS, RowNeeds
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds, Vetted
 from rft.core.types import Example
-from rft.tasks import choice, custom, exact, json_fields, labels, maths, transform
-from rft.tasks.prompted import TaskSetup
+from rft.tasks import choice, custom, exact, json_fields, label_sets, labels, maths, options, transform
+from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import Task
 from rft.tasks.python import task as python
 from rft.tasks.sql import task as sql
@@ -28,20 +28,51 @@ class TaskKind:
     """Answers are words, or come from a closed set."""
     has_labels: bool = False
     """The data's answers are listed in the instruction."""
-    has_options: bool = False
     own_format: bool = False
     """Words such as "the answer is" may be part of the answer."""
+    fits_calls: bool = False
+    """It can grade the quickstart's answers, which are calls."""
     response_tokens: int = 0
     """The least room for a response, where the answer column need not show how long one is."""
 
 
+def _row_by_row(check: Callable[[Sequence[Example]], object]) -> Callable[..., Vetted]:
+    """An answer that the task cannot read costs only its row."""
+
+    def vetted(example: Example) -> Example | str:
+        try:
+            check([example])
+        except InputError as error:
+            return str(error).removeprefix(f"{place(example)}: ").rstrip(".")
+        return example
+
+    return lambda examples, form: Vetted(list(map(vetted, examples)))
+
+
 TASKS = {
-    "labels": TaskKind(labels.build, labels.find_labels, few_answers=True, has_labels=True),
-    "math": TaskKind(maths.build, reasons=True),
-    "choice": TaskKind(choice.build, few_answers=True, has_options=True),
-    "exact": TaskKind(exact.build, few_answers=True),
-    "json": TaskKind(json_fields.build, json_fields.find_keys, keys=("schema",), own_format=True),
-    "transform": TaskKind(transform.build, transform.find_signatures),
+    "labels": TaskKind(
+        labels.build,
+        labels.find_labels,
+        needs=RowNeeds(vet=label_sets.vet),
+        few_answers=True,
+        has_labels=True,
+    ),
+    "math": TaskKind(maths.build, needs=RowNeeds(lists="joined", vet=maths.vet), reasons=True),
+    "choice": TaskKind(choice.build, needs=RowNeeds(shows_options=True, vet=options.vet), few_answers=True),
+    "exact": TaskKind(exact.build, needs=RowNeeds(lists="aliases"), few_answers=True, fits_calls=True),
+    "json": TaskKind(
+        json_fields.build,
+        json_fields.find_keys,
+        needs=RowNeeds(vet=_row_by_row(json_fields.find_keys)),
+        keys=("schema",),
+        own_format=True,
+    ),
+    "transform": TaskKind(
+        transform.build,
+        transform.find_signatures,
+        needs=RowNeeds(lists="joined", vet=_row_by_row(transform.find_signatures)),
+        fits_calls=True,
+    ),
     "sql": TaskKind(
         sql.build,
         sql.check_answers,
@@ -61,6 +92,7 @@ TASKS = {
         custom.build,
         keys=("function", "threshold"),
         needs=RowNeeds(whole_rows=True, answer_optional=True),
+        fits_calls=True,
         own_format=True,
     ),
 }

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
-from rft.tasks.extraction import final_answer
+from rft.tasks.commitment import committed_answer
+from rft.tasks.label_sets import LabelSetTask, is_set, labels_in
 from rft.tasks.prompted import PromptedTask, TaskSetup, brief, place
 from rft.tasks.vocabulary import Vocabulary, name_key
 
@@ -33,7 +34,7 @@ class LabelsTask(PromptedTask):
         labels = self.labels
         if not all(map(labels.canonical, accepted)):
             labels = Vocabulary([*labels.names, *accepted])
-        reading = labels.read(final_answer(response))
+        reading = labels.read(committed_answer(response))
         if reading.name is None:
             fault = _fault(reading.mentioned)
             return Grade("unreadable", feedback=f"{fault} The correct label is {expected}.")
@@ -60,7 +61,12 @@ def _fault(mentioned: tuple[str, ...]) -> str:
     return f"The response mentions {mentioned[0]} but does not give it as its one answer."
 
 
-def build(setup: TaskSetup) -> LabelsTask:
-    labels = find_labels(setup.examples)
-    instruction = setup.instruction(labels=sorted(labels.names, key=str.casefold))
-    return LabelsTask(instruction=instruction, reasoning=setup.reasoning, labels=labels)
+def build(setup: TaskSetup) -> LabelsTask | LabelSetTask:
+    examples, several = setup.examples, any(is_set(one.answer) for one in setup.examples)
+    if several:
+        examples = [replace(one, answer=label) for one in examples for label in labels_in(one.answer)]
+    labels = find_labels(examples)
+    instruction = setup.instruction(labels=sorted(labels.names, key=str.casefold), several=several)
+    return (LabelSetTask if several else LabelsTask)(
+        instruction=instruction, reasoning=setup.reasoning, labels=labels
+    )

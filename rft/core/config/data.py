@@ -3,11 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rft.core.config.fields import number
+from rft.core.config.fields import number, one_of
 from rft.core.errors import InputError
 
 COLUMN_KEYS = tuple(
-    f"data.{role}_key" for role in ("question", "answer", "solution", "options", "aliases", "group", "image")
+    f"data.{role}_key"
+    for role in (
+        "question",
+        "answer",
+        "solution",
+        "options",
+        "aliases",
+        "group",
+        "image",
+        "system",
+        "history",
+    )
 )
 
 
@@ -39,6 +50,14 @@ class DataSettings:
     """The same for `eval`, if its images lie elsewhere."""
     answer_key: str | None = None
     """The correct answer's column."""
+    answer_form: str | None = one_of(
+        None, "as_written", "letter", "text", "from_0", "from_1", "decimal_comma"
+    )
+    """How to read answers that could be read in two ways."""
+    system_key: str | None = None
+    """The column with each row's own system turn; `none` to take none."""
+    history_key: str | None = None
+    """The column with the turns before the question; `none` to take none."""
     solution_key: str | None = None
     """The column with a written reference solution; `none` to take none."""
     options_key: str | None = None
