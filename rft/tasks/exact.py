@@ -3,13 +3,19 @@
 Digits, accents and other punctuation count: `7` is not `007`, and `C` is not `C++`.
 """
 
+import re
 from dataclasses import dataclass
 
 from rft.core.identity import fold
 from rft.core.types import Example, Grade
-from rft.tasks.extraction import final_answer, split_explanation, unwrap, without_thinking
+from rft.tasks.commitment import committed_answer, unfenced
+from rft.tasks.extraction import split_explanation, unwrap, without_thinking
 from rft.tasks.prompted import NO_ANSWER, NOT_COMMITTED, PromptedTask, TaskSetup, brief
 
+_ABBREVIATION = re.compile(
+    r"\b([A-Z]|Mrs?|Ms|Dr|Prof|Mt|St|Ft|Gen|Capt|Rev|vs)\.(?= (?!(?:It|This|That|The|He|She|They) ))"
+)
+_NO_STOP = "\ue000"
 _TYPOGRAPHY = str.maketrans("‘’“”–−", "''\"\"--")
 
 
@@ -24,12 +30,13 @@ class ExactTask(PromptedTask):
         accepted = {normalise(answer) for answer in (example.answer, *example.aliases)} - {""}
         right = Grade("correct", 1.0, "The answer is right.", normalise(example.answer))
         # The correct answer may itself hold what looks like a mark or an explanation.
-        if normalise(without_thinking(response)) in accepted:
+        if normalise(unfenced(without_thinking(response))) in accepted:
             return right
-        final = final_answer(response)
+        final = committed_answer(response)
         claim, explanation = final.text, ""
         if final.mark in ("statement", "none") and normalise(claim) not in accepted:
-            claim, explanation = split_explanation(claim)
+            whole = _ABBREVIATION.sub(rf"\1{_NO_STOP}", claim)
+            claim, explanation = (part.replace(_NO_STOP, ".") for part in split_explanation(whole))
         if not (given := normalise(claim)):
             return NO_ANSWER
         if final.is_withdrawn(explanation):

@@ -51,7 +51,11 @@ _WRAPPERS = [(mark, mark) for mark in ("**", "__", "*", "`", '"', "'", "$")] + [
 _DEEPEST_WRAPPING = 6
 _MOST_MARKS = 50
 
-NEGATION = re.compile(r"\b(?:not|no|never|neither|nor|cannot|except|without|than|\w{1,8}n['’]t)\b", re.I)
+NEGATION = re.compile(
+    r"\b(?:not|no|never|neither|nor|cannot|except|without|than|\w{1,8}n['’]t"
+    r"|nicht|keine?|pas|non(?!-)|não|niet|не)\b|不是|不等于",
+    re.I,
+)
 
 
 @dataclass(frozen=True)

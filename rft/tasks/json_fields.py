@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
+from rft.tasks.commitment import last_revision, own_turn
 from rft.tasks.extraction import ends_in_denial, final_answer, unwrap, without_thinking
 from rft.tasks.json_values import bracketed, canonical, parse
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
@@ -89,7 +90,12 @@ def _response_value(response: str) -> tuple[Any, bool]:
     for text in (response, visible):
         with contextlib.suppress(ValueError):
             return parse(_unfenced(text)), True
-    final = final_answer(response)
+    visible = own_turn(response)
+    if len(values := bracketed(visible)) > 1:
+        # A second value takes the place of the first only where the response says so.
+        between = visible.rpartition(values[-1])[0].rpartition(values[-2])[2]
+        visible = visible[visible.rindex(values[-1]) :] if last_revision(between) else visible
+    final = final_answer(visible)
     values = bracketed(visible)
     mark_is_quoted = len(values) == 1 and final.mark == "statement" and values[0] not in final.text
     text = visible if mark_is_quoted and not bracketed(final.text) else final.text
@@ -97,7 +103,9 @@ def _response_value(response: str) -> tuple[Any, bool]:
         text = text.replace("\\{", "{").replace("\\}", "}")
     value = _value_in(text)
     before, _, following = text.rpartition(bracketed(text)[-1]) if bracketed(text) else ("", "", "")
-    return value, not (ends_in_denial(before) or final.is_withdrawn(following))
+    return value, not (
+        ends_in_denial(before) or final.is_withdrawn(following) or last_revision(following + final.after)
+    )
 
 
 def _value_in(text: str) -> Any:

@@ -1,8 +1,11 @@
 """Reading the mathematical answer out of a sentence, or finding that the sentence leaves it open."""
 
 import re
+from dataclasses import replace
 
+from rft.tasks.clock import TIME, Time
 from rft.tasks.extraction import NEGATION, Final, offers_alternative, retracts, unwrap
+from rft.tasks.number_words import in_digits
 from rft.tasks.quantities import NUMBER, QUALIFIER, is_unit, parse_quantity, plain_math, quantity_of
 
 _SENTENCE_END = re.compile(r"(?<=[.!?。])(?<!\.\.)\s++|\n\s*+")
@@ -31,12 +34,23 @@ _BOUND = re.compile(
 )
 _DESCRIBING_NEGATION = re.compile(r"\b(?:who|that) (?:do|does|did|are|were|have)(?: not|n['’]t)")
 _OTHER_NUMBER = re.compile(r"\bor\b[a-zA-Z ,]{0,25}+(?:= ?)?(?=-?[\d.\\])", re.I)
-_OPERATOR_BEFORE = re.compile(r"(?:[\^_√{/×÷]|[\d)] ?[-+*x]|\\[a-z]+) ?\(?\Z")
+_OPERATOR_BEFORE = re.compile(r"(?:[\^_√{/×÷]|[\d)] ?[-+*x]|\\[a-z]+) ?\(?\Z|\d:\Z")
 _OPERATOR_AFTER = re.compile(r"[\^_²³π√(]|!(?!\Z)|[.:,]\d|\.\.| ?(?:[-+*/×÷] ?[\d(\\]|\\[a-z]|\+|[π√])")
+_MERIDIEM = re.compile(r"\b([ap])\.m\.(?! [A-Z])", re.I)
 _LONGEST_SENTENCE = 2000
-_NUMBER_WORDS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    "seventeen eighteen nineteen twenty"
+_NUMBER_WORD = re.compile(
+    r"\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w{3,5}teen|twenty)\b"
+)
+_GIVES_UP = re.compile(
+    r"(?:(?:n['’]t|\bnot) enough|insufficient|missing|need more) (?:information|data|details)"
+    r"|\b(?:cannot|can['’]t|impossible to|unable to) (?:be )?(?:determine|solve|answer|tell|say)"
+    r"|\bI (?:do not|don['’]t) know|\b(?:not sure|depends on|unclear)\b",
+    re.I,
+)
+# Of "4x + 2 = 30": the 30 is what was given, and not what was found.
+_UNSOLVED = re.compile(
+    r"(?:\d[a-wyz]\b|\dx(?! ?\d)|\b[b-wyz] ?[-+*/^²]|(?<!\d )\bx ?[-+*/^²]|[-+*/] ?[b-z]\b)"
+    r"[^=,;:]{0,30}+= ?\Z"
 )
 
 
@@ -48,12 +62,26 @@ def claimed_math(final: Final, numeric: bool) -> str | None:
     sentence, following, listed = _answer_sentence(final)
     if final.denied or listed or retracts(following) or len(sentence) > _LONGEST_SENTENCE:
         return None
+    if numeric and final.mark == "none" and _GIVES_UP.search(final.text):
+        return None
     if final.mark == "statement" and NUMBER.match(plain_math(sentence)):
         sentence = _NEXT_CLAUSE.split(sentence)[0]
     claim = _in_sentence(sentence, numeric, enclosed=final.mark in ("box", "tag"))
     if claim and _goes_on_to_another(plain_math(following[:_LONGEST_SENTENCE]), claim):
         return None
     return claim or None
+
+
+def claimed_time(final: Final) -> Time | None:
+    """The one time of day that the answer's sentence gives, or the one that it arrives at."""
+    sentence, following, listed = _answer_sentence(replace(final, text=_MERIDIEM.sub(r"\1m", final.text)))
+    text = plain_math(sentence[:_LONGEST_SENTENCE])
+    text = text[text.rfind("=") + 1 :] if final.mark != "statement" else _REASON.split(text)[0]
+    times = list(map(Time.of, TIME.finditer(text)))
+    doubted = NEGATION.search(text) or _BOUND.search(text) or re.search(r"\b(?:or|before|after)\b", text)
+    if not times or doubted or listed or final.is_withdrawn(following):
+        return None
+    return times[0] if all(map(times[0].equals, times)) else None
 
 
 def _answer_sentence(final: Final) -> tuple[str, str, bool]:
@@ -81,8 +109,8 @@ def _in_sentence(sentence: str, numeric: bool, enclosed: bool) -> str | None:
     text = unwrap(plain_math(unwrap(sentence).lstrip(": ")))
     if numeric and not enclosed:
         text = text.removesuffix("!")  # an exclamation, and not a factorial
-    if text.lower() in _NUMBER_WORDS.split() and numeric:
-        return str(_NUMBER_WORDS.split().index(text.lower()))
+    if numeric:
+        text = plain_math(in_digits(text))
     if numeric and _OTHER_NUMBER.search(text):
         return _one_value(text)
     clause = text
@@ -113,14 +141,14 @@ def _lone_number(clause: str) -> str | None:
     start = results[-1].end() if results else 0
     own_clause = re.split(r"[,;] |\b(?:so|but)\b", clause[:start])[-1] + clause[start:]
     numbers = [*NUMBER.finditer(clause, start)]
-    if len(numbers) > 1 or set(clause[start:].replace(",", " ").split()) & set(_NUMBER_WORDS.split()[2:]):
+    if len(numbers) > 1 or _NUMBER_WORD.search(clause, start):
         numbers = [each for each in numbers if not _CIRCUMSTANCE.search(clause[: each.start()][-30:])]
     if len({str(quantity_of(each)) for each in numbers}) != 1 or _BOUND.search(own_clause):
         return None
     number = numbers[0]
     before, after = clause[: number.start()], clause[number.end() :]
     lead_up = _DESCRIBING_NEGATION.sub("", re.split(r"[,;] |\b(?:so|but)\b", before)[-1])
-    if NEGATION.search(lead_up) or retracts(after):
+    if NEGATION.search(lead_up) or retracts(after) or _UNSOLVED.search(before[-60:]):
         return None
     next_word = re.match(r" ?[^\W\d_]*", after)
     word = next_word[0] if next_word and next_word[0].strip() else ""

@@ -1,14 +1,27 @@
 """Mathematics. Plain numbers, words and numerals in other bases are compared here; the rest in a worker."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from rft.core.errors import InputError
 from rft.core.identity import fold
+from rft.core.row_needs import Vetted
 from rft.core.types import Example, Grade, Verdict
+from rft.tasks.clock import Time, parse_time
+from rft.tasks.commitment import committed_answer
 from rft.tasks.extraction import final_answer, unwrap
-from rft.tasks.math_prose import claimed_math
-from rft.tasks.prompted import PromptedTask, TaskSetup, brief, worked_steps
-from rft.tasks.quantities import QUALIFIER, Quantity, parse_quantity, plain_math
+from rft.tasks.math_prose import claimed_math, claimed_time
+from rft.tasks.prompted import PromptedTask, TaskSetup, brief, place, worked_steps
+from rft.tasks.quantities import (
+    DECIMAL_COMMA,
+    QUALIFIER,
+    Quantity,
+    other_currency,
+    parse_quantity,
+    plain_math,
+    with_decimal_point,
+)
 from rft.tasks.worker import Worker, WorkerError
 
 _WORDS = re.compile(r"\(([A-Za-z])\)|((?!inf|sqrt)[A-Za-z]{3,}+(?:[ '-][A-Za-z]{2,}+)*+|[Nn]o)")
@@ -49,7 +62,9 @@ class MathTask(PromptedTask):
     def _against(self, answer: str, response: str) -> Grade:
         expected = unwrap(plain_math(answer))
         number = _quantity(expected)
-        final = final_answer(response)
+        final = committed_answer(response)
+        if time := parse_time(expected):
+            return _grade_time(time, claimed_time(final), expected)
         verbatim = bool(expected) and unwrap(plain_math(final.text)) == expected
         given = claimed_math(final, numeric=number is not None)
         if given is None and verbatim and not final.denied and len(final.after) < 3:
@@ -60,6 +75,8 @@ class MathTask(PromptedTask):
             )
         try:
             verdict = "correct" if verbatim else self._verdict(expected, given)
+            if number and other_currency(answer, final.text, number, _quantity(given)):
+                verdict = "wrong"
         except WorkerError as error:
             return Grade("unknown", feedback=f"{brief(given)} could not be compared with {answer}: {error}.")
         if verdict == "correct":
@@ -74,6 +91,10 @@ class MathTask(PromptedTask):
 
     def _verdict(self, expected: str, given: str) -> Verdict:
         number, given_number = _quantity(expected), _quantity(given)
+        if number and not given_number and "=" in given and not _unknown(given):
+            return "unreadable"  # an equation that is still to be solved
+        if number and number.value.denominator > 1 and DECIMAL_COMMA.fullmatch(given):
+            given_number = _quantity(with_decimal_point(given))
         if number and given_number:
             return _of(
                 number.equals(given_number)
@@ -99,6 +120,34 @@ class MathTask(PromptedTask):
         return "unreadable" if same is None else _of(same)
 
 
+def vet(examples: Sequence[Example], form: str | None) -> Vetted:
+    """`12,5` is a number to some and two numbers to others, and only a decimal point elsewhere tells."""
+    with_comma = [one for one in examples if DECIMAL_COMMA.fullmatch(one.answer)]
+    if form == "decimal_comma":
+        return Vetted([replace(one, answer=with_decimal_point(one.answer)) for one in examples])
+    doubtful = [one for one in with_comma if not parse_quantity(one.answer)]
+    others = (one.answer for one in examples if not DECIMAL_COMMA.fullmatch(one.answer))
+    if (
+        doubtful
+        and form is None
+        and not any(re.search(r"\d\.\d\d?(?!\d)|[,\\]", answer) for answer in others)
+    ):
+        raise InputError(
+            f"{place(doubtful[0])}: the answer {doubtful[0].answer!r} may have a decimal comma, or be "
+            "two numbers. Say which, with data.answer_form=decimal_comma or data.answer_form=as_written."
+        )
+    return Vetted(examples)
+
+
+def _grade_time(expected: Time, given: Time | None, written: str) -> Grade:
+    if given is None:
+        return Grade("unreadable", feedback=f"The response commits to no one time. It is {written}.")
+    if expected.equals(given):
+        return Grade("correct", 1.0, "The final answer is right.", written)
+    shown = f"{given.hour or 12}:{given.minute:02} {given.half}{'m' * bool(given.half)}".strip()
+    return Grade("wrong", 0.0, f"The final answer is {written}, not {shown}.", shown)
+
+
 def _bare(answer: str) -> str:
     final = final_answer(answer)
     text = (final.text.partition("\n")[0] if final.mark == "statement" else final.text) or answer
@@ -111,7 +160,11 @@ def _quantity(text: str) -> Quantity | None:
     if re.search(r"[,;<>!≠]|\\[lgn]e|\b(?:or|and)\b", working):
         return None
     # An equation such as `x + y = 7` is not the number 7.
-    if working and not _unknown(text) and re.search(r"(?<![\\a-zA-Z])[a-wyzA-Z]|(?<!\d )\bx", working):
+    if (
+        working
+        and not _unknown(text)
+        and re.search(r"(?<![\\a-zA-Z])[a-wyzA-Z]|(?<!\d )\bx|\dx(?! ?\d)", working)
+    ):
         return None
     return parse_quantity(result.strip())
 

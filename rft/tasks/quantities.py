@@ -50,7 +50,13 @@ _SCALES = {
 _UNIT_NAMES = """mm millimeter millimetre|cm centimeter centimetre|m meter metre|km kilometer kilometre
 in inch inches|ft foot feet|yd yard|mi mile|mg milligram|g gram|kg kilogram|oz ounce|lb pound
 ml milliliter millilitre|l liter litre|s sec second|min minute|h hr hour|day|week|month|year
-cent|dollar usd|euro eur|degree|rad radian|am|pm"""
+cent penny pennies|dollar usd|euro eur|yen|rupee|degree|rad radian|am|pm|mph|kph|gallon|quart|pint|cup
+ton tonne|acre|hectare|ms millisecond|decade|century centuries"""
+_CURRENCIES = {"$": "dollar", "€": "euro", "£": "lb", "¥": "yen", "₹": "rupee"}
+_MONEY = re.compile(r"([$€£¥₹]) ?(?=[\d.])|(?<=\d) ?([€£¥₹])")
+_POWERS = {"square": "²", "sq": "²", "cubic": "³", "2": "²", "3": "³", "²": "²", "³": "³"}
+_UNIT = re.compile(r" ?(?:(square|sq|cubic)\.? )?([a-z]*+)(?:\^\{?([23])|([²³]))?")
+DECIMAL_COMMA = re.compile(r"-?(?:\d{1,3}(?:\.\d{3})++|\d++),\d++(?: ?(?:[%€]|[a-zA-Z]{1,12}))?")
 _UNITS = {
     spelling: line.split()[0]
     for line in re.split(r"[|\n]", _UNIT_NAMES)
@@ -153,6 +159,30 @@ def quantity_of(match: re.Match[str]) -> Quantity | None:
     else:
         return None
     value *= _SCALES.get(match["scale"], 1) * (-1 if "-" in (match["sign"] or "") else 1)
-    word = re.match(r" ?([a-z]*)", match.string[match.end() : match.end() + 20].lower())
-    unit = _UNITS.get(word[1]) if word and word[1] != "in" else None
+    named = _UNIT.match(match.string[match.end() : match.end() + 30].lower())
+    unit = _UNITS.get(named[2]) if named and named[2] != "in" else None
+    if named and unit:
+        unit += _POWERS.get(named[1] or named[3] or named[4], "")
     return Quantity(value, bool(match["percent"]), unit, decimal if "." in decimal else None)
+
+
+def with_decimal_point(text: str) -> str:
+    """For text in which a comma is the decimal mark, and a point groups thousands."""
+    is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}(?:\.\d{3})++", text)
+    return text.replace(".", "").replace(",", ".") if is_grouped or DECIMAL_COMMA.fullmatch(text) else text
+
+
+def other_currency(answer: str, said: str, expected: Quantity, given: Quantity | None) -> bool:
+    """Whether both name their money and it differs. `plain_math` drops the signs, so the texts are read."""
+
+    def money(text: str, number: Quantity | None) -> set[str]:
+        if number and number.unit in ("cent", *_CURRENCIES.values()):
+            return {number.unit}
+        return {_CURRENCIES[before or after] for before, after in _MONEY.findall(text)}
+
+    # A lone pair of dollar signs is LaTeX.
+    wanted, offered = (
+        money(re.sub(r"(?<!\\)\$([^$\n]{1,40}(?<![\s\\]))\$", r"\1", text), number)
+        for text, number in ((answer, expected), (said, given))
+    )
+    return bool(wanted and offered) and wanted.isdisjoint(offered)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from rft.core.errors import InputError
 from rft.core.identity import fold
 from rft.core.types import Example, Grade
-from rft.tasks.extraction import NEGATION, final_answer, offers_alternative, retracts
+from rft.tasks.commitment import committed_answer
+from rft.tasks.extraction import NEGATION, offers_alternative, retracts
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 
 # A space before the bracket is allowed only in snake case, or "the cube (obj1)" would be a call.
@@ -78,7 +79,7 @@ class TransformTask(PromptedTask):
         return "; ".join(map(str, parse_calls(example.answer)))
 
     def grade(self, example: Example, response: str) -> Grade:
-        final = final_answer(response)
+        final = committed_answer(response)
         text = final.text.replace("\\_", "_")
         given = parse_calls(text)
         prose = _CALL.sub(" ", text)

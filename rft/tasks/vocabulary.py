@@ -16,11 +16,18 @@ _KIND = "label|category|class|intent|sentiment|topic|option|choice"
 # and a list of names outside the set are not taken for it.
 _LEAD_IN = re.compile(
     rf"(?:^[-•#(\[ ]*|(?:[:=>]|\b(?:is|are|was|be|s|as|about|under|belongs to"
-    rf"|say|choose|pick|select|has|{_KIND}))"
-    r"(?: (?:a|an|the|clearly|definitely|probably|likely|most likely))?[ (\[]*)$"
+    rf"|say|choose|pick|select|has|like|into|seems|sounds|expresses|indicates|{_KIND}))"
+    r"(?: (?:a|an|the|clearly|definitely|probably|likely|most|mostly|overall|very|strongly)){0,3}[ (\[]*)$"
 )
 _LEAD_OUT = re.compile(
     rf"[)\] ]*(?:(?:{_KIND})|is (?:the )?(?:correct|right|best|answer)(?: (?:{_KIND}|answer))?)?[ .!。]*"
+)
+# After a name, these only say where or for whom it holds. Any other word may be part of a longer name.
+_ASIDE = re.compile(r"(?:[:;,]|(?:to me|overall|here|in (?:tone|nature|this|my)|based on|given)\b).*")
+_CONTRAST = re.compile(r"\b(?:but|however|yet|though|although|and|also|maybe|perhaps|unless)\b|\?")
+_THING = re.compile(
+    r"(?:review|e ?-? ?mail|message|text|article|story|news|piece|comment|tweet|post|statement|sentence|one"
+    r"|tone|question|request|query|report|case)\b"
 )
 _DOUBT = re.compile(r"\b(?:or|either|if|whether|wrong|incorrect|unlikely|opposite)\b")
 
@@ -86,6 +93,12 @@ class Vocabulary:
         tokens = _tokens(text)
         return tuple(dict.fromkeys(self._names[tokens[start:end]] for start, end in self._spans(tokens)))
 
+    def besides_names(self, text: str) -> list[str]:
+        """The words and signs that are part of no name."""
+        tokens = _tokens(text)
+        named = {place for start, end in self._spans(tokens) for place in range(start, end)}
+        return [token for place, token in enumerate(tokens) if place not in named]
+
     def _claimed(self, claim: str) -> str | None:
         tokens = _tokens(unwrap(claim))
         spans = list(self._spans(tokens))
@@ -99,7 +112,9 @@ class Vocabulary:
         clause = re.split(r"[,.;]", before[-200:])[-1]
         if NEGATION.search(clause.replace("n t ", "n't ")) or _DOUBT.search(clause):
             return None
-        stands_alone = _LEAD_IN.search(before[-200:]) and _LEAD_OUT.fullmatch(after[:200])
+        stands_alone = _LEAD_IN.search(before[-200:]) and (
+            _LEAD_OUT.fullmatch(after[:200]) or (before and _adds_nothing(after[:200]))
+        )
         return self._names[tokens[start:end]] if stands_alone else None
 
     def _listed(self, following: str, name: str) -> bool:
@@ -116,6 +131,18 @@ class Vocabulary:
             if length:
                 yield start, start + length
             start += length or 1
+
+
+def _adds_nothing(after: str) -> bool:
+    """Whether the rest of a sentence leaves the name before it standing, as in "a positive review"."""
+    thing = _THING.match(after)
+    rest = after[thing.end() :].strip() if thing else after
+    is_explained = rest.startswith(":") or (len(rest.split()) > 3 and not _CONTRAST.search(rest))
+    is_aside = _ASIDE.fullmatch(rest) and (is_explained or rest[0] not in ";,")
+    doubted = not rest.startswith(":") and any(one.search(rest) for one in (_CONTRAST, _DOUBT, NEGATION))
+    return not doubted and (
+        not rest.strip(" .!") or bool(is_aside) or bool(thing and rest.startswith("about"))
+    )
 
 
 def _conclusion(text: str) -> str:

@@ -89,20 +89,39 @@ PIECES = [
         "\ud800",
     ),
     *("\\boxed{1}", "<answer>1</answer>", '{"a":', "{}", "it is ", "1 as "),
+    *("\nQ: ", ". Sorry, ", ". Wait ", ". If ", "Label: ", "答案是", "one ", "1:10 ", "Mt. "),
 ]
 TEXTS = st.text() | st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 CASES = [
-    json.loads(line) for line in Path(__file__).with_name("grading_cases.jsonl").read_text().splitlines()
+    json.loads(line)
+    for name in ("grading_cases.jsonl", "hard_cases.jsonl")
+    for line in Path(__file__).with_name(name).read_text().splitlines()
 ]
+
+
+def is_accepted(make_task, math_task, case):
+    row = {
+        "answer": case["answer"],
+        "question": case.get("question", "?"),
+        "options": tuple(case.get("options", ())),
+    }
+    task, [example, *_] = make_task(case["task"], row, *case.get("labels", ()))
+    return (math_task if case["task"] == "math" else task).grade(example, case["response"]).correct
 
 
 @pytest.mark.parametrize(
     "case", [pytest.param(c, marks=[pytest.mark.slow] * ("9^{9" in c["response"])) for c in CASES]
 )
 def test_model_labelled_cases(make_task, math_task, case):
-    task, [example] = make_task(case["task"], case["answer"])
-    grade = (math_task if case["task"] == "math" else task).grade(example, case["response"])
-    assert grade.correct == (case["expected"] == "correct")
+    assert is_accepted(make_task, math_task, case) == (case["expected"] == "correct")
+
+
+def test_cases_that_the_graders_were_not_built_on(make_task, math_task):
+    """Never tune on these: a case that is wanted for that moves to hard_cases.jsonl."""
+    cases = list(map(json.loads, Path(__file__).with_name("held_out_cases.jsonl").read_text().splitlines()))
+    right = [is_accepted(make_task, math_task, one) for one in cases if one["expected"] == "correct"]
+    wrong = [is_accepted(make_task, math_task, one) for one in cases if one["expected"] != "correct"]
+    assert sum(wrong) <= 0.03 * len(wrong) and sum(right) >= 0.9 * len(right)
 
 
 @pytest.mark.parametrize("reasoning", [False, True])
@@ -135,8 +154,8 @@ def test_long_repetitions_do_not_blow_up(make_task, name):
     for piece in PIECES:
         for opening, closing in (("", "1"), ("The answer is 1", "x"), (task.gold(examples[0]), "x")):
             started = time.process_time()
-            task.grade(examples[0], opening + piece * (20_000 // len(piece)) + closing)
-            assert time.process_time() - started < 0.5, (opening, piece)
+            task.grade(examples[0], opening + piece * (10_000 // len(piece)) + closing)
+            assert time.process_time() - started < 0.25, (opening, piece)
 
 
 def test_the_instruction_can_be_replaced(make_task, tmp_path):

@@ -117,7 +117,9 @@ def test_numbers_are_positions_or_texts_for_the_whole_data(make_task, answers, l
     assert "".join(map(task.gold, examples)) == letters
 
 
-@pytest.mark.parametrize(("answer", "complaint"), [("pink", "neither the letter"), ("1", "from 0 or from 1")])
+@pytest.mark.parametrize(
+    ("answer", "complaint"), [("pink", "neither the letter"), ("1", "from 0 or positions that count from 1")]
+)
 def test_an_answer_that_names_no_one_option_is_refused(make_task, answer, complaint):
     with pytest.raises(InputError, match=f"train.csv:2.*{complaint}"):
         make_task("choice", COLOURS | {"answer": answer})

@@ -36,7 +36,7 @@ def written_rows(answer: str) -> list[list[Row]]:
     if not any(isinstance(item, list | tuple | dict) for item in items):
         cells = [cell(item) for item in items]
         return [[(one,) for one in cells], *([[tuple(cells)]] if len(cells) > 1 else [])]
-    rows = [list(item.values()) if isinstance(item, dict) else item for item in items]
+    rows: list = [list(item.values()) if isinstance(item, dict) else item for item in items]
     if not all(isinstance(row, list | tuple) and len(row) == len(rows[0]) > 0 for row in rows):
         raise ValueError("its rows are not lists of one length")
     return [[tuple(map(cell, row)) for row in rows]]

@@ -13,7 +13,7 @@ from rft.tasks.sql.location import open_database, settled
 from rft.tasks.sql.rows import written_rows
 from rft.tasks.sql.text import find_query, is_query
 
-_EASY_TO_HIT = ([], [("0",)], [("1",)], [(None,)])
+_EASY_TO_HIT: tuple[list, ...] = ([], [("0",)], [("1",)], [(None,)])
 
 
 @dataclass(kw_only=True)
