@@ -16,6 +16,7 @@ import openai
 from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError, key
 from rft.models.generation.api_key import ApiKey
+from rft.models.generation.deadline import Deadline
 from rft.models.generation.parallel import pause
 
 _LONGEST_RETRY_AFTER = 600
@@ -91,7 +92,11 @@ class Connection:
         """The one reply, or the events of a stream. A reply to a `body` has `choices`, a list of objects."""
         with closing(self._send(route, body, self._client.max_retries)) as response:
             try:
-                yield from response.extensions["replies"]
+                with closing(deadline := response.extensions["deadline"]), deadline.as_the_cause():
+                    for reply in response.extensions["replies"]:
+                        yield reply
+                        if body and body.get("stream") and _says_something(reply):
+                            deadline.renew()
             except (httpx2.RequestError, RefusalError) as error:
                 # Once a part is out, nobody may ask again.
                 raise self._outage(error, 0) from None
@@ -99,7 +104,8 @@ class Connection:
 
     def command(self, route: str, body: dict[str, Any], timeout: float | None = None) -> None:
         """For what changes the server, and so is sent once."""
-        self._send(route, body, None, timeout).close()
+        with closing(self._send(route, body, None, timeout)) as response:
+            response.extensions["deadline"].close()
 
     def wrong_address(self, evidence: str) -> InputError:
         return InputError(
@@ -141,13 +147,16 @@ class Connection:
             pause(quiet)
         with ExitStack() as unless_good:
             try:
-                response = unless_good.enter_context(closing(send()))
-                self._check_status(response)
-                if request.url.path.endswith(("/models", "/completions")):
-                    replies = self._read(response, "data" if request.method == "GET" else "choices")
-                    if not (first := next(replies, None)):
-                        raise httpx2.RemoteProtocolError("an empty reply")
-                    response.extensions["replies"] = itertools.chain([first], replies)
+                deadline = unless_good.enter_context(closing(Deadline(request)))
+                with deadline.as_the_cause():
+                    response = unless_good.enter_context(closing(send()))
+                    response.extensions["deadline"] = deadline
+                    self._check_status(response)
+                    if request.url.path.endswith(("/models", "/completions")):
+                        replies = self._read(response, "data" if request.method == "GET" else "choices")
+                        if not (first := next(replies, None)):
+                            raise httpx2.RemoteProtocolError("an empty reply")
+                        response.extensions["replies"] = itertools.chain([first], replies)
             except httpx2.RequestError as error:
                 logging.getLogger("rft").warning("%s failed (%s).", self.who, cause := self._cause(error))
                 # An address that has never answered is more likely wrong than down.
@@ -180,11 +189,11 @@ class Connection:
                 code = error.get("code") if isinstance(error, dict) else None
                 raise self._failure(code if isinstance(code, int) and code >= 400 else 502, text)
             items = reply.get(field) or ([] if streamed else None)
-            if not isinstance(items, list) or not all(isinstance(one, dict) for one in items):
+            if not isinstance(items, list) or not all(map(_is_item, items)):
                 raise httpx2.DecodingError(
                     f"a reply that is not OpenAI's protocol: {self._reason(text)[:100]}"
                 )
-            yield reply | {field: items}
+            yield reply | {field: items, "usage": _counts(reply.get("usage"))}
 
     def _failure(self, status: int, text: str, wait: float = 0) -> Exception:
         refusal = RefusalError(self.who, status, self._reason(text))
@@ -227,6 +236,25 @@ class Connection:
     def _outage(self, error: BaseException, retries: int) -> ServerError:
         tries = f" after {retries + 1} tries" if retries else ""
         return ServerError(f"{self.who} stopped answering{tries} ({self._cause(error)}). Run again to go on.")
+
+
+def _is_item(item: object) -> bool:
+    return isinstance(item, dict) and all(
+        isinstance(item.get(key) or {}, dict) for key in ("message", "delta")
+    )
+
+
+def _counts(usage: object) -> dict[str, int]:
+    """Counts that cannot be read are estimated, as missing ones are."""
+    given = usage if isinstance(usage, dict) else {}
+    return {name: count for name, count in given.items() if isinstance(count, int) and count >= 0}
+
+
+def _says_something(event: dict[str, Any]) -> bool:
+    """A ping, or a piece with nothing in it, is no progress."""
+    pieces = [(one, one.get("delta") or {}) for one in event["choices"]]
+    written = ("content", "reasoning", "reasoning_content", "text", "token_ids")
+    return any(part.get(key) for piece in pieces for part in piece for key in written)
 
 
 def _base_url(given: str, name: str) -> httpx2.URL:

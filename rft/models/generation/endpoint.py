@@ -7,8 +7,8 @@ the refusal names, and once that has worked, no later request asks for it.
 import logging
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rft.core.config.model import ServerSettings
@@ -26,6 +26,8 @@ _LONGEST_EDGE = 1568
 # In the order in which they are given up, since one refusal may name several.
 _REFUSALS = {
     "seed": r"\bseed\b",
+    "stream_options": r"stream_options",
+    "stream": r"\bstream(ing)?\b",
     "n": r"(?<![\w\\])n\b|\bchoices?\b|candidate",
     "top_p": r"top.?p\b",
     "temperature": r"temperature",
@@ -68,6 +70,18 @@ class Endpoint:
         width = self._settings.concurrency or _CONCURRENCY
         yield from in_parallel(lambda i: self._complete(requests[i]), range(alone, len(requests)), width)
 
+    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
+        pieces: list[str] = []
+
+        def pass_on(piece: str) -> None:
+            pieces.append(piece)
+            write(piece)
+
+        completion = self._ask(replace(request, n=1), pass_on)[0]
+        if completion.text and not pieces:
+            write(completion.text)
+        return completion
+
     def count_tokens(self, text: str) -> int:
         """More than most tokenizers would: the server's is not known."""
         return sum(
@@ -96,13 +110,13 @@ class Endpoint:
             )
         return completions[: request.n]
 
-    def _ask(self, request: Request) -> list[Completion]:
+    def _ask(self, request: Request, write: Callable[[str], None] | None = None) -> list[Completion]:
         """At least one completion."""
         unwanted, limited = set(self._unwanted), True
         while True:
-            body = self._body(request, unwanted, limited=limited)
+            body = self._body(request, unwanted, limited=limited, streamed=write is not None)
             try:
-                completions = self._read(self._connection.replies("chat/completions", body), request)
+                completions = self._read(self._connection.replies("chat/completions", body), request, write)
             except RefusalError as refusal:
                 if refusal.status == 413 or _TOO_LONG.search(refusal.reason):
                     if not limited:
@@ -126,7 +140,7 @@ class Endpoint:
             self._proven.setdefault(bool(images), _probe(images[:1]))
             return completions
 
-    def _body(self, request: Request, unwanted: set[str], *, limited: bool) -> dict[str, Any]:
+    def _body(self, request: Request, unwanted: set[str], *, limited: bool, streamed: bool) -> dict[str, Any]:
         messages = _without_system(request.messages) if "system" in unwanted else request.messages
         values: dict[str, Any] = {"temperature": request.temperature, "top_p": request.top_p}
         values["seed"] = request.seed
@@ -134,17 +148,23 @@ class Endpoint:
             values["max_completion_tokens" if "max_tokens" in unwanted else "max_tokens"] = request.max_tokens
         if request.n > 1:
             values["n"] = request.n
+        if streamed and "stream" not in unwanted:
+            values |= {"stream": True, "stream_options": {"include_usage": True}}
         wanted = {name: value for name, value in values.items() if name not in unwanted}
         return {"model": self._name, "messages": chat_turns(messages, _LONGEST_EDGE), **wanted}
 
-    def _read(self, replies: Iterable[dict[str, Any]], request: Request) -> list[Completion]:
+    def _read(
+        self, replies: Iterable[dict[str, Any]], request: Request, write: Callable[[str], None] | None
+    ) -> list[Completion]:
         """A whole reply is read as a stream of one event."""
         answers: dict[int, _Answer] = {}
         usage: dict[str, Any] = {}
         for reply in replies:
             usage = reply.get("usage") or usage
             for place, choice in enumerate(reply["choices"]):
-                answers.setdefault(place, _Answer()).add(choice)
+                piece = answers.setdefault(place, _Answer()).add(choice)
+                if write and piece and not place:
+                    write(piece)
         if not answers or not all(answer.finish for answer in answers.values()):
             raise ServerError(f"{self._connection.who} broke off in the middle of an answer. Try again.")
         prompt = usage.get("prompt_tokens") or sum(
@@ -155,10 +175,7 @@ class Endpoint:
         share, rest = divmod(max(usage.get("completion_tokens") or 0, hidden or 0), len(answers))
         return [
             answer.completion(
-                prompt,
-                share + (place < rest)
-                if share + rest
-                else self.count_tokens(answer.reasoning + answer.content),
+                prompt, share + (place < rest) if share + rest else self.count_tokens(answer.all)
             )
             for place, answer in answers.items()
         ]
@@ -171,7 +188,7 @@ class Endpoint:
         """A refusal is this request's own if one that worked before still does."""
         sees, name = bool(images_of(request.messages)), key(f"{self._section}.name")
         if control := self._proven.get(sees):
-            body = self._body(control, self._unwanted, limited=True)
+            body = self._body(control, self._unwanted, limited=True, streamed=False)
             list(self._connection.replies("chat/completions", body))
         elif _NO_SUCH_MODEL.search(refusal.reason):
             raise InputError(f"{refusal} Check {name}={self._name}.{self._suggestion()}") from None
@@ -189,26 +206,32 @@ class Endpoint:
         return f" Did you mean {meant}?" if meant else ""
 
 
-@dataclass
 class _Answer:
     """One choice, as its pieces come."""
 
-    finish: str | None = None
-    content: str = ""
-    reasoning: str = ""
+    def __init__(self) -> None:
+        self.finish: str | None = None
+        self._content = self._reasoning = ""
 
-    def add(self, choice: dict[str, Any]) -> None:
+    @property
+    def all(self) -> str:
+        return self._reasoning + self._content
+
+    def add(self, choice: dict[str, Any]) -> str:
+        """What is new for the reader."""
         message = choice.get("message") or choice.get("delta") or {}
-        self.content += _text(message.get("content"))
-        self.reasoning += _text(message.get("reasoning") or message.get("reasoning_content"))
+        piece = _text(message.get("content"))
+        self._content += piece
+        self._reasoning += _text(message.get("reasoning") or message.get("reasoning_content"))
         self.finish = choice.get("finish_reason") or self.finish or (None if "delta" in choice else "stop")
+        return piece
 
     def completion(self, prompt_tokens: int, tokens: int) -> Completion:
         cut = self.finish in ("length", "max_tokens", "content_filter", "error", "abort")
-        text = self.content
-        if self.reasoning and not text.strip():
+        text = self._content
+        if self._reasoning and not text.strip():
             # A server files all as reasoning until it sees the closing tag, which some models never write.
-            text = f"<think>\n{self.reasoning}" if cut else self.reasoning
+            text = f"<think>\n{self._reasoning}" if cut else self._reasoning
         return Completion(text, "length" if cut else "stop", (), prompt_tokens, tokens)
 
 

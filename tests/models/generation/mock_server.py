@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 @dataclass
 class Reply:
     body: object
-    """JSON; text as it is; or a list of events, which is streamed."""
+    """JSON; text as it is; a list of events, which is streamed; or an iterator of raw bytes."""
     status: int = 200
     headers: dict = field(default_factory=dict)
 
@@ -35,6 +36,10 @@ class ScriptedHandler(BaseHTTPRequestHandler):
         if (reply := self.server.script(self.path, body)) is None:
             return
         text, headers = reply.body, reply.headers
+        if isinstance(text, Iterator):
+            with suppress(OSError):
+                self.wfile.writelines(text)
+            return
         if isinstance(text, list):
             events = (f"data: {json.dumps(event, ensure_ascii=False)}\r\n\r\n" for event in text)
             text = "".join([": waiting\n\n", *events, "data: [DONE]\n\n"])

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import json
 import threading
 from contextlib import ExitStack
@@ -352,21 +353,24 @@ def events(*pieces, finish="stop", field="content"):
 @pytest.mark.parametrize(
     ("replies", "expected"),
     [
-        ([refusal("Busy", 503), events("a\u2028", "é")], "a\u2028é"),
-        ([events("a", "b", field="reasoning")], "ab"),
+        ([refusal("Busy", 503), events("a\u2028", "é")], ["a\u2028", "é"]),
+        ([events("a", "b", field="reasoning")], ["ab"]),
+        ([refusal("This model cannot stream"), answer("whole", usage={"completion_tokens": 2})], ["whole"]),
     ],
 )
-def test_a_reply_may_come_as_a_stream(connect, replies, expected):
-    ((_, (completion,)),) = connect(in_turn(*replies))[0].generate([ask()])
-    assert (completion.text, completion.tokens) == (expected, 2)
+def test_a_stream_is_written_piece_by_piece(connect, replies, expected):
+    pieces = []
+    completion = connect(in_turn(*replies))[0].stream(ask(), pieces.append)
+    assert pieces == expected
+    assert (completion.text, completion.tokens) == ("".join(expected), 2)
 
 
 @pytest.mark.parametrize("ending", [[], [{"error": {"message": "No temperature", "code": 400}}]])
-def test_a_broken_stream_is_an_error_and_is_not_asked_for_again(connect, ending):
-    endpoint, server = connect(in_turn(Reply(events("a", finish=None).body + ending)))
+def test_a_broken_stream_is_an_error_and_is_not_written_twice(connect, ending):
+    pieces = []
     with pytest.raises(ServerError):
-        list(endpoint.generate([ask()]))
-    assert len(server.seen) == 1
+        connect(in_turn(Reply(events("a", finish=None).body + ending)))[0].stream(ask(), pieces.append)
+    assert pieces == ["a"]
 
 
 def test_a_run_reflects_on_a_server_and_keeps_no_key(scripted_run, tmp_path, capfd):
@@ -388,3 +392,48 @@ def test_a_wrong_key_costs_no_sampling(scripted_run):
     with serving(in_turn(refusal("Who?", 401))) as server, pytest.raises(InputError, match="RFT_API_KEY"):
         scripted_run(policy, reflector="server", reflector__url=server.url, reflector__name="sage")
     assert not policy.requests
+
+
+def dripping(head, drop):
+    yield b"HTTP/1.0 200 OK\r\n" + head
+    while True:
+        threading.Event().wait(0.02)
+        yield drop
+
+
+STREAM = b"Content-Type: text/event-stream\r\n\r\n"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("head", "drop"),
+    [
+        (b"X-Wait: ", b"."),
+        (b"\r\n", b" "),
+        (STREAM, b": ping\n\n"),
+        (STREAM, b'data: {"choices": [{"delta": {}}]}\n\n'),
+    ],
+)
+def test_a_server_that_drips_or_pings_does_not_outlast_the_time_out(connect, head, drop, streamed):
+    endpoint, _ = connect(lambda route, body: Reply(dripping(head, drop)), timeout=0.2, retries=0)
+    with pytest.raises(ServerError, match="no reply in time"):
+        endpoint.stream(ask(), print) if streamed else only(endpoint)
+
+
+def test_a_stream_that_says_something_may_take_longer_than_the_time_out(connect):
+    piece = b'data: {"choices": [{"delta": {"content": "a"}}]}\n\n'
+    end = [b'data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}\n\n']
+    body = itertools.chain(itertools.islice(dripping(STREAM, piece), 76), end)
+    endpoint, _ = connect(lambda route, _: Reply(body), timeout=1, retries=0)
+    assert endpoint.stream(ask(), print).text == "a" * 75
+
+
+@pytest.mark.parametrize("usage", ["12 tokens", {"prompt_tokens": "12", "completion_tokens": [3]}])
+def test_counts_that_cannot_be_read_are_estimated(connect, usage):
+    completion = only(connect(in_turn(answer("Because", usage=usage)))[0])
+    assert (completion.text, completion.tokens) == ("Because", 2)
+
+
+def test_a_message_that_is_text_is_named(connect):
+    with pytest.raises(InputError, match="not OpenAI's protocol"):
+        only(connect(in_turn(Reply({"choices": [{"message": "Because"}]})))[0])
