@@ -26,6 +26,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="its folder")
     parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*")
     parser.add_argument("--name", help="the results go to RUN/evals/NAME; by default named after the data")
+    parser.add_trust_flag()
     arguments = parser.parse_intermixed_args(argv)
 
     from rft.core.progress import Progress
@@ -37,6 +38,8 @@ def main(argv: list[str]) -> None:
         other_folder,
         table_lines,
     )
+    from rft.report import closing_line
+    from rft.runs.changes import change_lines, since_the_run
     from rft.runs.compose import changed_values
     from rft.runs.damage import FOR_MEASURING
     from rft.runs.display import first_notes
@@ -60,4 +63,7 @@ def main(argv: list[str]) -> None:
         folder = other_folder(run, name)
         progress.say(*first_notes(notes, f"see {folder.data_notes}"))
         result = measure_transfer(context, summary, name, examples, notes)
-    show(*table_lines(result, folder), f"\nThe answers and summary.json are in {folder.path}")
+    # Under another grader, a changed verdict would say nothing about the memory.
+    since = [] if any(key.startswith("task.") for key in changes) else since_the_run(run, folder)
+    show(*table_lines(result, folder), *change_lines(since))
+    show(f"\nThe answers and summary.json are in {folder.path}", *([closing_line(run.path)] if since else ()))

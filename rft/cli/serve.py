@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import socket
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -20,10 +19,8 @@ _FLAGS = {"backend.url": "--url", "backend.name": "--model", "backend.api_key_en
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_args(argv)
     _check(arguments)
-    from rft.core.process import prepare_process
     from rft.serving.server.listening import access_for, bind
 
-    prepare_process()
     access = access_for(arguments.host, arguments.api_key_env, arguments.max_requests)
     # SIGTERM and Ctrl-C are how a server ends. uvicorn finishes the open requests, and raises them again.
     with bind(arguments.host, arguments.port) as bound, contextlib.suppress(KeyboardInterrupt):
@@ -34,7 +31,6 @@ def main(argv: list[str]) -> int:
 def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket) -> None:
     from rft.core.config.model import BackendSettings
     from rft.core.progress import noise_to
-    from rft.loop.transfer.served import measure_served
     from rft.runs.validation import check_url
     from rft.serving.opening import ModelFolder
     from rft.serving.server.app import make_server
@@ -59,8 +55,7 @@ def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket
             service = stack.enter_context(
                 open_service(folder, arguments.arm, hosted_model=arguments.model, logs=arguments.log)
             )
-        measure = functools.partial(measure_served, folder.files)
-        server = make_server(service, access, measure, logs=arguments.log)
+        server = make_server(service, access, logs=arguments.log)
         bound.listen(server.config.backlog)
         kept = f"are kept in {folder.files.served}" if arguments.log else "are kept only if they get feedback"
         remark(f"Serving {', '.join(service.prompters)} at {url_of(bound)}/v1. The page is {url_of(bound)}/")
@@ -99,4 +94,5 @@ def _parser() -> Parser:
     add("--dtype", help="float32 or bfloat16; by default as it was measured")
     add("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
     add("--trust-remote-code", action="store_true", help="let the model's own code run")
+    parser.add_trust_flag()
     return parser

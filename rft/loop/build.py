@@ -10,6 +10,7 @@ from rft.core.generation import Probed
 from rft.core.progress import Progress, noise_to
 from rft.data.splits import Splits, load_splits
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
+from rft.loop.feedback import with_feedback
 from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import inherited_splits, take_over
 from rft.loop.worked import only_accepted, with_worked
@@ -108,13 +109,21 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
     if stored is not None:
         return as_first_asked(run, config, stored)
     splits = inherited_splits(config, needs) if config.from_run else None
-    if not config.data.worked:
-        return as_first_asked(run, config, splits)
-    splits, origins = with_worked(splits or load_splits(config.data, needs), config.data, needs)
+    splits, corrected = with_feedback(splits, config) if splits else (None, {})
+    worked: dict[str, str] = {}
+    if config.data.worked:
+        splits, worked = with_worked(splits or load_splits(config.data, needs), config.data, needs)
     problems = as_first_asked(run, config, splits)
     with ExitStack() as on_error:
         on_error.enter_context(problems)
-        problems = replace(problems, splits=only_accepted(splits, origins, problems.task, config.data.worked))
+        for source, origins in (
+            (f"The feedback of {config.from_run}", corrected),
+            (f"data.worked={config.data.worked}", worked),
+        ):
+            if origins:
+                problems = replace(
+                    problems, splits=only_accepted(problems.splits, origins, problems.task, source)
+                )
         on_error.pop_all()
     return problems
 

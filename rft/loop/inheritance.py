@@ -25,6 +25,7 @@ from rft.runs.folder import RunFolder
 from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits, stored_values
 from rft.runs.other_rows import unseen
+from rft.runs.trust import refuse_strange_code
 from rft.tasks.kinds import settled_name
 
 # The adapter and the split would mean something else under another value of these.
@@ -49,7 +50,7 @@ def with_inherited_settings(config: Config) -> Config:
         # The same problems again, so what suited them stands.
         carried += ("rounds", "sampling.")
         earlier["task.name"] = settled_name(earlier["task.name"])
-    return on_top_of(
+    merged = on_top_of(
         earlier,
         own,
         carries=lambda key: key.startswith(carried),
@@ -59,6 +60,9 @@ def with_inherited_settings(config: Config) -> Config:
             f"too. Remove {key}={own[key]}; to carry only the memory over, use memory.bank instead."
         ),
     )
+    if not run.inherited.exists():
+        refuse_strange_code(_earlier(config), merged, own)
+    return merged
 
 
 def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
@@ -111,9 +115,13 @@ def take_over(limits: TokenLimits, run: RunFolder, memory: Memory) -> dict[str, 
         answers = {one.id: one.answer for one in splits.train}
         corrected = {one.id for one in splits.earlier if answers.get(one.id, one.answer) != one.answer}
         run.earlier_pairs.write(_pairs(earlier, limits, corrected))
-        barred = corrected | {key for one in (*splits.validation, *splits.eval) for key in one.source_keys}
+        held_out = {key for one in (*splits.validation, *splits.eval) for key in one.source_keys}
         has_memory = limits.config.does.remembers
-        lessons = start_from_bank(str(earlier.memory.absolute()), memory, barred)[0] if has_memory else 0
+        lessons = (
+            start_from_bank(str(earlier.memory.absolute()), memory, held_out, corrected)[0]
+            if has_memory
+            else 0
+        )
         run.inherited.write({"pairs": sum(1 for _ in run.earlier_pairs), "lessons": lessons})
     return run.inherited.read()
 

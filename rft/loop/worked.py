@@ -96,14 +96,12 @@ def only_accepted(splits: Splits, origins: dict[str, str], task: Task, source: s
             f"{origin} is not taught: its response is {grade.verdict}. {grade.feedback}".strip()
         )
         # A problem that only this row brought has nothing else to go by.
-        if example.origin != origin:
+        if example.origin != origin or any(one.id == example.id for one in splits.earlier):
             train.append(replace(example, response=None))
     if len(rejections) == len(origins):
         reasons = (rejections or splits.notes)[:_REJECTIONS_SHOWN]
-        raise InputError("\n  ".join([f"data.worked={source} has no usable row. Mend these:", *reasons]))
-    taken = (
-        f"data.worked: the grader accepts {len(origins) - len(rejections):,} of {len(origins):,} responses."
-    )
+        raise InputError("\n  ".join([f"{source} has no usable row. Mend these:", *reasons]))
+    taken = f"{source}: the grader accepts {len(origins) - len(rejections):,} of {len(origins):,} responses."
     return replace(splits, train=train, notes=[taken, *rejections, *splits.notes])
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rft.core.errors import InputError, explained
 from rft.core.identity import problem_id
+from rft.memory.correcting import corrected_keys
 from rft.memory.crediting import counted
 from rft.memory.embedding import image_embedder_of
 from rft.memory.memory import Memory
@@ -47,14 +48,21 @@ def save_bank(memory: Memory, bank: str) -> Path:
     return path
 
 
-def start_from_bank(bank: str, memory: Memory, held_out: Collection[str]) -> tuple[int, int]:
+def start_from_bank(
+    bank: str, memory: Memory, held_out: Collection[str], outdated: Collection[str] = ()
+) -> tuple[int, int]:
     """Copy a bank's lessons into `memory`, but none that came from a held-out problem or group.
 
+    Of problems whose answers are `outdated`, only the users' corrections are copied.
     Returns how many were copied and how many left out; a repeat changes nothing and returns the same.
     """
     source, keys = Memory.open(bank_path(bank)), set(held_out)
-    entries = _visible(source)
-    kept = [_without_credit_from(keys, entry) for entry in entries if keys.isdisjoint(entry.lesson.sources)]
+    entries, barred = _visible(source), keys | set(outdated)
+    kept = [
+        _without_credit_from(keys, entry)
+        for entry in entries
+        if (keys if corrected_keys(entry.lesson) else barred).isdisjoint(entry.lesson.sources)
+    ]
     if source.embedder.name != memory.embedder.name:
         kept = [replace(entry, vector=None) for entry in kept]
     elif image_embedder_of(source.embedder) != image_embedder_of(memory.embedder):

@@ -97,7 +97,9 @@ class Problems(AbstractContextManager):
         train = self.splits.train
         if cap is None or len(train) <= cap:
             return train
-        chosen = set(
-            heapq.nsmallest(cap, (one.id for one in train), key=lambda id: unit_hash(seed, number, id))
+        # What a user has corrected is in every round.
+        first = heapq.nsmallest(
+            cap, train, key=lambda one: (not one.response, unit_hash(seed, number, one.id))
         )
+        chosen = {one.id for one in first}
         return [example for example in train if example.id in chosen]

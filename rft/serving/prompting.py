@@ -16,7 +16,7 @@ from rft.data.stamping import identified, under_system
 from rft.method.retrieval import Retriever, as_case
 from rft.models.generation.chat import ChatFormat
 from rft.serving.corrections import correction_of
-from rft.tasks.choice import LETTERS
+from rft.tasks.options import LETTERS
 from rft.tasks.presentation import Presentation, PromptBuilder
 
 Picture = str | os.PathLike[str] | bytes | Image.Image

@@ -1,14 +1,15 @@
-"""Chromium, driven through its DevTools pipe. It opens no port and can resolve no host."""
+"""Chromium, driven through its DevTools pipe. It opens no port, and reaches only the loopback address."""
 
 import base64
 import json
 import select
 import subprocess
+import time
 
 _FLAGS = (
     *("--headless", "--remote-debugging-pipe", "--disable-gpu", "--hide-scrollbars", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-extensions"),
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     # Containers run tests as root, where the sandbox refuses to start. Only the tests' own pages are opened.
     *("--no-sandbox", "--disable-dev-shm-usage"),
 )
@@ -60,7 +61,7 @@ class Browser:
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         self.call("Page.setBypassCSP", enabled=not enforce_policy)
         self._events.clear()
-        self.call("Page.navigate", url=path.resolve().as_uri())
+        self.call("Page.navigate", url=path if isinstance(path, str) else path.resolve().as_uri())
         while not self._seen("Page.loadEventFired"):
             self._receive()
 
@@ -84,6 +85,22 @@ class Browser:
     def type(self, selector, text):
         self.evaluate(f"(box => (box.focus(), box.select()))(document.querySelector({json.dumps(selector)}))")
         self.call("Input.insertText", text=text)
+
+    def press(self, key, *, control=False):
+        code = {"Enter": 13, "Tab": 9, "Escape": 27}[key]
+        keys = {"key": key, "windowsVirtualKeyCode": code, "modifiers": 2 * control}
+        self.call(
+            "Input.dispatchKeyEvent", type="keyDown", text="\r" * (key == "Enter" and not control), **keys
+        )
+        self.call("Input.dispatchKeyEvent", type="keyUp", **keys)
+
+    def wait_for(self, selector, text=""):
+        """Until a match holds `text`. Gives the texts of all."""
+        for _ in range(_PATIENCE * 10):
+            if any(text in one for one in self.texts(selector)):
+                return self.texts(selector)
+            time.sleep(0.02)
+        raise AssertionError(f"{selector} never held {text!r}: {self.texts('main')}")
 
     def choose(self, selector, value):
         self.evaluate(

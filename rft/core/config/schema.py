@@ -58,6 +58,7 @@ class PairSettings:
     truncated: Any = one_of("auto", True, False)
     per_problem: int = number(1, ge=1)
     replay: float = number(1.0, ge=0, le=1)
+    correction_repeats: int = number(6, ge=1, le=100)
     prompt: str = one_of("bare", "with_lessons")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from rft.core.files import publish
 from rft.core.trace_format import as_trace
 from rft.core.types import Attempt, Demonstration, Message, PreferencePair, images_of
+from rft.loop.feedback import is_correction
 from rft.loop.round import Round
 from rft.loop.tally import why_nothing_to_train
 from rft.method.exploration import best_first
@@ -92,16 +93,16 @@ def train(round: Round) -> None:
     if context.trainer is None or context.policy is None or files.checkpoint.exists():
         return
     if next(itertools.chain(files.pairs, files.traces), None) is None:
-        context.progress.say(f"Round {round.number} does not train. {why_nothing_to_train(files)}")
+        has_gold = not (context.problems.checker_only or config.does.imitates or config.pairs.gold is True)
+        context.progress.say(f"Round {round.number} does not train. {why_nothing_to_train(files, has_gold)}")
         return
     data: dict[str, Any] = {"demonstrations": files.traces}
     if not config.is_supervised(round.number):
         rounds = [context.run.round(number).pairs for number in range(1, round.number + 1)]
-        data = {
-            "pairs": list(
-                with_replay([context.run.earlier_pairs, *rounds], config.pairs.replay, round.seed("replay"))
-            )
-        }
+        pairs = with_replay([context.run.earlier_pairs, *rounds], config.pairs.replay, round.seed("replay"))
+        corrected = {one.id for one in round.examples if is_correction(one)}
+        repeats = config.pairs.correction_repeats
+        data = {"pairs": [one for one in pairs for _ in range(repeats if one.example_id in corrected else 1)]}
     job = TrainingJob(
         **data,
         start=round.start,

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from rft.core.arms import ARMS, DPO
+from rft.core.results import without_answer
 from rft.models.generation.chat import ChatFormat
 from rft.runs.model_manifest import EXPORT_MANIFEST, ModelManifest
 from rft.tasks.kinds import kind_of
@@ -50,13 +51,17 @@ def model_card(manifest: ModelManifest, chat: ChatFormat, *, in_full: bool, memo
 
 
 def _table(manifest: ModelManifest) -> str:
-    lines = ["| Arm | Is | Correct | Accuracy | 95% interval | Unreadable | Against base |", "|---" * 7 + "|"]
+    lines = [
+        "| Arm | Is | Correct | Accuracy | 95% interval | Unreadable | Cut off | Against base |",
+        "|---" * 8 + "|",
+    ]
     for arm in manifest.arms:
         score, change = manifest.eval[arm], manifest.against_base.get(arm)
         against = f"{change.fixed} fixed, {change.broken} broken, p = {change.p_value:.2g}" if change else ""
         lines.append(
             f"| {arm} | {ARMS[arm].description} | {score.correct}/{score.total} | {score.accuracy:.3f} "
-            f"| {score.ci95[0]:.3f}-{score.ci95[1]:.3f} | {score.unreadable:.0%} | {against} |"
+            f"| {score.ci95[0]:.3f}-{score.ci95[1]:.3f} | {without_answer(score) / score.total:.0%} "
+            f"| {score.truncated / score.total:.0%} | {against} |"
         )
     return "\n".join(lines)
 
@@ -87,7 +92,7 @@ def _without_rft(manifest: ModelManifest, chat: ChatFormat) -> list[str]:
     ]
     if system:
         blocks.append(_fenced(system, "text"))
-    if kind_of(recipe.task).has_options:
+    if kind_of(recipe.task).needs.shows_options:
         blocks.append("Options follow the question, one to a line, as `A. text`.")
     given = {"chat template": chat.template_kwargs, "processor": chat.vision and chat.vision.processor_kwargs}
     for part, settings in given.items():

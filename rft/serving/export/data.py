@@ -23,7 +23,7 @@ from rft.runs.model_manifest import EXPORT_FORMAT
 from rft.runs.recipe import stored_config
 from rft.serving.export.curation import Row, sound_rows, without_majority
 from rft.serving.export.destination import Destination
-from rft.serving.export.rows import Rounds
+from rft.serving.export.rows import FEEDBACK, Rounds
 
 _CURES = {
     "pairs": "A pair needs a wrong and a right answer to one problem. Supervised rounds make none.",
@@ -53,7 +53,9 @@ def export_data(run: RunFolder, kind: str, destination: Destination, balance: bo
     rows = sound = list(sound_rows(source[kind](), [*splits.validation, *splits.eval], removed))
     if balance:
         is_traces = kind == "reflection-tuning"
-        rows = balanced(sound, config.seed) if is_traces else without_majority(sound, config.seed)
+        own = [row for row in sound if row.kind != FEEDBACK]
+        rows = [row for row in sound if row.kind == FEEDBACK]
+        rows += balanced(own, config.seed) if is_traces else without_majority(own, config.seed)
         removed += {"unbalanced": len(sound) - len(rows)}
     if not rows:
         why = f" Removed: {tallied(removed.items())}." if removed else ""

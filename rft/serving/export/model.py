@@ -16,8 +16,11 @@ from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
 from rft.runs.folder import RunFolder
 from rft.runs.model_manifest import ModelManifest
+from rft.runs.recipe import stored_config
+from rft.runs.trust import refuse_strange_code
 from rft.serving.export.card import model_card
 from rft.serving.export.destination import Destination
+from rft.serving.export.modelfile import modelfile
 from rft.serving.model import MEMORY_CHANGED
 
 Dtype = Literal["float32", "bfloat16"]
@@ -30,6 +33,7 @@ def export_model(
 ) -> list[str]:
     """Returns what the user should hear about the export. `dtype` is that of merged weights."""
     manifest = ModelManifest.of(run)
+    refuse_strange_code(run, stored_config(run), only="model.")
     base, checkpoint = manifest.weights(run.path, DPO.name)
     notes = _local_folders(manifest, kind)
     if Path(str(base.name)).is_dir():
@@ -64,6 +68,8 @@ def export_model(
             _save_adapter(checkpoint, manifest, folder)
         _save_tokenizer(chat, str(base.name), folder)
         _save_decoding(chat, manifest.recipe.max_tokens, folder)
+        if kind == "merged" and not chat.vision:
+            write_lines(folder / "Modelfile", modelfile(manifest.recipe, chat))
         changed = False
         if manifest.recipe.presentation:
             memory = Memory.open(run.memory)

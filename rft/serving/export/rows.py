@@ -5,19 +5,34 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 
 from rft.core.config.schema import Config
+from rft.core.prompts import Prompts
 from rft.core.trace_format import Trace, parts_of
-from rft.core.types import Attempt, Demonstration, Example, Message, Reflection, shown_images, user_turn
+from rft.core.types import (
+    Attempt,
+    Demonstration,
+    Example,
+    Grade,
+    Message,
+    Reflection,
+    shown_images,
+    user_turn,
+)
 from rft.data.splits import Splits
 from rft.method.reflection import SHOWN_ATTEMPTS, screen
 from rft.method.sampling import by_problem, failures
 from rft.method.traces import round_traces
 from rft.models.generation.chat import ChatFormat
+from rft.runs.corrected import corrections_of
+from rft.runs.feedback import Feedback
 from rft.runs.folder import RoundFolder, RunFolder
 from rft.runs.recipe import Recipe
+from rft.runs.trust import refuse_strange_code
 from rft.serving.export.curation import Row
 from rft.tasks.extraction import without_thinking
 from rft.tasks.protocol import Task
 
+FEEDBACK = "feedback"
+"""The kind of a row that a user's correction made."""
 _UNSEEN = re.compile(r"\bgraders?\b", re.I)
 
 
@@ -28,6 +43,14 @@ class Rounds:
     splits: Splits
 
     def pairs(self) -> Iterator[Row | str]:
+        prepare = self._prepare() if self.run.feedback.path.exists() else list
+        for example, feedback, prompt, right in self._corrections():
+            turns = {
+                "prompt": prompt,
+                "chosen": prepare(_said(right)),
+                "rejected": prepare(_said(feedback.response)),
+            }
+            yield Row(example=example, kind=FEEDBACK, chats=turns, columns={"source": "worked", "round": 0})
         problems = {one.id: one for one in (*self.splits.eval, *self.splits.validation, *self.splits.train)}
         for number, files in self._latest_first():
             error_types = {one.example_id: one.error_type for one in files.reflections}
@@ -50,8 +73,19 @@ class Rounds:
 
     def traces(self) -> Iterator[Row | str]:
         config, recipe = self.config, Recipe.of(self.run, self.config)
+        refuse_strange_code(self.run, config, only="task.")
         task = replace(recipe.stored_task(config.task), instruction=recipe.instruction)
         prepare = self._prepare()
+        check = Prompts(stored=recipe.prompts).render("trace_corrected", lesson="")
+        for example, feedback, prompt, right in self._corrections():
+            said = _said(str(Trace(without_thinking(feedback.response), check, right)))
+            columns = {"kind": "corrected", "round": 0}
+            yield Row(
+                example=example,
+                kind=FEEDBACK,
+                chats={"prompt": prompt, "completion": prepare(said)},
+                columns=columns,
+            )
         with recipe.graded(replace(config, task=task), self.splits) as problems:
             for number, files in self._latest_first():
                 examples = problems.of_round(number, config.sampling.max_problems, config.seed)
@@ -72,6 +106,13 @@ class Rounds:
     def instructions(self) -> Iterator[Row | str]:
         task, train = Recipe.of(self.run, self.config).asking_task(), self.splits.train
         prepare = self._prepare()
+        for example, feedback, _, _ in self._corrections():
+            if feedback.lesson:
+                wrong = Attempt(example_id=example.id, response=feedback.response, grade=Grade("wrong"))
+                turns = prepare([_asking_for_review(example, [wrong], task), *_said(feedback.lesson)])
+                texts = {"instruction": turns[0]["content"], "response": turns[1]["content"]}
+                columns = texts | {"error_type": "other", "round": 0}
+                yield Row(example=example, kind=FEEDBACK, chats={"messages": turns}, columns=columns)
         for number, files in self._latest_first():
             streams = by_problem(train, files.attempts), by_problem(train, files.reflections)
             for example, attempts, reflections in zip(train, *streams, strict=True):
@@ -89,13 +130,28 @@ class Rounds:
                         columns=texts | {"error_type": reflection.error_type, "round": number},
                     )
 
+    def _corrections(self) -> Iterator[tuple[Example, Feedback, list[Message], str]]:
+        """Users' corrections of an answer that they saw, each with its prompt and the right response."""
+        if seen := [(example, one) for example, one in corrections_of(self.run) if one.response]:
+            recipe, prepare = Recipe.of(self.run, self.config), self._prepare()
+            builder = recipe.problems().prompt_builder
+            for example, feedback in seen:
+                right = recipe.asking_task([example]).gold(example)
+                if right != feedback.response and not feedback.correct:
+                    yield example, feedback, prepare(builder.bare(example)), right
+
     def _latest_first(self) -> Iterator[tuple[int, RoundFolder]]:
         """A stage that has not finished reads as empty, so a run that was stopped gives what it has."""
         return ((number, self.run.round(number)) for number in range(self.run.rounds_begun(), 0, -1))
 
     def _prepare(self) -> Callable[[Sequence[Message]], list[Message]]:
         """A control token in a sampled text would crash a trainer at some random step."""
+        refuse_strange_code(self.run, self.config, only="model.")
         return ChatFormat(self.config.model).prepare if self.config.model.name else list
+
+
+def _said(text: str) -> list[Message]:
+    return [Message(role="assistant", content=text)]
 
 
 def _without_own_thinking(trace: Demonstration, example: Example, task: Task) -> Demonstration | str:

@@ -36,7 +36,7 @@ class AnswerLog:
             )
         except (OSError, sqlite3.Error) as error:
             raise InputError(
-                f"The log of answers, {path}, cannot be written ({error}). Mend or remove it, or use --no-log."
+                f"The log of answers, {path}, cannot be written ({error}). Mend it, or use --no-log."
             ) from None
 
     def keep_image(self, content: bytes) -> str:

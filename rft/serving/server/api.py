@@ -148,7 +148,7 @@ class _Exchange:
 
 
 class _Reply(Response):
-    """Works only while the client listens. A stream begins with its first piece, so a refusal has a status."""
+    """Works only while the client listens. A stream begins at its first piece, so a refusal has a status."""
 
     def __init__(self, exchange: _Exchange) -> None:
         super().__init__()
@@ -182,9 +182,11 @@ class _Reply(Response):
             if not self._begun:
                 raise
             await self._event(send, Refusal.of(error).body)
-            return await send({"type": "http.response.body"})
+            await send({"type": "http.response.body"})
+            return
         if not exchange.chat.stream:
-            return await Json(exchange.whole(*ending))(scope, receive, send)
+            await Json(exchange.whole(*ending))(scope, receive, send)
+            return
         for chunk in exchange.last_chunks(*ending):
             await self._event(send, chunk)
         await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})

@@ -74,7 +74,7 @@ class _StreamOptions(_Tolerant):
 
 class ChatRequest(_Tolerant):
     model: str
-    messages: list[_Turn] = Field(max_length=MAX_MESSAGES)
+    messages: list[_Turn] = Field(min_length=1, max_length=MAX_MESSAGES)
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     max_tokens: int | None = Field(None, ge=1)
@@ -84,7 +84,7 @@ class ChatRequest(_Tolerant):
     seed: int | None = None
     user: str = ""
     """Names the caller to the host, and asks for nothing."""
-    options: list[str] = []
+    options: list[str] = Field(default_factory=list)
     """rft's own, for multiple choice."""
 
     def check(self) -> None:

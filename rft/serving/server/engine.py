@@ -5,13 +5,13 @@ handed back as soon as it ends. A server does its own batching, and gets each re
 """
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import cast
+from typing import Protocol, cast
 
-from rft.core.generation import Batching, Completion, Generator, Listener, Request
+from rft.core.generation import Batching, Completion, Listener, Policy, Request
 from rft.core.types import user_turn
 from rft.models.generation.endpoint import Endpoint
 from rft.models.generation.vllm import VllmPolicy
@@ -31,12 +31,17 @@ class _Ticket:
     listener: Listener
 
 
+class Streaming(Protocol):
+    def stream(self, request: Request, write: Callable[[str], None]) -> Completion: ...
+    def close(self) -> None: ...
+
+
 class _HungUpError(Exception):
     """Unwinds a stream, which closes its connection, which frees the server."""
 
 
 class Engine:
-    def __init__(self, generators: Mapping[str, Generator]) -> None:
+    def __init__(self, generators: Mapping[str, Streaming]) -> None:
         """`generators` are by arm. The first is the one to recommend."""
         self.arms = tuple(generators)
         self._generators = generators
@@ -85,7 +90,7 @@ def open_engine(folder: ModelFolder, arms: list[str], hosted_model: str | None) 
     """Returns once the first arm has answered. A server answers only in the arms that have its weights."""
     with ExitStack() as unless_ready:
         opened = _hosted(folder, arms, hosted_model) if hosted_model else _own(folder, arms)
-        generators = {}
+        generators: dict[str, Streaming] = {}
         for arm, generator in opened:
             unless_ready.callback(generator.close)
             # Connecting and loading adapters are not for several threads at once.
@@ -96,25 +101,40 @@ def open_engine(folder: ModelFolder, arms: list[str], hosted_model: str | None) 
     return Engine(generators)
 
 
-def _hosted(folder: ModelFolder, arms: list[str], name: str) -> Iterator[tuple[str, Generator]]:
+def _hosted(folder: ModelFolder, arms: list[str], name: str) -> Iterator[tuple[str, Streaming]]:
     endpoint = Endpoint(name, folder.backend, "backend")
     return ((arm, endpoint) for arm in arms)
 
 
-def _own(folder: ModelFolder, arms: list[str]) -> Iterator[tuple[str, Generator]]:
+def _own(folder: ModelFolder, arms: list[str]) -> Iterator[tuple[str, Streaming]]:
     def whole_weights(arm: str) -> str:
         settings, checkpoint = folder.weights(arm)
         return str(checkpoint if checkpoint and not is_adapter(checkpoint) else settings.name)
 
     if folder.backend.name != "transformers":
         arms = [arm for arm in arms if whole_weights(arm) == whole_weights(arms[0])]
-    policies: dict[object, Generator] = {}
-    for arm in arms:
+    policies: dict[object, Policy] = {}
+    served: dict[str, Streaming] = {}
+    # An owned vLLM must be started with the adapter, and then serves the base model too.
+    for arm in sorted(arms, key=lambda arm: folder.weights(arm)[1] is None):
         settings, checkpoint = folder.weights(arm)
-        if (weights := (settings.name, checkpoint)) not in policies:
-            first = next(iter(policies.values()), None)
-            if isinstance(first, VllmPolicy):
-                policies[weights] = first.beside(checkpoint)
-            else:
-                policies[weights] = folder.policy(arm, folder.limits(arm), _LONGEST_OWN_CONTEXT)
-        yield arm, policies[weights]
+        first = next(iter(policies.values()), None)
+        if (weights := (settings.name, checkpoint)) not in policies and isinstance(first, VllmPolicy):
+            served[arm] = _WithoutAdapter(first)
+            continue
+        if weights not in policies:
+            policies[weights] = folder.policy(arm, folder.limits(arm), _LONGEST_OWN_CONTEXT)
+        served[arm] = policies[weights]
+    return ((arm, served[arm]) for arm in arms)
+
+
+@dataclass(frozen=True)
+class _WithoutAdapter:
+    policy: VllmPolicy
+
+    def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
+        with self.policy.ready() as (client, _):
+            return client.stream(client.base, request, write)
+
+    def close(self) -> None:
+        self.policy.close()
