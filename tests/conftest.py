@@ -65,6 +65,12 @@ def scripted_run(tmp_path, monkeypatch, tiny_model, word_embedder):
 
 
 @pytest.fixture(autouse=True)
+def own_state_folder(monkeypatch, tmp_path_factory):
+    """Where rft notes the code that the user has run."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+
+
+@pytest.fixture(autouse=True)
 def untouched_process(monkeypatch):
     """Commands that tests call directly must leave pytest's signals and allocator alone."""
     monkeypatch.setattr("rft.core.process.prepare_process", lambda: None)

@@ -4,9 +4,12 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from rft.cli.parser import TRUST_FLAG
 from rft.core.errors import InputError, ServerError, nearest
+from rft.core.process import TRUST_VARIABLE
 from rft.core.terminal import printable
 
 COMMANDS = {
@@ -24,7 +27,8 @@ COMMANDS = {
     "grade": "FILE --task NAME              grade a file of responses",
     "memory": "ACTION STORE ...              read and edit a memory",
 }
-_WITHOUT_MODELS = ("check", "report", "grade", "memory")
+_RUN_A_FOLDERS_CODE = ("train", "check", "resume", "eval", "export", "diagnose", "serve")
+_WITHOUT_MODELS = ("review", "check", "report", "grade", "memory")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,6 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             from rft.core.process import prepare_process
 
             prepare_process()
+        if command in _RUN_A_FOLDERS_CODE and TRUST_FLAG in arguments:
+            with _trusting():
+                return module.main([one for one in arguments if one != TRUST_FLAG]) or 0
         return module.main(arguments) or 0
     except (InputError, ServerError) as error:
         print(f"rft: {printable(str(error))}", file=sys.stderr)
@@ -63,3 +70,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader of a pipe, such as `head`, has seen enough; keep the exit's flush from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+@contextmanager
+def _trusting() -> Iterator[None]:
+    """Through the environment, which a sweep's jobs inherit."""
+    before = os.environ.get(TRUST_VARIABLE, "")
+    os.environ[TRUST_VARIABLE] = "1"
+    try:
+        yield
+    finally:
+        os.environ[TRUST_VARIABLE] = before

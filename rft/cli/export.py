@@ -30,6 +30,7 @@ def main(argv: list[str]) -> None:
         "--dtype", choices=("float32", "bfloat16"), help="of merged weights; by default float32"
     )
     parser.add_argument("--no-balance", action="store_true", help="of data, keep the rows of every kind")
+    parser.add_trust_flag()
     arguments = parser.parse_args(argv)
     if arguments.dtype and arguments.kind != "merged":
         raise InputError("--dtype is for --as merged. Remove it.")
@@ -56,4 +57,9 @@ def main(argv: list[str]) -> None:
                 f"Wrote {made.rows:,} rows to {destination.path}: {tallied(made.kinds.items())}.",
                 f"Removed: {tallied(made.removed.items()) or 'none'}.",
             ]
+            if count := made.removed.get("unbalanced"):
+                lines.append(
+                    f"\nNOTE: {count:,} sound rows were left out, so that no one kind outweighs the others. "
+                    "To keep them, add --no-balance."
+                )
     show(*lines)

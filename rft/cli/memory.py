@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from rft.cli.parser import Parser
+from rft.core.errors import InputError
 from rft.core.types import LessonStatus
 
 
@@ -12,7 +13,16 @@ def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv or ["--help"])
     from rft.cli import memory_actions
 
-    getattr(memory_actions, f"do_{arguments.action}")(arguments)
+    try:
+        getattr(memory_actions, f"do_{arguments.action}")(arguments)
+    except InputError:
+        # A run's inventory can tell which of the store's files is at fault.
+        from rft.runs.damage import refuse_damaged_memory
+        from rft.runs.folder import RunFolder
+
+        if (run := RunFolder(arguments.store)).inventory.exists():
+            refuse_damaged_memory(run)
+        raise
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from rft.core.errors import InputError
 
 SWEEP_FLAGS = ("--multirun", "-m")
+TRUST_FLAG = "--trust-code"
 
 
 class Parser(argparse.ArgumentParser):
@@ -13,6 +14,12 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+
+    def add_trust_flag(self) -> None:
+        """For the help. `rft.cli.main` acts on it."""
+        self.add_argument(
+            TRUST_FLAG, action="store_true", help="run code that the folder names and is new to you"
+        )
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

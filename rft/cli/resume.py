@@ -17,6 +17,7 @@ def main(argv: list[str]) -> int:
         nargs="*",
         help="rounds=N, or a key that only affects speed; for a sweep, also hydra/launcher=NAME",
     )
+    parser.add_trust_flag()
     arguments = parser.parse_args(argv)
 
     from rft.runs.sweeps.plan import Sweep
@@ -42,6 +43,7 @@ def _resume_one(path: str, overrides: list[str]) -> None:
     from rft.runs.damage import ROWS, refuse_damage
     from rft.runs.folder import RunFolder
     from rft.runs.manifest import stored_splits, stored_values
+    from rft.runs.trust import refuse_strange_code
     from rft.runs.validation import to_config
 
     run = RunFolder(path)
@@ -52,6 +54,7 @@ def _resume_one(path: str, overrides: list[str]) -> None:
     else:
         config = to_config(stored_values(run), changes, {"run_dir": str(run.path)})
         refuse_damage(run, ROWS)
+        refuse_strange_code(run, config, changes)
         run_config(config, stored_splits(run))
 
 

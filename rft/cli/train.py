@@ -11,6 +11,7 @@ With no data it runs the quickstart. In a used run_dir it goes on where that run
   rft train --multirun dpo.beta=0.05,0.1 seed=0,1
 
   task=labels|math|choice|exact|json|transform|custom     how to ask and grade
+  task=sql task.database=FILE  task=python                or check by rows, or by tests
   data.train=FILE  data.eval=FILE  data.train_limit=N     the problems
   model.name=ID_OR_FOLDER  model.quantization=4bit        the policy
   backend=auto|transformers|vllm                          what samples it
@@ -18,8 +19,9 @@ With no data it runs the quickstart. In a used run_dir it goes on where that run
   reflector=model reflector.name=ID_OR_FOLDER             another model reflects
   reflector=server reflector.url=URL reflector.name=NAME  or an OpenAI-compatible service
   method=reflect|memory_only|cases_only                   the method, or a control
-        |plain_dpo|random_lessons|sft_gold
-  from_run=RUN                                            build on an earlier run
+        |plain_dpo|rejection_sampling|sft_gold|...
+  data.worked=FILE                                        a few correct responses to start from
+  from_run=RUN [--trust-code]                             build on an earlier run, and its feedback
   dpo.processes=N                                         train on N GPUs
   backend.devices=[I,J]  backend.data_parallel=N          vLLM's GPUs, and its copies of the model
   tracker=tensorboard|wandb                               log there too

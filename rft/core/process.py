@@ -9,6 +9,7 @@ import warnings
 
 from rft.core.progress import quieten_libraries
 
+TRUST_VARIABLE = "RFT_TRUST_CODE"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 

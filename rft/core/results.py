@@ -36,6 +36,11 @@ class Accuracy:
     revision: Revision | None = None
 
 
+def without_answer(score: Accuracy) -> int:
+    """Responses that came to their end with no answer in them."""
+    return round(score.unreadable * score.total) - score.truncated
+
+
 @dataclass(frozen=True, kw_only=True)
 class Slice:
     """The held-out problems with one label, or of one group."""

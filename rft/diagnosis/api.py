@@ -24,6 +24,7 @@ from rft.runs.folder import RunFolder
 from rft.runs.manifest import changed_settings, refuse_changes, stored_splits
 from rft.runs.problems import Problems
 from rft.runs.recipe import Recipe, stored_config
+from rft.runs.trust import named_code, note_as_run, refuse_strange_code
 from rft.runs.validation import to_config
 
 
@@ -48,6 +49,7 @@ def resume_diagnosis(path: str | Path, changes: dict[str, Any]) -> float:
         raise InputError("A diagnosis cannot be given more rounds. Start a new one with diagnose.rounds=N.")
     start = folder.start()
     config = to_config(start.config, changes, {"run_dir": str(folder.path)})
+    refuse_strange_code(folder, config, changes)
     if not folder.is_begun():
         return run_diagnosis(config)
     return run_diagnosis(
@@ -64,6 +66,7 @@ def run_diagnosis(config: Config, stored: DiagnosisInputs | None = None) -> floa
     folder.refuse_foreign()
     check_config(config)
     config = replace(with_run_settings(config), run_dir=str(folder.path))
+    note_as_run(named_code(config))
     try:
         with explain_storage_errors(folder.path, folder.resume_command), ExitStack() as stack:
             diagnosis = _carry_out(config, stored or load_inputs(config), folder, progress, stack)

@@ -26,6 +26,7 @@ from rft.runs.folder import RunFolder
 from rft.runs.manifest import stored_splits
 from rft.runs.other_rows import are_alike, beside_run, read_other
 from rft.runs.recipe import Recipe, stored_config
+from rft.runs.trust import refuse_strange_code
 from rft.tasks.kinds import kind_of
 
 # What stays the user's to say when a run is diagnosed. The run's prompts come from its own copy.
@@ -63,13 +64,15 @@ def with_run_settings(config: Config) -> Config:
     recipe, own = Recipe.of(run, stored), chosen_values(config) | {"diagnose.run": str(run.path.resolve())}
     # Another file is read as the run's was, or the rows and groups that it trained on would go unnoticed.
     columns = COLUMN_KEYS if config.data.eval or config.data.train else ()
-    return on_top_of(
+    merged = on_top_of(
         values_of(recipe.as_basis(stored, own)),
         recipe.without_same_task(own),
         carries=lambda key: key in columns or not key.startswith(_NOT_INHERITED),
         binds=("model.name",),
         refusal=lambda key: f"diagnose.run brings its own model, {stored.model.name}. Remove {key}.",
     )
+    refuse_strange_code(run, merged, own)
+    return merged
 
 
 def data_source(config: Config) -> str:

@@ -65,7 +65,7 @@ def choose_presentation(context: RunContext) -> Presentation:
             # The memory is still all but empty, so trials would show nothing.
             fixed = context.config.does.fixed_cases
             best, levers = (
-                Presentation(**{"k": 0 if fixed else DEFAULT_CASES, "background": fixed} | given),
+                replace(Presentation(k=0 if fixed else DEFAULT_CASES, background=fixed), **given),
                 {},
             )
         for key, value in levers.items():

@@ -14,6 +14,7 @@ from rft.report import closing_line
 from rft.runs.compose import ConfigSource, load_config
 from rft.runs.display import summary_lines
 from rft.runs.folder import RunFolder
+from rft.runs.trust import named_code, note_as_run
 from rft.runs.validation import refuse_idle_keys
 
 
@@ -36,6 +37,7 @@ def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
     run, progress = RunFolder(config.run_dir), Progress()
     if not run.has_begun():
         refuse_idle_keys(config)
+    note_as_run(named_code(config))
     resume = run.resume_command
     try:
         with (

@@ -13,7 +13,7 @@ from rft.runs.folder import RoundFolder
 from rft.runs.problems import Problems
 
 _CURES = {
-    "no_correct_answer": "no response was correct; try more samples (sampling.n), or pairs.gold=true",
+    "no_correct_answer": "no response was correct; raise sampling.n, or give some in data.worked",
     "only_truncated": "every failure was cut off; raise sampling.max_tokens, or set pairs.truncated=true",
     "too_long": "the pairs were too long; raise dpo.max_length",
     "cites_lesson": "the correct responses cited their lessons; try memory.form=turns memory.written=false",
@@ -82,14 +82,15 @@ def _fixes(outcomes: list[tuple[bool, bool]]) -> Fixes:
     )
 
 
-def why_nothing_to_train(files: RoundFolder) -> str:
-    return f"It has no {'traces' if files.traces.exists() else 'pairs'}. {_reason(files)}"
+def why_nothing_to_train(files: RoundFolder, gold_would_help: bool) -> str:
+    return f"It has no {'traces' if files.traces.exists() else 'pairs'}. {_reason(files, gold_would_help)}"
 
 
-def _reason(files: RoundFolder) -> str:
+def _reason(files: RoundFolder, gold_would_help: bool) -> str:
     if dropped := Counter(files.dropped.read()):
         reason, count = dropped.most_common(1)[0]
-        return f"For {count} problems {_CURES[reason]}."
+        gold = ", or set pairs.gold=true" * (gold_would_help and reason == "no_correct_answer")
+        return f"For {count} problems {_CURES[reason]}{gold}."
     if solved(files.attempts):
         return "Every graded sample was correct; try harder problems, or a higher sampling.temperature."
     return "No sample could be graded; `rft check` shows the prompts and the grader."

@@ -14,7 +14,7 @@ from rft.core.arms import DPO, MEMORY
 from rft.core.config.methods import DEFAULT_METHOD
 from rft.core.results import Accuracy, Comparison
 from rft.core.terminal import counted
-from rft.report.wording import counted, p_value, standing
+from rft.report.wording import p_value, standing
 from rft.runs.damage import FOR_FIGURES, refuse_damage
 from rft.runs.display import verdict
 from rft.runs.evaluation import mcnemar

@@ -31,7 +31,7 @@ def validation_chart(rounds: Sequence[RoundResult]) -> Chart:
 
 def solved_curve(rounds: Sequence[RoundResult]) -> list[Point]:
     """Training problems solved, after each step of sampling. A reflector's try counts as a sample."""
-    points, spent = [], 0
+    points, spent = list[Point](), 0
     for result in rounds:
         if found := result.exploration:
             solved = found.known

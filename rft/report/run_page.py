@@ -9,10 +9,12 @@ from rft.core.errors import InputError
 from rft.core.results import Accuracy, RunSummary, Slice
 from rft.models.checkpoint import CheckpointFolder
 from rft.report import curves, findings, weaknesses
+from rft.report.accepted import least_like_reference
 from rft.report.lessons import lesson_rows, read_memory
 from rft.report.page import shown_settings, write_page
 from rft.report.problems import MOST_PER_LIST, changed_problems
 from rft.report.thumbnails import Thumbnails
+from rft.runs import changes
 from rft.runs.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.folder import RunFolder
 from rft.runs.manifest import stored_values
@@ -72,6 +74,8 @@ def write_run_page(run: RunFolder) -> Path:
         error_types=weaknesses.by_error_type(failures, rounds),
         clusters=sorted(clusters, key=lambda row: row[1].remaining, reverse=True),
         mislabelled=list(itertools.islice(run.mislabelled, _MOST_ROWS)) if summary else [],
+        accepted=least_like_reference(run, run.manifest.read().get("checker_only", False)),
+        since=changes.latest(run) if summary else [],
         memory=memory,
         presentation=run.presentation.get(),
         images_left_out=thumbnails.left_out,

@@ -29,14 +29,18 @@ class Failures:
 class Weakness:
     failed: dict[int, int]
     """Problems, by round."""
-    shares: dict[int, float]
-    """The same, of all that the round sampled."""
+    sampled: dict[int, int]
+    """What they are counted out of: all that the round sampled, or those of them in the cluster."""
     change: Comparison | None
     """From the first round to the last, on the problems sampled in both."""
     retry: Fixes | None = None
     """For an error type: over all rounds."""
     held_out: tuple[int, int, int] | None = None
     """For a cluster: its problems, and how many the base model and the trained one fail."""
+
+    @property
+    def shares(self) -> dict[int, float]:
+        return {number: count / (self.sampled[number] or 1) for number, count in self.failed.items()}
 
     @property
     def worst(self) -> float:
@@ -96,9 +100,15 @@ def by_cluster(failures: Mapping[int, Failures], memory: Remembered, answers: An
             number: {problem for problem in one.error_types if homes.get(problem) == cluster}
             for number, one in failures.items()
         }
+        within = {
+            number: replace(
+                one, sampled={problem for problem in one.sampled if homes.get(problem) == cluster}
+            )
+            for number, one in failures.items()
+        }
         own = [(not before, not after) for home, before, after in placed if home == cluster]
         held_out = len(own), sum(before for before, _ in own), sum(after for _, after in own)
-        found.append(replace(_weakness(failed, failures), held_out=held_out if own else None))
+        found.append(replace(_weakness(failed, within), held_out=held_out if own else None))
     return found
 
 
@@ -110,6 +120,6 @@ def _weakness(failed: Mapping[int, set[str]], failures: Mapping[int, Failures]) 
             change = mcnemar((one not in failed[first], one not in failed[last]) for one in both)
     return Weakness(
         failed={number: len(own) for number, own in failed.items()},
-        shares={number: len(own) / (len(failures[number].sampled) or 1) for number, own in failed.items()},
+        sampled={number: len(one.sampled) for number, one in failures.items()},
         change=change,
     )

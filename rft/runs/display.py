@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rft.core.arms import ARMS, DELIVERED, DPO
-from rft.core.results import Accuracy, Comparison, Exploration, RoundResult, RunSummary
+from rft.core.results import Accuracy, Comparison, Exploration, RoundResult, RunSummary, without_answer
 from rft.core.types import Lesson
 from rft.data.splits import Splits
 from rft.runs.doubts import format_doubts, rivals, training_doubts
@@ -37,6 +37,8 @@ def round_line(result: RoundResult) -> str:
         pieces[0] += (
             f", {result.solved_on_retry} solved on retry ({result.solved_on_resampling} by resampling)"
         )
+    if cut := result.verdicts.get("truncated"):
+        pieces.append(f"{cut:,} of {result.samples:,} samples cut off")
     pieces.append(f"{sum(rows.values())} {name}" + (f" ({sources})" if sources else ""))
     if result.validation:
         scores = ", ".join(f"{arm} {score.correct}/{score.total}" for arm, score in result.validation.items())
@@ -63,7 +65,7 @@ def exploration_line(found: Exploration, problems: int) -> str:
 
 def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> Iterator[str]:
     if summary.eval:
-        yield "\nHeld-out      correct  accuracy   95% interval  unreadable   against base"
+        yield "\nHeld-out      correct  accuracy   95% interval  unreadable  cut off   against base"
         yield from (_arm_line(arm, score, summary) for arm, score in summary.eval.items())
         yield from _further_evidence(summary)
         yield ""
@@ -150,7 +152,8 @@ def _count(score: Accuracy) -> str:
 
 def _arm_line(arm: str, score: Accuracy, summary: RunSummary) -> str:
     counts, interval = f"{score.correct}/{score.total}", f"{score.ci95[0]:.3f}-{score.ci95[1]:.3f}"
-    line = f"{arm:<12}{counts:>9}{score.accuracy:>10.3f}{interval:>15}{score.unreadable:>12.0%}"
+    line = f"{arm:<12}{counts:>9}{score.accuracy:>10.3f}{interval:>15}"
+    line += f"{without_answer(score) / score.total:>12.0%}{score.truncated / score.total:>9.0%}"
     if change := summary.against_base.get(arm):
         line += f"   {change.fixed} fixed, {change.broken} broken"
         line += " (within noise)" if change.p_value >= NOISE_LEVEL else ""

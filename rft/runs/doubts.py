@@ -47,6 +47,18 @@ def training_doubts(summary: RunSummary) -> Iterator[str]:
             "few correct responses as data.worked=FILE (`rft review` writes a file to fill in), name a "
             "stronger reflector or model, or say more in task.instruction."
         )
+    cut, total = (
+        (summary.rounds[-1].verdicts.get("truncated", 0), summary.rounds[-1].samples)
+        if summary.rounds
+        else (0, 0)
+    )
+    advised = summary.eval.get(summary.recommended or "")
+    # Where the advised arm ends in time, the limit is long enough, and running on was the mistake.
+    if 2 * cut > total and not (advised and 2 * advised.truncated < advised.total):
+        yield (
+            f"In the last round, {cut:,} of {total:,} samples were cut off at the token limit. If a correct "
+            "response can be that long, raise sampling.max_tokens."
+        )
     if DPO.name in summary.eval and summary.best_round is None:
         twin = PREVIOUS if PREVIOUS.name in summary.eval else BASE
         yield f"No round trained, so dpo is {twin.description}."

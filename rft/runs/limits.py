@@ -24,6 +24,7 @@ _MEMORY_TOKENS = 1536
 # Around the cases or a reflection: headings and the like.
 _FRAME_TOKENS = 64
 _CHECK_TOKENS = 96
+_INSTRUCTION_END = 100
 _OTHER_THINKING = re.compile(r"<\|channel|\[THINK\]")
 
 
@@ -69,7 +70,13 @@ class TokenLimits:
     @cached_property
     def prompt_lengths(self) -> list[int]:
         """Of `problems.everything`."""
-        return [self._prompt_length(example) for example in self.problems.everything]
+        examples, instruction = self.problems.everything, self.problems.task.instruction
+        if len(instruction) <= 2 * _INSTRUCTION_END or not examples:
+            return [self._prompt_length(example, instruction) for example in examples]
+        # Thousands of labels are counted once. Only the instruction's ends touch a prompt's other text.
+        ends = instruction[:_INSTRUCTION_END] + instruction[-_INSTRUCTION_END:]
+        middle = self._prompt_length(examples[0], instruction) - self._prompt_length(examples[0], ends)
+        return [self._prompt_length(example, ends) + middle for example in examples]
 
     @cached_property
     def answer_tokens(self) -> int:
@@ -208,11 +215,11 @@ class TokenLimits:
                     f"{self.config.model.max_images}. Raise that, or mend the row."
                 )
 
-    def _prompt_length(self, example: Example) -> int:
+    def _prompt_length(self, example: Example, instruction: str) -> int:
+        first, *rest = self.problems.prompt_builder.bare(example)
+        first = {**first, "content": first["content"].replace(self.problems.task.instruction, instruction, 1)}
         try:
-            return (
-                len(self.chat.encode_prompt(self.problems.prompt_builder.bare(example))) if self.chat else 0
-            )
+            return len(self.chat.encode_prompt([first, *rest])) if self.chat else 0
         except jinja2.TemplateError as error:
             raise InputError(
                 f"{example.origin}: the model's chat template refuses it: {error}. Mend the row."

@@ -22,6 +22,7 @@ from rft.data.splits import SPLITS, Splits
 from rft.data.stamping import shared_system
 from rft.runs.carrying_over import values_of
 from rft.runs.folder import RunFolder
+from rft.runs.grader_files import GRADER, grader_fingerprint
 from rft.runs.limits import TokenLimits
 from rft.runs.problems import Problems
 from rft.runs.validation import flatten, to_config
@@ -30,7 +31,7 @@ _LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentenc
 
 # Keys that change how far or how fast a run goes, and not what it is.
 _FREE_KEYS = (
-    *("rounds", "tracker", "given", "model.device"),
+    *("rounds", "tracker", "given", "model.device", "task.edited"),
     *(f"dpo.{key}" for key in ("pack", "token_budget", "activation_checkpointing", "processes")),
     *(f"reflector.{field.name}" for field in dataclasses.fields(ServerSettings)),
 )
@@ -50,11 +51,13 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
     fingerprints = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
     fingerprints["the instruction"] = digest(limits.problems.task.instruction)
     fingerprints["the prompts folder"] = digest(limits.problems.prompts.replaced)
+    fingerprints[GRADER] = grader_fingerprint(config.task)
     revision = limits.chat.revision if limits.chat else None
     sampled_in_4bit = bool(config.model.quantization) and backend == "transformers"
     # A run that failed before it had sampled anything may be started again with the cure applied.
     if run.has_begun():
         manifest = _read_manifest(run)
+        _check_grader(run, manifest, config, fingerprints[GRADER])
         before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
         changes = changed_settings(to_config(stored_values(run)), config)
         if config.rounds < run.rounds_begun():
@@ -89,8 +92,24 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
         if splits.earlier:
             run.split("earlier").write(splits.earlier)
         run.write_notes(notes)
+    config = replace(config, task=replace(config.task, edited=False))
     write_lines(run.config, [yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)])
     return manifest["id"]
+
+
+def _check_grader(run: RunFolder, manifest: dict[str, Any], config: Config, now: str) -> None:
+    changed_task = changed_settings(to_config(stored_values(run)), config)
+    if changed_task or manifest["fingerprints"].get(GRADER, now) == now:
+        return
+    if not config.task.edited:
+        files = " or ".join(filter(None, (config.task.function, config.task.schema, config.task.database)))
+        raise InputError(
+            f"The grader has changed since {run.path} began: {files}. The run's stored verdicts are the old "
+            "one's. Restore it, or use a new run_dir. If the edit changes no verdict, go on with "
+            "task.edited=true."
+        )
+    manifest["fingerprints"][GRADER] = now
+    run.manifest.write(manifest)
 
 
 def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Problems:

@@ -88,6 +88,12 @@ def to_config(*layers: Mapping[str, Any]) -> Config:
 
 def refuse_idle_keys(config: Config) -> None:
     """Of a training run that has not begun, once it has inherited what it will."""
+    is_default = config.data.train == "builtin:requests" and "data.train" not in config.given
+    if is_default and not kind_of(config.task.name).fits_calls:
+        raise InputError(
+            f"task={config.task.name} needs your problems: give data.train=FILE. Without it the quickstart's "
+            "data is used, whose answers are calls."
+        )
     needs = {
         "diagnose.": (False, "`rft diagnose`"),
     } | dict.fromkeys(("warmup.epochs", "warmup.learning_rate"), (config.warms_up(1), "a warm-up"))

@@ -1,6 +1,9 @@
 import pytest
 
 from rft.cli import main
+from rft.runs.compose import load_config
+from rft.runs.limits import TokenLimits
+from rft.runs.problems import Problems
 from tests.scripted import topic_rows, write_rows
 
 
@@ -68,3 +71,17 @@ def test_every_public_text_set_passes(check, shared_data, file, task):
     assert status == 0
     accepted, total = shown.partition("Grader: accepts ")[2].partition(" correct")[0].split(" of the ")
     assert accepted == total
+
+
+def test_a_long_list_of_labels_is_encoded_once_and_counted_exactly(tmp_path, tiny_model, monkeypatch):
+    rows = write_rows(
+        tmp_path / "rows.csv", [(f"message {'x' * (n % 7)}{n}", f"label_{n}") for n in range(200)]
+    )
+    config = load_config({"task": "labels", "data.train": rows, "model.name": tiny_model()})
+    limits, encoded = TokenLimits(config, Problems.of(config)), []
+    encode, builder = limits.chat.encode_prompt, limits.problems.prompt_builder
+    monkeypatch.setattr(
+        limits.chat, "encode_prompt", lambda turns: encoded.append(str(turns)) or encode(turns)
+    )
+    assert limits.prompt_lengths == [len(encode(builder.bare(one))) for one in limits.problems.everything]
+    assert sum(len(text) > 1000 for text in encoded) == 1

@@ -42,7 +42,7 @@ def test_a_success_is_passed_on_from_wave_to_wave(climb, tmp_path, capsys):
     assert found.solved == 36 and len(found.waves) >= 3
     assert (found.control.problems, found.control.solved) == (30, 0)
     assert (summary.eval["base"].correct, summary.eval["memory"].correct) == (2, 12)
-    assert "36 of 36 solved" in capsys.readouterr().out
+    assert "36 of 36 solved" in "".join(capsys.readouterr())
 
     pairs = trainer.jobs[-1]
     assert len(pairs) == 30
@@ -60,7 +60,10 @@ def test_a_success_is_passed_on_from_wave_to_wave(climb, tmp_path, capsys):
         assert not set(ladder.shown_questions(request)) & {request.messages[-1]["content"], *held_out}
 
     page = Page(tmp_path / "run" / "report.html")
-    assert "Training problems solved" in page.text and "36 solved after" in page.text
+    assert (
+        "How they were solved" in page.text
+        and "36 solved after" in (tmp_path / "run/report.html").read_text()
+    )
 
 
 def test_a_reference_is_never_shown_or_taught(scripted_run, tmp_path):
@@ -108,7 +111,7 @@ def test_a_run_that_solves_nothing_stops_early_and_names_the_cures(climb, tmp_pa
     summary = climb(climber(unaided=()), trainer, rounds=3)
     assert len(summary.rounds) == 1 and trainer.jobs == ["trial"]
     assert sum(step.samples for step in summary.rounds[0].exploration.waves) < 12 * 36
-    assert "data.worked" in capsys.readouterr().out
+    assert "data.worked" in "".join(capsys.readouterr())
     assert "data.worked" in Page(tmp_path / "run" / "report.html").text
 
 
@@ -186,7 +189,7 @@ def check(tmp_path, tiny_model, **changes):
 
 def test_check_says_that_there_is_only_a_checker(tmp_path, tiny_model, capsys):
     assert check(tmp_path, tiny_model) == 0
-    said = capsys.readouterr().out
+    said = "".join(capsys.readouterr())
     assert "a checker alone" in said and "A correct response" not in said
 
 

@@ -5,8 +5,10 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,12 +16,19 @@ from safetensors.numpy import save_file
 
 import rft
 from rft.cli import main
+from rft.core.storage import explain_storage_errors
+from rft.models.generation import chat
 from rft.runs.folder import RunFolder
 from rft.runs.recipe import stored_config
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, topic_rows
 
+STORED = Path(__file__).parents[1] / "fixtures" / "format1"
 QUICK = {"rounds": 1, "sampling__n": 2, "memory__k": 1, "memory__background": 0, "memory__form": "turns"}
 QUICK |= {"memory__written": False, "rows": topic_rows(15)}
+
+
+def copies_or_guesses(request, rng):
+    return copies_nearest_case(request, rng) if len(request.messages) > 2 else "card"
 
 
 def at_a_line_end(data):
@@ -74,7 +83,7 @@ COMMANDS = {
     "chat run --arm dpo+memory": str,
     "export run --as adapter --to out": lambda printed: exported(),
     "export run --as pairs --to out": lambda printed: exported(),
-    "export run --as reflection-tuning --to out": lambda printed: exported(),
+    "export run --as reflection-tuning --to out --no-balance": lambda printed: exported(),
     "export run --as instructions --to out": lambda printed: exported(),
     "memory list run --json": str,
     "train from_run=run run_dir=out data.train=rows.csv rounds=1 backend=transformers": lambda _: figures(
@@ -104,7 +113,7 @@ def command(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def run(scripted_run, command):
-    scripted_run(ScriptedPolicy(copies_nearest_case), AdapterTrainer(), **QUICK)
+    scripted_run(ScriptedPolicy(copies_or_guesses), AdapterTrainer(), **QUICK)
     return RunFolder("run")
 
 
@@ -141,14 +150,17 @@ def is_named(path, message):
 
 @pytest.mark.parametrize("line", COMMANDS)
 def test_each_file_is_named_or_does_not_matter(damaged, line):
-    """Each damage to each file takes minutes, so by default a file gets one kind for each command."""
+    """In full it takes a quarter of an hour, so by default each file meets three of the commands."""
     status, right = damaged(line)
     assert status == 0, right
-    kinds, start = list(DAMAGE), list(COMMANDS).index(line)
+    kinds, start, faults = list(DAMAGE), list(COMMANDS).index(line), []
     for place, path in enumerate(damaged.files, start):
-        for how in kinds if os.environ.get("RFT_EVERY_DAMAGE") else [kinds[place % len(kinds)]]:
+        some = [kinds[place % len(kinds)]] if place % 4 == 0 else []
+        for how in kinds if os.environ.get("RFT_EVERY_DAMAGE") else some:
             status, result = damaged(line, [path], how)
-            assert is_named(path, result) if status else result == right, f"{path} {how}: {result}"
+            if not (is_named(path, result) if status else result == right):
+                faults.append(f"{path} {how}: {str(result)[:300]}")
+    assert not faults, "\n".join(faults)
 
 
 def test_a_lost_memory_is_not_measured_as_an_empty_one(run, command):
@@ -173,14 +185,11 @@ def test_the_cure_for_a_cut_adapter_works(run, command):
 
 
 def test_a_stopped_run_is_checked_before_it_goes_on(scripted_run, command):
-    class Stops(AdapterTrainer):
-        def train(self, job):
-            if len(self.jobs) > 1:
-                raise KeyboardInterrupt
-            super().train(job)
-
-    with pytest.raises(KeyboardInterrupt):
-        scripted_run(ScriptedPolicy(copies_nearest_case), Stops(), **QUICK | {"rounds": 2})
+    with (
+        mock.patch("rft.loop.rounds.conclude", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        scripted_run(ScriptedPolicy(copies_nearest_case), AdapterTrainer(), **QUICK)
     spoil(RunFolder("run").round(1).retries.path, "cut at a line's end")
     status, said = command("resume run")
     assert status == 2 and "run/rounds/001/retries.jsonl is cut short" in said

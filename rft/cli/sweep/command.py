@@ -14,6 +14,7 @@ from rft.runs.compose import keys_of, load_config, prepare_overrides
 from rft.runs.folder import RunFolder
 from rft.runs.sweeps.plan import Command, Job, Sweep
 from rft.runs.sweeps.table import sweep_rows, table_lines, write_csv
+from rft.runs.trust import launcher_code, named_code, note_as_run, refuse_strange_code, refuse_unknown
 from rft.runs.validation import to_config
 
 _FOLDER = "hydra.sweep.dir="
@@ -50,6 +51,8 @@ def run_sweep(overrides: Sequence[str], command: Command = "train") -> int:
         raise InputError(f"{sweep.path} holds a run. Use another hydra.sweep.dir.")
     with sweep.locked():
         _refuse_another(sweep, jobs)
+        for job in checked:
+            note_as_run([*named_code(to_config(job.config)), *launcher_code(launcher)])
         sweep.record(jobs)
         remark(f"Sweep {sweep.path}. Jobs: {len(jobs) or 'as the sweeper chooses'}.")
         return _carry_out(sweep, prepared, task)
@@ -65,11 +68,18 @@ def resume_sweep(path: str, changes: dict[str, Any], hydra_overrides: Sequence[s
         if not (jobs := sweep.jobs()):
             raise InputError(f"No job of {sweep.path} had started. Run the sweep's own command again.")
         if not any(one.startswith("hydra/launcher=") for one in hydra_overrides):
+            refuse_unknown(sweep.path, launcher_code(jobs[0].launcher))
             hydra_overrides = [*launching.choosing(jobs[0].launcher), *hydra_overrides]
         hydra_overrides = launching.with_defaults(hydra_overrides)
         launcher = launching.launcher_of(launching.hydra_settings(hydra_overrides))
         jobs = [dataclasses.replace(_changed(sweep, job, changes), launcher=launcher) for job in jobs]
         left = [job for job in jobs if not sweep.finished(job)]
+        for job in left:
+            # Any job that was written in place speaks for those that never started.
+            witness = next(
+                filter(RunFolder.has_begun, (sweep.job(one.number) for one in jobs)), RunFolder(path)
+            )
+            refuse_strange_code(witness, to_config(job.config), changes)
         task = dataclasses.replace(_task(sweep, left), resuming=True) if left else None
         sweep.record(jobs)
         if task is None:

@@ -21,6 +21,8 @@ class TaskSettings:
     """For json: a JSON Schema file that every response must satisfy."""
     function: str | None = None
     """For custom: the grader, as `file.py:name` or `package.module:name`."""
+    edited: bool = False
+    """On resuming: go on although the grader's files have changed."""
     threshold: float = 1.0
     """For custom: the lowest score that counts as correct."""
     database: str | None = None

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -48,7 +48,16 @@ def reflect(round: Round) -> None:
 
     with reflectors_turn(round, is_asked=bool(asked)):
         context.run_stage("reflect", files.reflections, lambda: _mistakes(round), work)
+    warn_of_silence(round, [not one.text for one in files.reflections if one.example_id in asked])
     files.replies.unlink(missing_ok=True)
+
+
+def warn_of_silence(round: Round, is_empty: Sequence[bool]) -> None:
+    if 2 * sum(is_empty) > len(is_empty):
+        round.context.progress.say(
+            f"The reflector wrote nothing in {sum(is_empty):,} of its {len(is_empty):,} replies, so those "
+            "calls teach nothing. Check reflector.name, and raise reflector.max_tokens if it reasons."
+        )
 
 
 @contextmanager

@@ -172,6 +172,7 @@ class _Waves:
         with lessons.reflectors_turn(self.round):
             self.context.run_stage("reflect", files.attempts, lambda: draws, correct, "correct")
             self.context.run_stage("reflect", files.reflections, mistakes, reflector.reflect)
+        lessons.warn_of_silence(self.round, [not one.response.strip() for one in files.attempts])
         files.replies.unlink(missing_ok=True)
 
     def _stamped(self, attempts: Iterable[Attempt], number: int) -> list[Attempt]:

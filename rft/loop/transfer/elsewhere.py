@@ -18,6 +18,7 @@ from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits
 from rft.runs.other_rows import beside_run, covering, read_other
 from rft.runs.recipe import Recipe
+from rft.runs.trust import refuse_strange_code
 from rft.tasks.kinds import kind_of
 
 _ALLOWED = (
@@ -47,6 +48,7 @@ def context_elsewhere(
     """The parts, whose held-out set is the new one, and the notes on that set."""
     recipe = Recipe.of(run, stored)
     config = _changed(stored, recipe, changes)
+    refuse_strange_code(run, config, changes)
     splits, notes = _splits(run, config, changes, recipe.task if recipe.keeps_task(changes) else None)
     with ExitStack() as stack:
         problems = stack.enter_context(recipe.graded(config, splits))
