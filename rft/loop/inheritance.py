@@ -6,6 +6,7 @@ All of it is copied before the first round, so the earlier run is not needed aft
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rft.core.config.data import COLUMN_KEYS
 from rft.core.config.schema import Config
@@ -27,6 +28,7 @@ from rft.runs.manifest import stored_splits, stored_values
 from rft.runs.other_rows import unseen
 from rft.runs.trust import refuse_strange_code
 from rft.tasks.kinds import settled_name
+from rft.tasks.presentation import LEVERS
 
 # The adapter and the split would mean something else under another value of these.
 _BINDING = ("model.name", "model.chat_template_kwargs.", "model.processor_kwargs.", "lora.", "data.seed")
@@ -48,7 +50,9 @@ def with_inherited_settings(config: Config) -> Config:
         carried += ("warmup.traces",)
     if config.data.train is None:
         # The same problems again, so what suited them stands.
-        carried += ("rounds", "sampling.")
+        shown = {f"memory.{key}": value for key, value in _presentation(config, run).items()}
+        earlier |= shown
+        carried += ("rounds", "sampling.", "dpo.learning_rate", "reflector.max_", *shown)
         earlier["task.name"] = settled_name(earlier["task.name"])
     merged = on_top_of(
         earlier,
@@ -65,7 +69,17 @@ def with_inherited_settings(config: Config) -> Config:
     return merged
 
 
+def _presentation(config: Config, run: RunFolder) -> dict[str, Any]:
+    """How the earlier run came to show its memory. A run that has begun has that in its own config."""
+    if run.inherited.exists():
+        stored = stored_values(run)
+        return {key: stored[f"memory.{key}"] for key in LEVERS}
+    shown = _earlier(config).presentation.get()
+    return {key: getattr(shown, key) for key in LEVERS} if shown and shown.k else {}
+
+
 def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
+    refuse_damage(_earlier(config), FOR_A_NEW_RUN)
     if config.data.train is not None:
         return with_inherited_split(config, load_splits(config.data, needs))
     if config.data.validation or config.data.eval:
@@ -80,7 +94,6 @@ def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
 def with_inherited_split(config: Config, new: Splits) -> Splits:
     """What was held out stays held out, and nothing that was ever trained on is measured."""
     earlier, notes = _earlier(config), list(new.notes)
-    refuse_damage(earlier, FOR_A_NEW_RUN)
     old = stored_splits(earlier)
     trained = _latest([*old.earlier, *old.train])
     fresh = {one.id for one in unseen([*new.validation, *new.eval], trained, earlier.warm_up_rows())}

@@ -45,6 +45,8 @@ _SOLE = re.compile(
     r"(?:only )?(?:option )?\(?([A-Z])\)? is (?:the )?(?:correct|right|best)(?: \w++)?(?=[;:])", re.I
 )
 _PRAISE = re.compile(r"\b(?:also|too|as well|correct|right|true|valid|possible)\b", re.I)
+_MISLEADS = re.compile(r"\b(?:mistake|tempt|wrong|might|may|often|many|some)", re.I)
+_LETTER_LAST = re.compile(r"(.{1,200}) \(([A-Z])\)")
 _DISMISSAL = re.compile(r"\b(?:wrong|incorrect|false)\b", re.I)
 
 
@@ -111,6 +113,8 @@ def _chosen_letters(final: Final, options: tuple[str, ...]) -> str | None:
 
 def _chosen_letter(final: Final, options: tuple[str, ...]) -> str | None:
     whole = unwrap(final.text.replace("**", ""))
+    if (swapped := _LETTER_LAST.fullmatch(whole)) and position_of_text(swapped[1], options) is not None:
+        whole = f"({swapped[2]}) {swapped[1]}"
     position = position_of_text(whole, options)
     letter: str | None
     if (sole := _SOLE.match(whole)) and not _PRAISE.search(whole, sole.end()):
@@ -135,7 +139,8 @@ def _letter_and_rest(text: str, options: tuple[str, ...], announced: bool) -> tu
     match = LEADING_LETTER.match(unwrap(split_explanation(text)[0]))
     if match is None and not announced:
         last = [*_ANNOUNCEMENT.finditer(text)][-1:]
-        if last and not NEGATION.search(text[max(0, last[0].start() - 20) : last[0].start()]):
+        lead_up = text[max(0, last[0].start() - 30) : last[0].start()] if last else ""
+        if last and not NEGATION.search(lead_up[-20:]) and not _MISLEADS.search(lead_up):
             return _letter_and_rest(text[last[0].end() :], options, announced=True)
     if match is None:
         return None, ""

@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
-TIME = re.compile(r"(?<![\d:.])([01]?\d|2[0-4]):([0-5]\d)(?![\d:])(?: ?([ap])\.? ?m\b\.?)?", re.I)
+TIME = re.compile(
+    r"(?<![\d:.])([01]?\d|2[0-4])(?::([0-5]\d)(?![\d:])|(?= ?[ap]\.?m\b))(?: ?([ap])\.? ?m\b\.?)?", re.I
+)
 
 
 class Time(NamedTuple):
@@ -16,7 +18,7 @@ class Time(NamedTuple):
     def of(cls, found: re.Match[str]) -> "Time":
         hour, half = int(found[1]), (found[3] or "").lower()
         return cls(
-            hour % 12, int(found[2]), half or ("p" if 12 < hour < 24 else "a" if hour % 24 == 0 else "")
+            hour % 12, int(found[2] or 0), half or ("p" if 12 < hour < 24 else "a" if hour % 24 == 0 else "")
         )
 
     def equals(self, other: "Time") -> bool:

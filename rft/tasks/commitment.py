@@ -6,6 +6,7 @@
 """
 
 import contextlib
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -14,14 +15,19 @@ from rft.tasks.extraction import NEGATION, Final, final_answer, without_thinking
 from rft.tasks.languages import with_english_marks
 
 _NEW_TURN = re.compile(
-    r"^[#*> ]{0,8}+(?:(?:next|new|another|follow-up|bonus) )?"
+    r"(?:^[#*> ]{0,8}+|(?<=[.!] )(?=Question:|Q:))(?:(?:next|new|another|follow-up|bonus) )?"
     r"(?:q|question|problem|exercise|example|user|human|customer|instruction|input|text|message|review|tweet"
-    r"|email|sentence|pregunta|frage|domanda|pergunta|问题)(?: ?\d{1,3})?\*{0,2} ?[:：]|<\|[a-z_]{3,20}\|>",
+    r"|email|sentence|pregunta|frage|domanda|pergunta|问题)(?: ?\d{1,3})?\*{0,2} ?[:：]|<\|[a-z_]{3,20}\|>"
+    r"|^(?:user|human)$",
     re.I | re.M,
 )
 _FIELD = "answer|label|category|class|classification|intent|sentiment|topic|option|choice|result|prediction"
 _FIELD_NAME = re.compile(rf"(?:(?:final|correct|predicted|best|selected)[ _]?)?(?:{_FIELD})", re.I)
-_FIELD_LINE = re.compile(rf"^([#*\- ]{{0,8}}+){_FIELD_NAME.pattern}(?=\*{{0,2}}:)", re.I | re.M)
+_FIELD_LINE = re.compile(
+    rf"^([#*\- ]{{0,8}}+){_FIELD_NAME.pattern}(?:(?=\*{{0,2}}:)| [-–—→]>?(?= ))", re.I | re.M
+)
+_FIELD_TAG = re.compile(rf"(?<=<)(/?)(?:{_FIELD})(?=>)", re.I)
+_QUESTION = re.compile(r"^[^\n?]{12,400}+\?", re.M)
 _FENCED = re.compile(r"```[\w+-]*+\n(.*?)\n?```", re.S)
 _OPENS = r"(?:^|(?<=[.!?…] )|(?<=[.!?…]\*\* )|(?<=[,—–] ))[*_(#> ]{0,6}+"
 _TAKES_BACK = re.compile(
@@ -32,7 +38,12 @@ _TAKES_BACK = re.compile(
     r"|(?:can['’]?t|cannot) be (?:right|correct))\b",
     re.I | re.M,
 )
-_HESITATES = re.compile(rf"{_OPENS}(?:but )?(?:wait|actually|hmm++|hold on|no(?=,))\b", re.I | re.M)
+_HESITATES = re.compile(
+    rf"{_OPENS}(?:but )?(?:wait|actually|hmm++|hold on|nope|no(?=,| wait)"
+    r"|(?:up)?on (?:closer|further|reflection))\b"
+    r"|\bI (?:now |just )?reali[sz]e|\blet(?: me|['’]s) re(?:do|think|consider|calculate|compute)",
+    re.I | re.M,
+)
 _CONFIRMS = re.compile(
     r"\b(?:yes|confirm\w*+|checks out|holds|stands|matches"
     r"|(?:is|['’]s|was|looks) (?:indeed )?(?:right|correct))\b|✓",
@@ -41,13 +52,15 @@ _CONFIRMS = re.compile(
 _REPLACES = re.compile(
     r"(?:\bI meant?|\b(?:correct|right|actual|real) \w++ (?:is|should be)"
     r"|\b(?:it|that)(?:['’]s| is| should be)"
-    r"|\bmake (?:it|that)|\b(?:correction|corrected|edit|update)\*{0,2}:\*{0,2}(?=\s*+\S++\s*+\Z))\s++",
+    r"|\A\W*+(?:wait|nope|no wait),(?=\s*+\S++\s*+\Z)|\bmake (?:it|that)"
+    r"|\b(?:correction|corrected|edit|update)\*{0,2}:\*{0,2}(?=\s*+\S++\s*+\Z))\s++",
     re.I,
 )
 _CONDITION = re.compile(
     r"(?:^|[.;!] )[-* ]*+(?:but )?(?:if|otherwise|assuming|depending)\b[^.\n]*+", re.I | re.M
 )
-_LOOKS_BACK = 4000
+_ABOUT_IT = re.compile(r"\b(?:I|we|our|but|that|this|sure|right|correct)\b", re.I)
+_LOOKS_BACK, _MOST_TURNS = 4000, 20
 
 
 def own_turn(response: str) -> str:
@@ -57,8 +70,17 @@ def own_turn(response: str) -> str:
         before = text[: turn.start()].strip()
         # Steps may be set out as questions too, but then no answer has come before them.
         opens_reply = count > 0 or not before or before.endswith(":")
-        if not opens_reply or count > 20 or _marked(before).mark != "none":
+        if not opens_reply or count > _MOST_TURNS or _marked(before).mark != "none":
             return before
+    # With no heading, a new problem shows as a question between two answers that is not a second thought.
+    for question in itertools.islice(_QUESTION.finditer(text, 0, _LOOKS_BACK), _MOST_TURNS):
+        before, rest = text[: question.start()].strip(), text[question.start() :]
+        if (first := final_answer(before)).mark != "none" and final_answer(rest).mark != "none":
+            return (
+                text
+                if last_revision(f"{first.text}{first.after}\n{rest}") or _ABOUT_IT.search(question[0])
+                else before
+            )
     return text
 
 
@@ -94,9 +116,11 @@ def unfenced(text: str) -> str:
 def _marked(text: str) -> Final:
     if (value := _field_of(unfenced(text))) is not None:
         return Final(value, "tag")
-    final = final_answer(with_english_marks(text))
+    final = final_answer(_FIELD_TAG.sub(r"\1answer", with_english_marks(text)))
     if final.mark == "none" and len(_FIELD_LINE.findall(text)) == 1:
-        final = final_answer(_FIELD_LINE.sub(r"\1Answer", text))
+        final = final_answer(
+            _FIELD_LINE.sub(lambda line: f"{line[1]}Answer{':' * (not line[0][-1].isalpha())}", text)
+        )
     return replace(final, text=unfenced(final.text))
 
 

@@ -28,7 +28,9 @@ _SUPPOSED = re.compile(r"\b(?:if|whether|suppose|assume|assuming|unless)\b", re.
 _CHECKING = re.compile(r"\b(?:check|verify|confirm|test)", re.I)
 _JOINING_WORDS = {"or", "and", "maybe", "perhaps", "possibly", "the", "text", "quad", "qquad"}
 _SENTENCE_END = re.compile(r"[.!。][*_\"'`]{0,3}+\s++|\n")
-_REASON = re.compile(r"(?:[,(]\s?|\s)(?:because|since|which)\b|,\s(?:as|so|given)\b|\s[-–—]\s", re.I)
+_REASON = re.compile(
+    r"(?:[,(]\s?|\s)(?:because|since|which)\b|,\s(?:as|so|given|who|whose|where)\b|\s[-–—]\s", re.I
+)
 _ALTERNATIVE = re.compile(
     r"\W*+(?:(?:but|though|although) )?(?:or|maybe|perhaps|possibly"
     r"|(?:alternatively,? )?(?:it|that|this) (?:could|might|may|can)(?: also)? be)\b",

@@ -16,7 +16,7 @@ _REASON = re.compile(
 _NEXT_CLAUSE = re.compile(r"(?:[,;]|,? and) (?:s?he|they|we|leaving|meaning)\b")
 _MATH_SPAN = re.compile(r"(?<!\\)\$\$?((?:[^$\\]|\\.)++)\$|\\[(\[]((?:[^\\]|\\[^()\[\]])++)\\[)\]]", re.S)
 _WORD = re.compile(
-    r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|cot|sec|csc|log|exp|inf)[a-zA-Z]{3,}+|\b(?:is|so|it)\b|^A:"
+    r"(?<![\\a-zA-Z{])(?!sqrt|inf|(?:sin|cos|tan|cot|sec|csc|log|exp)(?![a-z]{2}))[a-zA-Z]{3,}+|\b(?:is|so|it)\b|^A:"
 )
 _RESULT = re.compile(
     r"(?:=|≈|\\approx|:(?= )|\b(?:is|are|be|was|equals|gives|gets?|leaves|total of)\b) ?(?=-?[\d.]|\\frac)"
@@ -27,7 +27,8 @@ _CIRCUMSTANCE = re.compile(
     re.I,
 )
 _BOUND = re.compile(
-    r"\b(?:at (?:least|most)|up to|between|either|maybe|perhaps|possibly|(?:could|might|may) be"
+    r"\b(?:at (?:least|most)|up to|between|(?:some|any)where from"
+    r"|either|maybe|perhaps|possibly|(?:could|might|may) be"
     r"|(?:root|half|square|cube|factorial|reciprocal|negative|multiple) of|twice)\b"
     r"|(?:\b(?:above|below|under) |[<>≤≥≠±] ?)-?\d",
     re.I,
@@ -36,6 +37,11 @@ _DESCRIBING_NEGATION = re.compile(r"\b(?:who|that) (?:do|does|did|are|were|have)
 _OTHER_NUMBER = re.compile(r"\bor\b[a-zA-Z ,]{0,25}+(?:= ?)?(?=-?[\d.\\])", re.I)
 _OPERATOR_BEFORE = re.compile(r"(?:[\^_√{/×÷]|[\d)] ?[-+*x]|\\[a-z]+) ?\(?\Z|\d:\Z")
 _OPERATOR_AFTER = re.compile(r"[\^_²³π√(]|!(?!\Z)|[.:,]\d|\.\.| ?(?:[-+*/×÷] ?[\d(\\]|\\[a-z]|\+|[π√])")
+_TURNS = re.compile(
+    r"\b(?:but|however|instead|should|really|rather|error|wrong|mistake|re(?:check|calculat|comput|do|read)\w*+)\b",
+    re.I,
+)
+_ARRIVES = re.compile(r"\b(?:is|be|at|gives) \d\d?:\d\d\D{0,8}\Z")
 _MERIDIEM = re.compile(r"\b([ap])\.m\.(?! [A-Z])", re.I)
 _LONGEST_SENTENCE = 2000
 _NUMBER_WORD = re.compile(
@@ -67,7 +73,8 @@ def claimed_math(final: Final, numeric: bool) -> str | None:
     if final.mark == "statement" and NUMBER.match(plain_math(sentence)):
         sentence = _NEXT_CLAUSE.split(sentence)[0]
     claim = _in_sentence(sentence, numeric, enclosed=final.mark in ("box", "tag"))
-    if claim and _goes_on_to_another(plain_math(following[:_LONGEST_SENTENCE]), claim):
+    later = plain_math(following[:_LONGEST_SENTENCE])
+    if claim and (_goes_on_to_another(later, claim) or _arrives_elsewhere(later, claim)):
         return None
     return claim or None
 
@@ -78,10 +85,11 @@ def claimed_time(final: Final) -> Time | None:
     text = plain_math(sentence[:_LONGEST_SENTENCE])
     text = text[text.rfind("=") + 1 :] if final.mark != "statement" else _REASON.split(text)[0]
     times = list(map(Time.of, TIME.finditer(text)))
-    doubted = NEGATION.search(text) or _BOUND.search(text) or re.search(r"\b(?:or|before|after)\b", text)
+    doubted = NEGATION.search(text) or _BOUND.search(text) or re.search(r"\b(?:or|and|before|after)\b", text)
     if not times or doubted or listed or final.is_withdrawn(following):
         return None
-    return times[0] if all(map(times[0].equals, times)) else None
+    # The times before the last are where it started from, unless they make a span.
+    return times[-1] if all(map(times[-1].equals, times)) or _ARRIVES.search(text) else None
 
 
 def _answer_sentence(final: Final) -> tuple[str, str, bool]:
@@ -176,3 +184,12 @@ def _goes_on_to_another(following: str, claim: str) -> bool:
     other = _SENTENCE_END.split(following.lstrip(". \n"), maxsplit=1)[0]
     is_short = len(other.split()) <= 7 and re.search(r"\d", other)
     return bool(is_short) and _one_value(f"{claim} {other}") is None
+
+
+def _arrives_elsewhere(following: str, claim: str) -> bool:
+    """Whether the text after a number turns against it, and ends on another that is no check of it."""
+    turn, claimed = _TURNS.search(following), NUMBER.search(claim)
+    if not turn or not claimed:
+        return False
+    numbers = {str(quantity_of(one)) for one in NUMBER.finditer(following, turn.start())}
+    return bool(numbers) and str(quantity_of(claimed)) not in numbers

@@ -63,7 +63,7 @@ class MathTask(PromptedTask):
         expected = unwrap(plain_math(answer))
         number = _quantity(expected)
         final = committed_answer(response)
-        if time := parse_time(expected):
+        if (time := parse_time(expected)) and (":" in expected or claimed_time(final)):
             return _grade_time(time, claimed_time(final), expected)
         verbatim = bool(expected) and unwrap(plain_math(final.text)) == expected
         given = claimed_math(final, numeric=number is not None)

@@ -6,13 +6,17 @@ from text_to_num import alpha2digit
 
 _OTHER_LANGUAGES = ("es", "fr", "de", "it", "pt", "nl")
 _LONGEST = 300
+_JOINED_SHARE = re.compile(r"(?<!ty)-(?=(?:third|quarter|half|halve|[a-z]{3,6}th)s?\b)")
+_PRONOUN = re.compile(
+    r"\b(?:this|that|no|which|each|any|the) one\b|\bone (?:can|could|must|might|should)", re.I
+)
 # text2num writes "two thirds" as "2 3rds".
 _SHARE = re.compile(r"\b(\d++|an?)[ -](?:(\d++)(?:rd|th)s?|(half|halves)|(quarters?))\b(?! of)", re.I)
 
 
 def in_digits(text: str) -> str:
     """A sentence that has digits keeps its words, as in "5 for each one"."""
-    if len(text) > _LONGEST or not re.search(r"[a-z]{3}", text, re.I):
+    if len(text) > _LONGEST or _PRONOUN.search(text) or not re.search(r"[a-z]{3}", text, re.I):
         return text
     if not re.search(r"\d", text):
         # Elsewhere "one" is also the article, so only a number that stands alone counts.
@@ -23,7 +27,7 @@ def in_digits(text: str) -> str:
 
 
 def _converted(text: str, language: str) -> str:
-    return alpha2digit(text.encode(errors="replace").decode(), language, 0)
+    return alpha2digit(_JOINED_SHARE.sub(" ", text).encode(errors="replace").decode(), language, 0)
 
 
 def _fraction(share: re.Match[str]) -> str:

@@ -20,7 +20,11 @@ _REWRITES = [
     (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
     (r"(\\frac\{\d++\}) ?(\d)", r"\1{\2}"),
     (r"\\(?:text(?:bf|rm|it|normal)?|mathrm|mathbf|mbox) ?\{([^{}]*+)\}", r" \1"),
-    (r"\^ ?(?:\\circ|\{\\circ\})|°[CF]?|\\degree\b", " degrees"),
+    (r" ?(?:°|degrees?) ?(?:C|[Cc]elsius)\b", " celsius"),
+    (r" ?(?:°|degrees?) ?(?:F|[Ff]ahrenheit)\b", " fahrenheit"),
+    (r"\b(?:miles? (?:per|an) hour|mi/hr?)\b", "mph"),
+    (r"\b(?:(?:km|kilomet(?:er|re)s?) (?:per|an) hour|km/hr?)\b", "kph"),
+    (r"\^ ?(?:\\circ|\{\\circ\})|°|\\degree\b", " degrees"),
     (r"\\%| per ?cent\b", "%"),
     (r"\b(?:negative|minus) (?=\d)", "-"),
     (r"[^\S\n]++", " "),
@@ -51,7 +55,7 @@ _UNIT_NAMES = """mm millimeter millimetre|cm centimeter centimetre|m meter metre
 in inch inches|ft foot feet|yd yard|mi mile|mg milligram|g gram|kg kilogram|oz ounce|lb pound
 ml milliliter millilitre|l liter litre|s sec second|min minute|h hr hour|day|week|month|year
 cent penny pennies|dollar usd|euro eur|yen|rupee|degree|rad radian|am|pm|mph|kph|gallon|quart|pint|cup
-ton tonne|acre|hectare|ms millisecond|decade|century centuries"""
+ton tonne|acre|hectare|ms millisecond|decade|century centuries|celsius|fahrenheit"""
 _CURRENCIES = {"$": "dollar", "€": "euro", "£": "lb", "¥": "yen", "₹": "rupee"}
 _MONEY = re.compile(r"([$€£¥₹]) ?(?=[\d.])|(?<=\d) ?([€£¥₹])")
 _POWERS = {"square": "²", "sq": "²", "cubic": "³", "2": "²", "3": "³", "²": "²", "³": "³"}
@@ -70,6 +74,7 @@ QUALIFIER = re.compile(
     r"|tenths|hundredths|hundred|thousand|million|billion|sin|cos|tan|cot|log|ln|exp)\b",
     re.I,
 )
+_SCALES_OF_DEGREES = ({"degree", "celsius"}, {"degree", "fahrenheit"})
 _ROUNDED_DIGITS = 6
 _FLOAT_DIGITS = 15
 
@@ -91,7 +96,8 @@ class Quantity:
 
     def equals(self, other: "Quantity") -> bool:
         """25% is both 25 and 0.25, since data sets write it either way."""
-        if self.unit and other.unit and self.unit != other.unit:
+        units = {self.unit, other.unit}
+        if None not in units and len(units) > 1 and units not in _SCALES_OF_DEGREES:
             return False
         if self.percent != other.percent:
             share, plain = (self, other) if self.percent else (other, self)

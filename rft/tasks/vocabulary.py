@@ -23,12 +23,13 @@ _LEAD_OUT = re.compile(
     rf"[)\] ]*(?:(?:{_KIND})|is (?:the )?(?:correct|right|best|answer)(?: (?:{_KIND}|answer))?)?[ .!。]*"
 )
 # After a name, these only say where or for whom it holds. Any other word may be part of a longer name.
-_ASIDE = re.compile(r"(?:[:;,]|(?:to me|overall|here|in (?:tone|nature|this|my)|based on|given)\b).*")
+_ASIDE = re.compile(r"(?:[:;,(]|(?:to me|overall|here|in (?:tone|nature|this|my)|based on|given)\b).*")
 _CONTRAST = re.compile(r"\b(?:but|however|yet|though|although|and|also|maybe|perhaps|unless)\b|\?")
 _THING = re.compile(
     r"(?:review|e ?-? ?mail|message|text|article|story|news|piece|comment|tweet|post|statement|sentence|one"
-    r"|tone|question|request|query|report|case)\b"
+    r"|tone|opinion|view|attitude|question|request|query|report|case)\b"
 )
+_DISMISSED = re.compile(r"\b(?:nothing|no|not|neither|without|rather than)(?: [\w-]++){1,4}", re.I)
 _DOUBT = re.compile(r"\b(?:or|either|if|whether|wrong|incorrect|unlikely|opposite)\b")
 
 Key = tuple[str, ...]
@@ -76,7 +77,8 @@ class Vocabulary:
         claim, explanation = (final.text, "") if name else split_explanation(final.text)
         if name is None:
             # An unmarked response commits to nothing while it goes on to speak of other names.
-            found = self.mentions(final.text if final.mark in ("none", "tag", "box") else claim)
+            rest = _DISMISSED.sub("", explanation) if final.mark in ("none", "tag", "box") else ""
+            found = self.mentions(f"{claim}\n{rest}" if self.canonical(claim) or not rest else final.text)
             if len(found) != 1:
                 return Reading(None, found)
             name = self._claimed(claim)
@@ -113,7 +115,8 @@ class Vocabulary:
         if NEGATION.search(clause.replace("n t ", "n't ")) or _DOUBT.search(clause):
             return None
         stands_alone = _LEAD_IN.search(before[-200:]) and (
-            _LEAD_OUT.fullmatch(after[:200]) or (before and _adds_nothing(after[:200]))
+            _LEAD_OUT.fullmatch(after[:200])
+            or ((before or after.startswith("(")) and _adds_nothing(after[:200]))
         )
         return self._names[tokens[start:end]] if stands_alone else None
 
@@ -138,10 +141,12 @@ def _adds_nothing(after: str) -> bool:
     thing = _THING.match(after)
     rest = after[thing.end() :].strip() if thing else after
     is_explained = rest.startswith(":") or (len(rest.split()) > 3 and not _CONTRAST.search(rest))
-    is_aside = _ASIDE.fullmatch(rest) and (is_explained or rest[0] not in ";,")
+    is_aside = _ASIDE.fullmatch(rest) and (is_explained or rest[0] not in ";,(")
     doubted = not rest.startswith(":") and any(one.search(rest) for one in (_CONTRAST, _DOUBT, NEGATION))
     return not doubted and (
-        not rest.strip(" .!") or bool(is_aside) or bool(thing and rest.startswith("about"))
+        not rest.strip(" .!")
+        or bool(is_aside)
+        or bool(thing and rest.startswith(("about ", "of ", "on ", "toward")))
     )
 
 
