@@ -28,7 +28,11 @@ from rft.runs.inventory import (
 from rft.runs.manifest import stored_values
 
 _STATE: Parts = ("config.yaml", "summary.json", "presentation.json")
-_ROUNDS: Parts = ("rounds/*.jsonl", "rounds/*/result.json", "rounds/*/training.json")
+_ROUNDS: Parts = (
+    *(f"rounds/*/{name}.jsonl" for name in ("attempts", "reflections", "retries")),
+    "rounds/*/result.json",
+    "rounds/*/training.json",
+)
 
 FOR_ANSWERS: Parts = (*_STATE, "adapter/*", *MEMORY)
 FOR_MEASURING: Parts = (*FOR_ANSWERS, *START)
@@ -39,7 +43,7 @@ FOR_FIGURES: Parts = ("summary.json", "data/eval.jsonl", "eval/*")
 FOR_A_REPORT: Parts = (*_STATE, *FOR_FIGURES, *_ROUNDS, "data/notes.txt", "possibly_mislabelled.jsonl")
 EVERYTHING: Parts = ("*",)
 
-_MISSING = "is missing"
+_MISSING, _CHANGED = "is missing", "is not as it was written"
 _MOST_NAMED = 5
 
 
@@ -152,7 +156,7 @@ def _fault(path: Path, entry: Entry) -> str | None:
     except (ValueError, RecursionError, SafetensorError):
         return "is damaged or cut short" if path.stat().st_size else "is empty"
     if records is None:
-        return "is not as it was written" if entry.checksum else None
+        return _CHANGED if entry.checksum else None
     return f"is cut short: it has {records:,} of its {entry.records:,} entries" * (records < entry.records)
 
 
@@ -171,6 +175,6 @@ def _refuse(run: RunFolder, faults: dict[str, str]) -> None:
         cure = "Delete it: it only holds the time taken."
     else:
         cure = "Restore it from a copy. Without one, start a new run; memory.bank takes this one's lessons."
-    if run.inventory.exists() and any(fault != _MISSING for fault in faults.values()):
+    if _CHANGED in faults.values():
         cure += f"\nIf you changed it on purpose, delete {run.inventory}."
     raise InputError("\n".join([*lines, cure]))

@@ -140,7 +140,7 @@ def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, 
     """For a run whose manifest lacks its wording: work it out again, and prove that it is the same."""
     model = replace(config.model, trust_remote_code=False)
     config = replace(config, model=model, reflector=Config().reflector)
-    problems = Problems.of(config, stored_splits(run), grades=False)
+    problems = replace(Problems.of(config, stored_splits(run), grades=False), began_checker_only=False)
     wording = {"the instruction": problems.task.instruction, "the prompts folder": problems.prompts.replaced}
     for name, text in wording.items():
         if digest(text) != fingerprints[name]:

@@ -54,6 +54,8 @@ def write_run(path, arms=ARMS, *, text="", images=(), held_out=range(40), lesson
     train = [problem("train", number, text, images) for number in range(lessons)]
     examples = [problem("held", number, text, images) for number in held_out]
     run.split("eval").write(examples)
+    run.split("train").write(train or examples)
+    run.presentation.write(Presentation(k=2))
     stored = _remember(run, train, text) if train else []
 
     answers = {
@@ -102,7 +104,6 @@ def write_sweep(path, jobs):
 
 
 def _remember(run, train, text):
-    run.presentation.write(Presentation(k=2))
     lessons = (
         Lesson(
             id=f"lesson-{one.id}",
@@ -125,6 +126,7 @@ def _round(run, number, train, scores, text):
     files, failed = run.round(number), train if number == 1 else train[1::2]
     ids = {one.id for one in failed}
     files.attempts.write(answer(one, one.id not in ids) for one in train)
+    files.retries.write(answer(one, False) for one in failed)
     if train:
         files.reflections.write(
             Reflection(

@@ -67,8 +67,8 @@ def test_weaknesses_shrink_by_type_and_by_cluster(tmp_path):
     page = page_of(write_run(tmp_path, lessons=12))
     assert page.row("format").startswith("format 50.0% 6/12 0.0% 0/12 shrank 6 gone, 0 new")
     assert page.row("logic").endswith("6/12 within noise 0 gone, 0 new 75.0% 6/8 25.0% 2/8")
-    assert page.row("plastic chip").endswith("0/12 shrank 6 gone, 0 new 15 → 10 of 20")
-    assert page.row("borrow interest").endswith("6/12 within noise 0 gone, 0 new 15 → 9 of 20")
+    assert page.row("plastic chip").endswith("6/6 0.0% 0/6 shrank 6 gone, 0 new 15 → 10 of 20")
+    assert page.row("borrow interest").endswith("6/6 within noise 0 gone, 0 new 15 → 9 of 20")
 
 
 def test_the_lists_hold_exactly_the_fixed_and_broken_problems(tmp_path):

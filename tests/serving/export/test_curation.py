@@ -128,7 +128,7 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_whole_one(run, tmp_pat
         draft.replace(place)
 
     before = state()
-    run.round(1).pairs.write(list(run.round(1).pairs)[1:])
+    run.round(1).pairs.write(list(run.round(1).pairs)[::-1])
     with monkeypatch.context() as patch:
         patch.setattr("rft.serving.export.destination.publish", disk_full)
         assert export(run, "pairs", folder) == export(run, "pairs", file) == 2
@@ -185,7 +185,7 @@ def test_a_run_that_never_trained_exports_its_prompt_and_memory(scripted_run, tm
         with pytest.warns(UserWarning):
             rft.load(folder).remember("new words", answer="pin")
     assert export(run, "adapter", tmp_path / "adapter") == 2
-    assert "memory was changed" in capsys.readouterr().err
+    assert "would be lost" in capsys.readouterr().err
     assert export(run, "adapter", tmp_path / "later") == 0
     assert "memory has been changed" in (tmp_path / "later" / "README.md").read_text()
 
