@@ -27,7 +27,7 @@ from rft.runs.manifest import stored_splits
 from rft.runs.other_rows import are_alike, beside_run, read_other
 from rft.runs.recipe import Recipe, stored_config
 from rft.runs.trust import refuse_strange_code
-from rft.tasks.kinds import kind_of
+from rft.tasks.kinds import kind_of, needs_of
 
 # What stays the user's to say when a run is diagnosed. The run's prompts come from its own copy.
 _NOT_INHERITED = (
@@ -80,7 +80,7 @@ def data_source(config: Config) -> str:
 
 
 def load_inputs(config: Config) -> DiagnosisInputs:
-    data, needs = config.data, kind_of(config.task.name).needs
+    data, needs = config.data, needs_of(config.task.name)
     source, others = _source(config)
     if data.eval and data.train:
         others += read_source(data.train, "train", data, needs).examples
@@ -104,7 +104,7 @@ def load_inputs(config: Config) -> DiagnosisInputs:
 def _source(config: Config) -> tuple[Source, list[Example]]:
     """With those of the run's rows that tell the task its labels or fields."""
     named = config.data.eval or config.data.train
-    needs = replace(kind_of(config.task.name).needs, whole_rows=True)
+    needs = replace(needs_of(config.task.name), whole_rows=True)
     if config.diagnose.run is None:
         return read_source(str(named), "eval", config.data, needs), []
     run = RunFolder(config.diagnose.run)

@@ -30,7 +30,7 @@ from rft.runs.limits import TokenLimits
 from rft.runs.manifest import as_first_asked, open_run, stored_splits
 from rft.runs.problems import Problems
 from rft.runs.tracking import check_tracker
-from rft.tasks.kinds import kind_of
+from rft.tasks.kinds import needs_of
 
 
 @contextmanager
@@ -103,7 +103,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
 
 
 def load_problems(config: Config, stored: Splits | None = None) -> Problems:
-    run, needs = RunFolder(config.run_dir), kind_of(config.task.name).needs
+    run, needs = RunFolder(config.run_dir), needs_of(config.task.name)
     if stored is None and config.from_run and run.inherited.exists():
         stored = None if RunFolder(config.from_run).summary.exists() else stored_splits(run)
     if stored is not None:

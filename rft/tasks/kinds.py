@@ -43,7 +43,7 @@ def _row_by_row(check: Callable[[Sequence[Example]], object]) -> Callable[..., V
         try:
             check([example])
         except InputError as error:
-            return str(error).removeprefix(f"{place(example)}: ").rstrip(".")
+            return str(error).removeprefix(f"{place(example)}: ").rpartition(". Correct")[0]
         return example
 
     return lambda examples, form: Vetted(list(map(vetted, examples)))
@@ -111,6 +111,11 @@ def kind_of(name: str) -> TaskKind:
             f"The tasks are {', '.join(TASKS)}."
         )
     return TASKS[settled_name(name)]
+
+
+def needs_of(name: str) -> RowNeeds:
+    """Data for which no task is named is read plainly, so that the missing task is what gets a message."""
+    return USUAL_NEEDS if name == "auto" else kind_of(name).needs
 
 
 def is_reasoning(settings: TaskSettings) -> bool:

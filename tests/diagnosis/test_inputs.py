@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -81,7 +82,8 @@ def test_a_run_keeps_its_earlier_labels_and_a_warm_up_leaves_the_judge_its_token
     old = [*topic_rows(30), *((f"stolen {i}", "fraud") for i in range(12))]
     first = RunFolder(scripted_run(rows=old, **QUICK).run_dir)
     for name in ("validation", "eval"):
-        first.split(name).write([one for one in first.split(name) if one.answer != "fraud"])
+        rows = list(first.split(name))
+        first.split(name).write(replace(one, answer="card") if one.answer == "fraud" else one for one in rows)
     warm_up = write_rows(tmp_path / "own.csv", [("How?", "Slowly.")], ("instruction", "response"))
     second = scripted_run(from_run=first.path, run_dir=tmp_path / "second", warmup__file=warm_up, rounds=1)
 

@@ -203,7 +203,7 @@ def test_the_best_round_on_validation_data_is_delivered(scripted_run, tmp_path):
         (lambda request, rng: "Hm.", {"pairs__gold": False}, "no response was correct"),
         (
             lambda request, rng: Completion("and so", "length"),
-            {"sampling__max_tokens": 9},
+            {"sampling__max_tokens": 9, "pairs__truncated": False},
             "pairs.truncated=true",
         ),
         (lambda request, rng: "Hm.", {"dpo__max_length": 5}, "dpo.max_length"),

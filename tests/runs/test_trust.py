@@ -73,8 +73,10 @@ def test_what_runs_no_grader_needs_no_flag(run, as_another_user):
         ),
     ],
 )
-def test_each_kind_of_code_is_named(run, capsys, section, values, shown):
+def test_each_kind_of_code_is_named(run, as_another_user, capsys, section, values, shown):
+    as_another_user()
     config = yaml.safe_load(run.config.read_text())
+    config["task"] |= {"name": "exact", "function": None}
     config[section] |= values
     run.config.write_text(yaml.safe_dump(config))
     assert main(["resume", "run"]) == 2

@@ -18,6 +18,7 @@ from rft.method.reflection import unreflected
 from rft.method.retrieval import best_success, to_case
 from rft.method.sampling import Draw, Sampler, Tick, by_problem, failures, solved
 from rft.runs.folder import WaveFolder
+from rft.tasks.prompted import brief
 from rft.tasks.references import is_teachable
 
 # A model that corrects itself adds little to its own retries, so it is given up on sooner.
@@ -200,7 +201,10 @@ class _Waves:
         if example_id in self.reflections:
             return self.reflections[example_id]
         if failed := failures(best_first(self.attempts.get(example_id, ()))):
-            return unreflected(Mistake(self.examples[example_id], failed))
+            found = unreflected(Mistake(self.examples[example_id], failed))
+            # What a query returned says little beside the query that was right.
+            is_program = self.context.problems.kind.needs.verbatim
+            return replace(found, wrong_answer=brief(failed[0].response)) if is_program else found
         return Reflection(example_id=example_id, wrong_answer="")
 
     def _join(self, steps: int) -> None:
