@@ -8,6 +8,16 @@ from typing import Literal, Protocol, runtime_checkable
 from rft.core.types import Message
 
 
+@dataclass(frozen=True)
+class Constraint:
+    """The form that a response must have."""
+
+    kind: Literal["regex", "json", "options", "calls"]
+    """`options` become a `regex` for each problem. `calls` follow the schemas of the prompt's tools."""
+    spec: str = ""
+    """The expression, or the JSON Schema."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """Every sampling value is stated here; none may come from the model's `generation_config.json`."""
@@ -19,6 +29,8 @@ class Request:
     """0 is greedy."""
     top_p: float = 1.0
     seed: int = 0
+    constraint: Constraint | None = None
+    """A server that is not vLLM ignores it."""
 
 
 @dataclass(frozen=True)

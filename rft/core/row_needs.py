@@ -24,6 +24,8 @@ class RowNeeds:
     lists: Literal["whole", "aliases", "joined"] = "whole"
     """A list of texts in the answer's cell is one value, other ways to say the first, or its parts."""
     shows_options: bool = False
+    calls: bool = False
+    """Rows have tools, and each of the assistant's turns is a problem."""
     vet: Callable[[Sequence[Example], str | None], Vetted] = lambda examples, form: Vetted(examples)
     """Settles what only a whole column of answers shows, given `data.answer_form`.
 

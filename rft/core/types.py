@@ -19,6 +19,10 @@ REASONING_ERRORS = ("calculation", "setup", "logic")
 ERROR_TYPES = (*REASONING_ERRORS, "misreading", "knowledge", "format", "other")
 
 
+Tool = dict[str, Any]
+"""A function with its JSON Schema, as OpenAI lists it under `tools`."""
+
+
 class Message(TypedDict):
     """One chat turn."""
 
@@ -26,6 +30,8 @@ class Message(TypedDict):
     content: str
     images: NotRequired[list[str]]
     """Paths of the images that come before the text. The key is absent where there are none."""
+    tools: NotRequired[list[Tool]]
+    """On a system turn: those that the assistant may call."""
 
 
 def user_turn(content: str, images: Sequence[str] = ()) -> Message:

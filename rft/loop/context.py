@@ -64,6 +64,7 @@ class RunContext:
             temperature=0 if seed is None else settings.temperature,
             top_p=1 if seed is None else settings.top_p,
             seed=seed or 0,
+            form=self.limits.form,
         )
 
     def checkpoint_after(self, number: int) -> Path | None:

@@ -5,6 +5,8 @@ other problems' lessons, or with its own masked reflection; the reflector; or th
 has accepted each. What the model found with help is thus trained into it as if it had needed none.
 """
 
+from rft.core.calls import tools_of
+from rft.core.types import Tool
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -42,8 +44,8 @@ class Encoder(Protocol):
 
     def prepare(self, messages: Sequence[Message]) -> list[Message]: ...
     def encode_prompt(self, messages: Sequence[Message]) -> list[int]: ...
-    def encode_answer(self, text: str, sampled: Sequence[int] = ()) -> list[int]: ...
-    def has_control_tokens(self, answer_ids: Sequence[int]) -> bool: ...
+    def encode_answer(self, text: str, sampled: Sequence[int] = (), tools: Sequence[Tool] = ()) -> list[int]: ...
+    def has_control_tokens(self, answer_ids: Sequence[int], tools: Sequence[Tool] = ()) -> bool: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,8 @@ class Pairer:
     """Unaided retries only measure the lessons. Using them too would double the method's sample budget."""
     reformat: Callable[[str], str | None] = str
     """Puts a correct response into the format that the policy has been taught, if that can be done."""
+    tools: Sequence[Tool] = ()
+    """Of the problem at hand."""
 
     def pair(
         self, example: Example, prompt: list[Message], attempts: Sequence[Attempt], retries: Sequence[Attempt]
@@ -64,6 +68,8 @@ class Pairer:
         """The problem's pairs, or why it has none. Only a problem that the policy failed has any."""
         if not failures(attempts):
             return []
+        if (tools := tools_of(prompt)) != list(self.tools):
+            return replace(self, tools=tools).pair(example, prompt, attempts, retries)
         pool = [*attempts, *(one for one in retries if one.aid != "none" or not self.retries_are_controls)]
         prompt_length = len(self.encoder.encode_prompt(prompt)) if self.encoder else 0
 
@@ -106,7 +112,7 @@ class Pairer:
         if attempt.aid != "none" and self.settings.prompt == "bare" and cites_help(example, attempt):
             return "cites_lesson"
         tokens = self._tokens(attempt)
-        if self.encoder and self.encoder.has_control_tokens(tokens):
+        if self.encoder and self.encoder.has_control_tokens(tokens, self.tools):
             return "control_tokens"
         return "too_long" if prompt_length + len(tokens) > self.max_length else ""
 
@@ -116,14 +122,14 @@ class Pairer:
             return attempt.token_ids
         if self.encoder is None:
             return ()
-        return tuple(self.encoder.encode_answer(attempt.response))
+        return tuple(self.encoder.encode_answer(attempt.response, tools=self.tools))
 
     def _pair(
         self, example: Example, prompt: list[Message], source: Source, chosen: Attempt, rejected: Attempt
     ) -> PreferencePair:
         def turn(attempt: Attempt) -> list[Message]:
             message = Message(role="assistant", content=attempt.response)
-            return self.encoder.prepare([message]) if self.encoder else [message]
+            return self.encoder.prepare([*prompt, message])[-1:] if self.encoder else [message]
 
         return PreferencePair(
             prompt=self.encoder.prepare(prompt) if self.encoder else prompt,

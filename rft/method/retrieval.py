@@ -1,5 +1,6 @@
 """Between the loop and the memory: mistakes become lessons, and lessons become cases for a prompt."""
 
+from rft.tasks.protocol import Selective
 import functools
 import itertools
 import random
@@ -85,6 +86,9 @@ class Retriever:
         queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
         found = self._candidates(queries, max(_SHORTLIST, shown.k)) if shown.k else [[] for _ in queries]
         background = self._background(shown.background)
+        if isinstance(task := self.task, Selective):
+            found = [[case for case in own if task.suits(one, case.response)] for one, own in zip(examples, found, strict=True)]
+            background = [lesson for lesson in background if all(task.suits(one, lesson.response) for one in examples)]
         count = functools.cache(self.count_tokens)
         return [self._select(*asked, background, shown, count) for asked in zip(queries, found, strict=True)]
 

@@ -1,5 +1,7 @@
 """Sample and grade: the step that first attempts, retries and evaluation share."""
 
+from rft.core.generation import Constraint
+from rft.tasks.forms import constraint_for
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -56,6 +58,7 @@ class Sampler:
     temperature: float = 0.0
     top_p: float = 1.0
     seed: int = 0
+    form: Constraint | None = None
 
     def run(self, draws: Sequence[Draw], tick: Tick) -> list[Attempt]:
         """The graded attempts, in the order of `draws`."""
@@ -91,6 +94,7 @@ class Sampler:
             temperature=self.temperature,
             top_p=self.top_p,
             seed=derive_seed(self.seed, draw.example.id, draw.aid),
+            constraint=constraint_for(self.form, draw.example, draw.messages),
         )
 
 

@@ -1,5 +1,7 @@
 """Everything that can be known, and refused, before any weights load."""
 
+from rft.core.generation import Constraint
+from rft.core.calls import tools_of
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,11 +53,27 @@ class TokenLimits:
         elif config.reflector.kind == "server":
             self.reflector_chat = None
         self._check_images()
+        if config.sampling.constrain is True:
+            _ = self.form
         if config.warmup.traces and self.chat and self.chat.thinks:
             raise InputError(
                 "warmup.traces teaches a format of its own. Switch this model's thinking off, "
                 "as with model.chat_template_kwargs.enable_thinking=false."
             )
+
+    @cached_property
+    def form(self) -> Constraint | None:
+        """What the policy's decoding keeps to."""
+        task, form = self.problems.task, self.problems.form
+        obstacles = {
+            f"task={self.problems.task_name} has no fixed form": form is None,
+            "responses reason before their answer": task.reasoning or self.config.warmup.traces,
+            "this model thinks before its answer": self.chat and self.chat.thinks,
+        }
+        obstacle = next(filter(obstacles.get, obstacles), None)
+        if obstacle and self.config.sampling.constrain is True:
+            raise InputError(f"sampling.constrain=true cannot hold, as {obstacle}. Remove it.")
+        return None if obstacle else form
 
     @property
     def reflector_model(self) -> ModelSettings:
@@ -96,7 +114,9 @@ class TokenLimits:
         known = (*self.problems.splits.train, *self.problems.splits.earlier)
         longest = max(map(self.chat.count_tokens, self._given_responses(known)), default=0)
         least = self.problems.kind.response_tokens or _UNSEEN_ANSWER_TOKENS * self.problems.checker_only
-        return max(longest + max(_SHORT_ANSWER_MARGIN, longest // 2), least)
+        # A form bounds a wrong answer too, which with this much room comes to its end and can be graded.
+        margin = 3 * longest if self.form else longest // 2
+        return max(longest + max(_SHORT_ANSWER_MARGIN, margin), least)
 
     @property
     def pair_settings(self) -> PairSettings:
@@ -219,6 +239,8 @@ class TokenLimits:
         first, *rest = self.problems.prompt_builder.bare(example)
         first = {**first, "content": first["content"].replace(self.problems.task.instruction, instruction, 1)}
         try:
+            if self.chat and (tools := tools_of([first])):
+                self.chat.encode_answer(self.problems.task.gold(example), tools=tools)
             return len(self.chat.encode_prompt([first, *rest])) if self.chat else 0
         except jinja2.TemplateError as error:
             raise InputError(

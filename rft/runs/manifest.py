@@ -1,5 +1,8 @@
 """What a run was started with, so that going on with it is never a silently different experiment."""
 
+from rft.core.generation import Constraint
+from rft.core.calls import tools_of
+from rft.core.types import Tool
 import dataclasses
 import hashlib
 import secrets
@@ -85,6 +88,8 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
             "answer_tokens": limits.answer_tokens,
             "sampled_in_4bit": sampled_in_4bit,
             "checker_only": limits.problems.checker_only,
+            "form": limits.form and dataclasses.asdict(limits.form),
+            "tools": shared_tools(limits.problems),
         }
         run.manifest.write(manifest)
         for name in SPLITS:
@@ -120,7 +125,20 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
     problems = Problems.of(config, splits)
     if "lessons_template" in manifest:
         problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
-    return replace(problems, began_checker_only=manifest.get("checker_only", False)) if manifest else problems
+    if not manifest:
+        return problems
+    return replace(problems, began_checker_only=manifest.get("checker_only", False), form=stored_form(manifest))
+
+
+def stored_form(manifest: dict[str, Any]) -> Constraint | None:
+    return Constraint(**manifest["form"]) if manifest.get("form") else None
+
+
+def shared_tools(problems: Problems) -> list[Tool]:
+    """Those that every problem is offered."""
+    offered = (tools_of(problems.prompt_builder.bare(example)) for example in problems.everything)
+    first = next(offered, [])
+    return first if first and all(tools == first for tools in offered) else []
 
 
 def stored_values(run: RunFolder) -> dict[str, Any]:
@@ -176,7 +194,7 @@ def _fingerprint(examples: list[Example]) -> str:
     content = hashlib.sha256()
     for row in examples:
         # Named one by one, so that a field added later leaves stored fingerprints valid.
-        context = [{"role": turn["role"], "content": turn["content"]} for turn in row.context]
+        context = [{key: turn.get(key) for key in ("role", "content", "tools") if key in turn} for turn in row.context]
         shown = (row.question, context, row.options, row.answer, row.solution, row.aliases)
         # The id covers the images' pixels, and their paths change when the folder moves.
         seen = (row.id,) if row.images or images_of(row.context) else ()

@@ -1,5 +1,7 @@
 """A run's data, with how to ask and grade it."""
 
+from rft.core.generation import Constraint
+from rft.tasks.protocol import Formed
 import heapq
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -31,6 +33,8 @@ class Problems(AbstractContextManager):
     task_name: str = "custom"
     began_checker_only: bool | None = None
     """What a run that is resumed found when it began."""
+    form: Constraint | None = None
+    """That of the answers. `TokenLimits.form` says whether decoding keeps to it."""
 
     @classmethod
     def of(
@@ -51,13 +55,10 @@ class Problems(AbstractContextManager):
             settings = replace(settings, database=str(DATABASES[settings.database]()))
         prompts = prompts or Prompts(config.prompts)
         splits = splits or load_splits(config.data, kind_of(settings.name).needs)
-        task = build_task(
-            settings,
-            [*splits.train, *splits.validation, *splits.eval, *splits.earlier],
-            prompts,
-            grades=grades,
-        )
-        return cls(splits=splits, task=task, prompts=prompts, task_name=settings.name)
+        rows = [*splits.train, *splits.validation, *splits.eval, *splits.earlier]
+        task = build_task(settings, rows, prompts, grades=grades)
+        form = task.form(rows) if config.sampling.constrain and rows and isinstance(task, Formed) else None
+        return cls(splits=splits, task=task, prompts=prompts, task_name=settings.name, form=form)
 
     def __exit__(self, *_: object) -> None:
         close_task(self.task)

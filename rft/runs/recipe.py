@@ -1,5 +1,9 @@
 """All that a run's answers depend on beside the weights and the memory, with no data and no grader in it."""
 
+from rft.core.generation import Constraint
+from rft.core.types import Tool
+from rft.runs.manifest import stored_form
+from dataclasses import field
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,7 +44,10 @@ class Recipe:
     prompts: dict[str, str]
     """Templates by name."""
     max_tokens: int
-    """Decoding is greedy, so this is its one setting."""
+    form: Constraint | None = None
+    """Decoding is greedy, so these two are its only settings."""
+    tools: list[Tool] = field(default_factory=list)
+    """Those that every row of the data offers. A question that names none gets them."""
     memory: MemorySettings
     presentation: Presentation | None
     """None where no arm has the memory."""
@@ -65,6 +72,8 @@ class Recipe:
             reasoning=is_reasoning(config.task),
             prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
             max_tokens=manifest["answer_tokens"],
+            form=stored_form(manifest),
+            tools=manifest.get("tools", []),
             memory=replace(config.memory, bank=None),
             presentation=run.presentation.get() if config.measures_memory else None,
             method=config.method,
@@ -79,7 +88,7 @@ class Recipe:
     def problems(self) -> Problems:
         """With no data, to ask questions by."""
         return Problems(
-            splits=Splits(train=[]), task=self.asking_task(), prompts=Prompts(stored=self.prompts)
+            splits=Splits(train=[]), task=self.asking_task(), prompts=Prompts(stored=self.prompts), form=self.form
         )
 
     def graded(self, config: Config, splits: Splits) -> Problems:
@@ -102,6 +111,7 @@ class Recipe:
     def as_basis(self, stored: Config, changes: Mapping[str, Any]) -> Config:
         """The run's config, without what the user's `changes`, which go on top of it, make obsolete."""
         task, sampling, data = self.stored_task(stored.task), stored.sampling, stored.data
+        sampling = replace(sampling, constrain="auto" if self.form else False)
         if not self.keeps_task(changes):
             task, sampling = TaskSettings(), replace(sampling, max_tokens=None)
         if "task.instruction_file" in changes:
@@ -140,7 +150,7 @@ def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, 
     """For a run whose manifest lacks its wording: work it out again, and prove that it is the same."""
     model = replace(config.model, trust_remote_code=False)
     config = replace(config, model=model, reflector=Config().reflector)
-    problems = replace(Problems.of(config, stored_splits(run), grades=False), began_checker_only=False)
+    problems = replace(Problems.of(config, stored_splits(run), grades=False), began_checker_only=False, form=None)
     wording = {"the instruction": problems.task.instruction, "the prompts folder": problems.prompts.replaced}
     for name, text in wording.items():
         if digest(text) != fingerprints[name]:

@@ -1,5 +1,8 @@
 """Multiple choice, by letter or by text. Options come from a column or the question, or are absent."""
 
+from rft.core.generation import Constraint
+from rft.tasks.forms import any_of, json_form, listed
+from collections.abc import Sequence
 import re
 from dataclasses import dataclass
 
@@ -75,6 +78,11 @@ class ChoiceTask(PromptedTask):
         if len(letters := letters_in(example.answer)) > 1 and not example.answer.isalpha():
             return ", ".join(sorted(letters))
         return letter_of(example.answer) or self.unlettered.canonical(example.answer) or example.answer
+
+    def form(self, examples: Sequence[Example]) -> Constraint | None:
+        if not any(map(is_lettered, examples)):
+            return Constraint("regex", any_of(sorted(self.unlettered.names)))
+        return Constraint("options", "several" * self.several)
 
     def grade(self, example: Example, response: str) -> Grade:
         expected, options, final = (

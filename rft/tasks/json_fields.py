@@ -1,5 +1,8 @@
 """Structured output: the response must be the same JSON value as the answer, in any key order."""
 
+import json
+from rft.core.generation import Constraint
+from rft.tasks.forms import any_of, json_form, listed
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
@@ -48,6 +51,11 @@ class JsonTask(PromptedTask):
     def written_answer(self, example: Example) -> str:
         return canonical(_value_in(example.answer))
 
+    def form(self, examples: Sequence[Example]) -> Constraint:
+        if self.schema:
+            return Constraint("json", json.dumps(_in_written_order(json.loads(self.schema.text))))
+        return json_form([_value_in(one.answer) for one in examples], self.keys)
+
     def grade(self, example: Example, response: str) -> Grade:
         try:
             expected = _value_in(example.answer)
@@ -81,6 +89,13 @@ class JsonTask(PromptedTask):
             seen.update(expected.keys() | given.keys())
             right.update(key for key in expected if given.get(key) == expected[key])
         return {f"field/{key}": right[key] / seen[key] for key in self.keys if seen[key]}
+
+
+def _in_written_order(schema: Any) -> Any:
+    """A grammar takes keys in the schema's order, and the answers that are taught have them sorted."""
+    if isinstance(schema, dict):
+        return {key: _in_written_order(schema[key]) for key in sorted(schema)}
+    return list(map(_in_written_order, schema)) if isinstance(schema, list) else schema
 
 
 def _response_value(response: str) -> tuple[Any, bool]:

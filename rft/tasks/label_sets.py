@@ -1,5 +1,7 @@
 """Classification in which a row may have several labels. Such an answer is kept as a JSON list."""
 
+from rft.core.generation import Constraint
+from rft.tasks.forms import any_of, json_form, listed
 import contextlib
 import json
 import re
@@ -56,6 +58,10 @@ class LabelSetTask(PromptedTask):
 
     def written_answer(self, example: Example) -> str:
         return _spelled(self._expected(example))
+
+    def form(self, examples: Sequence[Example]) -> Constraint:
+        most = 1 + max(len(labels_in(one.answer)) for one in examples)
+        return Constraint("regex", listed(any_of(sorted(self.labels.names)), "; ", most))
 
     def grade(self, example: Example, response: str) -> Grade:
         expected, final = self._expected(example), committed_answer(response)

@@ -1,5 +1,7 @@
 """Classification: the answer is one of the labels found in the data."""
 
+from rft.core.generation import Constraint
+from rft.tasks.forms import any_of, json_form, listed
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +29,9 @@ class LabelsTask(PromptedTask):
 
     def written_answer(self, example: Example) -> str:
         return self.labels.canonical(example.answer) or example.answer.strip()
+
+    def form(self, examples: Sequence[Example]) -> Constraint:
+        return Constraint("regex", any_of(sorted(self.labels.names)))
 
     def grade(self, example: Example, response: str) -> Grade:
         expected = self.written_answer(example)

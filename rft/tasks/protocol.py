@@ -1,5 +1,6 @@
 """What the loop needs from a task."""
 
+from rft.core.generation import Constraint
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
@@ -36,6 +37,21 @@ class Measured(Protocol):
 
     def metrics(self, examples: Sequence[Example], grades: Sequence[Grade]) -> dict[str, float]:
         """Named figures from 0 to 1, given one grade for each example."""
+
+
+@runtime_checkable
+class Formed(Protocol):
+    """A task whose answers have a form that decoding can keep to."""
+
+    def form(self, examples: Sequence[Example]) -> Constraint | None:
+        """One that fits every answer of `examples`."""
+
+
+@runtime_checkable
+class Selective(Protocol):
+    """A task in which a case is of use only to some problems."""
+
+    def suits(self, example: Example, response: str) -> bool: ...
 
 
 @runtime_checkable

@@ -3,6 +3,8 @@
 The score is Reason-RFT's partial credit. The verdict is `correct` only for exactly the right calls.
 """
 
+from rft.core.generation import Constraint
+from rft.tasks.forms import any_of, json_form, listed
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -78,6 +80,19 @@ class TransformTask(PromptedTask):
     def written_answer(self, example: Example) -> str:
         return "; ".join(map(str, parse_calls(example.answer)))
 
+    def form(self, examples: Sequence[Example]) -> Constraint:
+        answers = [parse_calls(one.answer) for one in examples]
+        forms = []
+        for name, values in find_signatures(examples).items():
+            own = [call.arguments for calls in answers for call in calls if call.function == name]
+            # The first argument names a thing, of which there are always more.
+            target = _free([arguments[0] for arguments in own], ",")
+            value = any_of(values) if values else _free([", ".join(arguments[1:]) for arguments in own], "")
+            counts = {len(arguments) > 1 for arguments in own}
+            rest = f"(?:, {value}){'?' * (False in counts)}" if True in counts else ""
+            forms.append(rf"{any_of([name])}\({target}{rest}\)")
+        return Constraint("regex", listed(f"(?:{'|'.join(forms)})", "; ", max(map(len, answers)) + 1))
+
     def grade(self, example: Example, response: str) -> Grade:
         final = committed_answer(response)
         text = final.text.replace("\\_", "_")
@@ -98,6 +113,12 @@ class TransformTask(PromptedTask):
             return Grade("correct", 1.0, "Every call is right.", _canonical(given))
         score, remarks = _compare(given, expected)
         return Grade("wrong", score, "; ".join(remarks[:_MOST_REMARKS]) + ".", _canonical(given))
+
+
+def _free(seen: list[str], forbidden: str) -> str:
+    """Any text that is not much longer than those seen."""
+    spaces = "" if any(" " in text for text in seen) else " "
+    return rf"[^()\n{forbidden}{spaces}]{{0,{2 * max(map(len, seen)) + 4}}}"
 
 
 def _canonical(calls: list[Call]) -> str:

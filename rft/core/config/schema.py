@@ -35,6 +35,7 @@ class SamplingSettings:
     temperature: float = number(0.8, ge=0, le=2)
     top_p: float = number(1.0, gt=0, le=1)
     max_problems: int | None = number(10_000, ge=1)
+    constrain: Any = one_of("auto", True, False)
 
 
 @dataclass

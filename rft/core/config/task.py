@@ -31,6 +31,8 @@ class TaskSettings:
     """For sql: whether the order of rows counts even where no reference query has ORDER BY."""
     duplicates: bool = False
     """For sql: whether it counts how often a row is repeated."""
+    tools: str | None = None
+    """For tools: a JSON file that lists them, for rows that have none of their own."""
     timeout: float = number(5.0, gt=0, le=86_400)
     """Seconds to grade one response. A query or code is then wrong; with math and custom it is unknown."""
     memory_mb: int = number(2048, ge=16)

@@ -78,6 +78,8 @@ class CachedPolicy:
     def _path(self, request: Request) -> Path:
         shown = self._chat.render(request.messages), list(map(image_id, images_of(request.messages)))
         settings = asdict(replace(request, messages=[], seed=request.seed if request.temperature else 0))
+        if request.constraint is None:
+            del settings["constraint"]
         text = json.dumps([self._base, self._trained, shown, settings], sort_keys=True)
         key = hashlib.sha256(text.encode()).hexdigest()
         return self._folder / key[:2] / f"{key[2:]}.json"

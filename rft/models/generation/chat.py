@@ -1,5 +1,10 @@
 """Messages to tokens and back. Sampling and training share this, so they cannot disagree."""
 
+from rft.core.calls import write_calls
+from functools import cached_property
+from rft.core.calls import Call, calls_or_text, on_the_wire, structured_turns, tools_of
+from rft.core.types import Tool
+from rft.models.generation.calling import Calling
 import itertools
 import re
 from collections.abc import Sequence
@@ -94,7 +99,7 @@ class ChatFormat:
             _END_THINK in str(self.tokenizer.chat_template) and _END_THINK not in opening
         )
         # "Assistant:" is followed by a space, which belongs to the answer's first token.
-        self._gap = " " if answered.startswith(f"{opening} {_SENTINEL}") else ""
+        self.gap = " " if answered.startswith(f"{opening} {_SENTINEL}") else ""
         closing = [
             token for token in self._encode(answered.rpartition(_SENTINEL)[2]) if token in self._control_ids
         ]
@@ -102,18 +107,32 @@ class ChatFormat:
         stops = map(self.tokenizer.get_added_vocab().get, self.family.stop_tokens)
         self.stop_ids = frozenset({self.end_of_turn, self.tokenizer.eos_token_id, *eos_ids, *stops} - {None})
 
+    @cached_property
+    def calling(self) -> Calling:
+        def without_closers(text: str) -> str:
+            last = [match for match in self._controls.finditer(text) if not text[match.end() :].strip()]
+            return text[: last[0].start()] if last else text
+
+        return Calling(self.tokenizer, self._render, without_closers)
+
     def prepare(self, messages: Sequence[Message]) -> list[Message]:
         """`messages` as the template takes them: no control tokens, and a system turn only if it has one."""
-        turns: list[Message] = [{**turn, "content": self._defuse(turn["content"])} for turn in messages]
-        has_system_role = self._has_system_role_with_images if images_of(turns) else self._has_system_role
-        if not has_system_role and len(turns) > 1 and turns[0]["role"] == "system":
-            system, first, *rest = turns
-            return [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
-        return turns
+        has_tools = bool(tools_of(messages))
+        turns = [self._defused_turn(turn, has_tools) for turn in messages]
+        return turns if has_tools else self._with_known_roles(turns)
 
     def render(self, messages: Sequence[Message]) -> str:
         """With one placeholder for each image."""
-        return self._render(self.prepare(messages))
+        turns = self.prepare(messages)
+        if not (tools := tools_of(turns)):
+            return self._render(turns)
+        if self.calling.is_native:
+            return self._render(self.calling.turns(turns), tools=tools)
+        return self._render(_alternating(self._with_known_roles(self.calling.turns(turns))))
+
+    def stops(self, tools: Sequence[Tool]) -> frozenset[int]:
+        """Some families end a turn that calls with a token of its own."""
+        return self.stop_ids | {self._end_of_calls} if tools else self.stop_ids
 
     def encode_prompt(self, messages: Sequence[Message]) -> list[int]:
         """As the model sees it, with all of each image's tokens."""
@@ -124,28 +143,36 @@ class ChatFormat:
             raise InputError(self.image_obstacle)
         return self.vision.expand(self._encode(text), text, images)
 
-    def encode_answer(self, text: str, sampled: Sequence[int] = ()) -> list[int]:
+    def encode_answer(self, text: str, sampled: Sequence[int] = (), tools: Sequence[Tool] = ()) -> list[int]:
         """The tokens that follow the prompt when the model answers `text`: `sampled`, if they spell it.
 
         The template is not asked, since many delete the thinking from an assistant's turn.
         """
-        if sampled and self.completion(sampled).text == text:
+        if sampled and self.completion(sampled, tools=tools).text == text:
             return list(sampled)
+        words, calls = calls_or_text(text) if tools else (text, [])
+        text = words if calls else text
         if self._opens_thinking:
             thought = _END_THINK in text
             text = text.removeprefix(_THINK).lstrip("\n") if thought else f"\n{_END_THINK}\n\n{text}"
-        return [*self._encode(self._gap + self._defuse(text)), self.end_of_turn]
+        text = self.gap + self._defuse(text)
+        if not calls:
+            return [*self._encode(text), self.end_of_turn]
+        joint = "\n" * bool(words)
+        return [*self._encode(text + joint + self.calling.write(self._defused_calls(calls))), self._end_of_calls]
 
-    def completion(self, token_ids: Sequence[int], prompt_tokens: int = 0) -> Completion:
-        stopped = bool(token_ids) and token_ids[-1] in self.stop_ids
-        body = [token for token in token_ids[: len(token_ids) - stopped] if token not in self._control_ids]
-        text = self.tokenizer.decode(body, clean_up_tokenization_spaces=False).removeprefix(self._gap)
+    def completion(self, token_ids: Sequence[int], prompt_tokens: int = 0, tools: Sequence[Tool] = ()) -> Completion:
+        stopped = bool(token_ids) and token_ids[-1] in self.stops(tools)
+        hidden = self._control_ids - self._call_ids if tools else self._control_ids
+        body = [token for token in token_ids[: len(token_ids) - stopped] if token not in hidden]
         # Put back the tag that the template opened, so that no grader takes thinking for an answer.
-        opening = f"{_THINK}\n" if self._opens_thinking else ""
-        return Completion(opening + text, "stop" if stopped else "length", tuple(token_ids), prompt_tokens)
+        text = f"{_THINK}\n" * self._opens_thinking + self._decode(body)
+        if tools and stopped:
+            text = self.calling.read(self._decode(token_ids), list(tools)) or text
+        return Completion(text, "stop" if stopped else "length", tuple(token_ids), prompt_tokens)
 
-    def has_control_tokens(self, answer_ids: Sequence[int]) -> bool:
-        return any(token in self._control_ids for token in answer_ids[:-1])
+    def has_control_tokens(self, answer_ids: Sequence[int], tools: Sequence[Tool] = ()) -> bool:
+        return bool(self._control_ids.intersection(answer_ids[:-1]) - (self._call_ids if tools else set()))
 
     def count_tokens(self, text: str) -> int:
         return len(self._encode(self._defuse(text)))
@@ -153,6 +180,43 @@ class ChatFormat:
     def count_image_tokens(self, path: str) -> int:
         with_it, without = (len(self.encode_prompt([user_turn("?", images)])) for images in ([path], []))
         return with_it - without
+
+    @cached_property
+    def _call_ids(self) -> frozenset[int]:
+        return self._control_ids.intersection(self._encode(self.calling.marks))
+
+    @cached_property
+    def _end_of_calls(self) -> int:
+        ending = self._encode(self.calling.ending)
+        return next((token for token in ending if token in self._control_ids), self.end_of_turn)
+
+    def _with_known_roles(self, turns: list[Message]) -> list[Message]:
+        has_system_role = self._has_system_role_with_images if images_of(turns) else self._has_system_role
+        if not has_system_role and len(turns) > 1 and turns[0]["role"] == "system":
+            system, first, *rest = turns
+            return [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        return turns
+
+    def _defused_turn(self, turn: Message, may_call: bool) -> Message:
+        text, calls = calls_or_text(turn["content"]) if may_call and turn["role"] == "assistant" else ("", [])
+        content = write_calls(self._defused_calls(calls), self._defuse(text)) if calls else self._defuse(turn["content"])
+        defused: Message = {**turn, "content": content}
+        if "tools" in turn:
+            defused["tools"] = self._defused_json(turn["tools"])
+        return defused
+
+    def _defused_calls(self, calls: Sequence[Call]) -> list[Call]:
+        return [Call(*self._defused_json(call)) for call in calls]
+
+    def _defused_json(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._defused_json(key): self._defused_json(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self._defused_json, value))
+        return self._defuse(value) if isinstance(value, str) else value
+
+    def _decode(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False).removeprefix(self.gap)
 
     def _defuse(self, text: str) -> str:
         return self._controls.sub(lambda match: match[0][0] + _ZERO_WIDTH_SPACE + match[0][1:], text)
@@ -172,7 +236,7 @@ class ChatFormat:
                 raise
             self.image_obstacle = str(error)
 
-    def _render(self, messages: list[Message], open_turn: bool = True) -> str:
+    def _render(self, messages: list[Any], open_turn: bool = True, tools: Sequence[Tool] = ()) -> str:
         turns: list[Any] = []
         numbers = itertools.count(1)
         for turn in messages:
@@ -182,10 +246,10 @@ class ChatFormat:
                 turn, images = Message(role=turn["role"], content=marks + turn["content"]), ()
             # Some templates print a list as it is, unless it is a user's turn.
             turns.append(in_parts(turn) if images or self._text_in_parts else turn)
-        return self._apply(turns, open_turn)
+        return self._apply(turns, open_turn, tools)
 
-    def _apply(self, turns: list[Any], open_turn: bool = True) -> str:
-        values = {"chat_template": self._template} | self.template_kwargs
+    def _apply(self, turns: list[Any], open_turn: bool = True, tools: Sequence[Tool] = ()) -> str:
+        values = {"chat_template": self._template, "tools": list(tools) or None} | self.template_kwargs
         return self.tokenizer.apply_chat_template(
             turns, tokenize=False, add_generation_prompt=open_turn, **values
         )
@@ -208,7 +272,19 @@ class ChatFormat:
 def in_parts(turn: Message) -> dict[str, Any]:
     """A turn as vision models' templates take it."""
     images = [{"type": "image"} for _ in turn.get("images", ())]
-    return {"role": turn["role"], "content": [*images, {"type": "text", "text": turn["content"]}]}
+    rest = {key: value for key, value in turn.items() if key != "images"}
+    return rest | {"content": [*images, {"type": "text", "text": turn["content"]}]}
+
+
+def _alternating(turns: list[Message]) -> list[Message]:
+    """Several tools' results make one turn, since some templates take no two of the user's in a row."""
+    joined = turns[:1]
+    for turn in turns[1:]:
+        if turn["role"] == joined[-1]["role"] and "images" not in turn:
+            joined[-1] = {**joined[-1], "content": f"{joined[-1]['content']}\n{turn['content']}"}
+        else:
+            joined.append(turn)
+    return joined
 
 
 def chat_turns(messages: Sequence[Message], longest_edge: int | None = None) -> list[dict[str, Any]]:
@@ -218,15 +294,14 @@ def chat_turns(messages: Sequence[Message], longest_edge: int | None = None) -> 
         kind = "JPEG" if longest_edge and path.lower().endswith((".jpg", ".jpeg")) else "PNG"
         return {"type": "image_url", "image_url": {"url": data_url(path, longest_edge, kind)}}
 
-    return [
-        {
-            "role": turn["role"],
-            "content": [*map(picture, turn["images"]), {"type": "text", "text": turn["content"]}]
-            if turn.get("images")
-            else turn["content"],
-        }
-        for turn in messages
-    ]
+    turns: list[Any] = structured_turns(messages) if tools_of(messages) else list(map(dict, messages))
+    for turn in turns:
+        if images := turn.pop("images", None):
+            turn["content"] = [*map(picture, images), {"type": "text", "text": turn["content"]}]
+        if calls := turn.get("tool_calls"):
+            turn["tool_calls"] = [on_the_wire(Call(**call["function"]), call["id"]) for call in calls]
+        turn.pop("name", None)
+    return turns
 
 
 def _load(settings: ModelSettings, key: str) -> tuple[Any, Any, list[int]]:

@@ -76,8 +76,7 @@ def _branch(row: Row, tokens: list[int], stop_ids: Collection[int]) -> list[Row]
     job, samples = row
     by_token = defaultdict(list)
     for sample, token in zip(samples, tokens, strict=True):
-        sample.tokens.append(token)
-        sample.on_token()
+        sample.add(token)
         if token not in stop_ids and len(sample.tokens) < job.max_tokens:
             by_token[token].append(sample)
     return [(job, group) for group in by_token.values()]

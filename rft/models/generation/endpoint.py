@@ -4,6 +4,8 @@ Servers differ in what they take, and tell only by refusing. So a refused reques
 the refusal names, and once that has worked, no later request asks for it.
 """
 
+from rft.core.calls import as_call, tools_of, write_calls
+import contextlib
 import logging
 import math
 import re
@@ -77,7 +79,7 @@ class Endpoint:
             pieces.append(piece)
             write(piece)
 
-        completion = self._ask(replace(request, n=1), pass_on)[0]
+        completion = self._ask(replace(request, n=1), None if tools_of(request.messages) else pass_on)[0]
         if completion.text and not pieces:
             write(completion.text)
         return completion
@@ -146,6 +148,8 @@ class Endpoint:
         values["seed"] = request.seed
         if limited:
             values["max_completion_tokens" if "max_tokens" in unwanted else "max_tokens"] = request.max_tokens
+        if tools := tools_of(request.messages):
+            values["tools"] = tools
         if request.n > 1:
             values["n"] = request.n
         if streamed and "stream" not in unwanted:
@@ -212,6 +216,7 @@ class _Answer:
     def __init__(self) -> None:
         self.finish: str | None = None
         self._content = self._reasoning = ""
+        self._calls: dict[object, dict[str, str]] = {}
 
     @property
     def all(self) -> str:
@@ -223,12 +228,19 @@ class _Answer:
         piece = _text(message.get("content"))
         self._content += piece
         self._reasoning += _text(message.get("reasoning") or message.get("reasoning_content"))
+        for place, part in enumerate(message.get("tool_calls") or ()):
+            if isinstance(part, dict) and isinstance(function := part.get("function"), dict):
+                call = self._calls.setdefault(str(part.get("index", place)), {"name": "", "arguments": ""})
+                for field in call:
+                    call[field] += _text(function.get(field))
         self.finish = choice.get("finish_reason") or self.finish or (None if "delta" in choice else "stop")
         return piece
 
     def completion(self, prompt_tokens: int, tokens: int) -> Completion:
         cut = self.finish in ("length", "max_tokens", "content_filter", "error", "abort")
         text = self._content
+        with contextlib.suppress(ValueError):
+            text = write_calls(list(map(as_call, self._calls.values())), text)
         if self._reasoning and not text.strip():
             # A server files all as reasoning until it sees the closing tag, which some models never write.
             text = f"<think>\n{self._reasoning}" if cut else self._reasoning
@@ -251,7 +263,7 @@ def _culprit(refusal: RefusalError, body: dict[str, Any]) -> str | None:
 
 def _without_system(messages: list[Message]) -> list[Message]:
     first, *rest = messages
-    if first["role"] != "system":
+    if first["role"] != "system" or "tools" in first:
         return messages
     if not rest or rest[0]["role"] != "user":
         return [user_turn(first["content"]), *rest]

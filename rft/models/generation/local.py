@@ -1,5 +1,8 @@
 """The `transformers` back end: the model runs in this process, on any device."""
 
+from rft.core.calls import tools_of
+from rft.models.generation.constraining import Constrainer
+from functools import cached_property
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -51,7 +54,9 @@ class TransformersPolicy:
     def stream_all(
         self, requests: Sequence[Request], listeners: Sequence[Listener]
     ) -> Iterator[tuple[int, Completion]]:
-        pieces = {index: Pieces(self.chat, one.write) for index, one in enumerate(listeners) if one.write}
+        pieces = {
+            index: Pieces(self.chat, one.write, requests[index]) for index, one in enumerate(listeners) if one.write
+        }
 
         def watch(job: Job) -> None:
             (sample,) = job.samples
@@ -77,6 +82,8 @@ class TransformersPolicy:
             prompt = self.chat.encode_prompt(request.messages)
             if (room := self.chat.context_length - len(prompt)) > 0:
                 jobs.append(Job.of(index, request, prompt, room))
+                for sample in jobs[-1].samples:
+                    sample.matcher = self._constrainer.matcher(request)
                 watch(jobs[-1])
             else:
                 yield index, [Completion("", "overflow")] * request.n
@@ -91,10 +98,16 @@ class TransformersPolicy:
             if self._model is None:
                 self._model = self._load()
             for job in self._decode(jobs):
-                yield job.index, [self.chat.completion(one.tokens, len(job.prompt)) for one in job.samples]
+                tools = tools_of(job.request.messages)
+                yield job.index, [self.chat.completion(one.tokens, len(job.prompt), tools) for one in job.samples]
+
+    @cached_property
+    def _constrainer(self) -> Constrainer:
+        return Constrainer(self.chat)
 
     def _decode(self, jobs: list[Job]) -> Iterator[Job]:
-        limits = self.chat.stop_ids, self.backend.batch_size
+        offered = [tool for job in jobs for tool in tools_of(job.request.messages)]
+        limits = self.chat.stops(offered), self.backend.batch_size
         if self._can_share(jobs):
             if self._image_tokens:
                 for job in jobs:

@@ -1,5 +1,7 @@
 """Choosing the next token. Each sample has its own random stream, so batching cannot change it."""
 
+from typing import Any
+from rft.models.generation.constraining import mask
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +20,14 @@ class Sample:
     rng: random.Random
     tokens: list[int] = field(default_factory=list)
     on_token: Callable[[], None] = lambda: None
+    matcher: Any = None
+    """Knows which tokens the request's constraint allows next."""
+
+    def add(self, token: int) -> None:
+        self.tokens.append(token)
+        if self.matcher is not None:
+            self.matcher.consume_token(token)
+        self.on_token()
 
 
 @dataclass
@@ -42,6 +52,7 @@ class Job:
 def pick_tokens(logits: torch.Tensor, rows: Sequence[Sequence[Sample]]) -> list[list[int]]:
     """A token for each sample of each row of `logits`. The samples of a row belong to one request."""
     requests = [samples[0].request for samples in rows]
+    logits = mask(logits, [samples[0].matcher for samples in rows])
     greedy = [request.temperature == 0 for request in requests]
     best = logits.argmax(-1).tolist() if any(greedy) else []
     drawn = [] if all(greedy) else _draw(logits, requests, rows)

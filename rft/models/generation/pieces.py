@@ -1,9 +1,10 @@
 """A growing list of tokens as pieces of text."""
 
+from rft.core.calls import tools_of
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rft.core.generation import Completion
+from rft.core.generation import Completion, Request
 from rft.models.generation.chat import ChatFormat
 
 
@@ -13,10 +14,13 @@ class Pieces:
 
     chat: ChatFormat
     write: Callable[[str], None]
+    request: Request
     _written: int = 0
 
     def update(self, tokens: Sequence[int]) -> None:
-        self._catch_up(self.chat.completion(tokens).text.rstrip("\ufffd"))
+        # A call can be read only once it is whole.
+        if not tools_of(self.request.messages):
+            self._catch_up(self.chat.completion(tokens).text.rstrip("\ufffd"))
 
     def finish(self, completion: Completion) -> None:
         self._catch_up(completion.text)

@@ -4,6 +4,8 @@ Text prompts and all answers travel as tokens, so the server cannot render them 
 images must take the chat route, and the tokens that the server makes of it are compared with the trainer's.
 """
 
+from rft.core.calls import tools_of
+from rft.models.generation.constraining import structured_outputs
 import contextlib
 import json
 import math
@@ -79,13 +81,15 @@ class VllmClient:
             lambda i: self._sample(served, requests[i], prompts[i]), order, self.concurrency
         )
         for index, answers in sampled:
-            completions = [self.chat.completion(tokens, len(prompts[index])) for tokens in answers]
+            tools = tools_of(requests[index].messages)
+            completions = [self.chat.completion(tokens, len(prompts[index]), tools) for tokens in answers]
             yield index, completions or [_OVERFLOW] * requests[index].n
 
     def stream(self, served: str, request: Request, write: Callable[[str], None]) -> Completion:
-        pieces, prompt = Pieces(self.chat, write), self._encode(request)
+        pieces, prompt = Pieces(self.chat, write, request), self._encode(request)
         answers = self._sample(served, replace(request, n=1), prompt, pieces.update)
-        completion = self.chat.completion(answers[0], len(prompt)) if answers else _OVERFLOW
+        tools = tools_of(request.messages)
+        completion = self.chat.completion(answers[0], len(prompt), tools) if answers else _OVERFLOW
         pieces.finish(completion)
         return completion
 
@@ -173,10 +177,12 @@ class VllmClient:
             "presence_penalty": 0,
             "frequency_penalty": 0,
             "seed": request.seed if self.seeded else None,
-            "stop_token_ids": sorted(self.chat.stop_ids),
+            "stop_token_ids": sorted(self.chat.stops(tools_of(request.messages))),
             "return_token_ids": True,
             "stream": on_tokens is not None,
         }
+        if form := structured_outputs(request, self.chat):
+            body["structured_outputs"] = form
         if images_of(request.messages):
             replies = self._with_images(request, prompt, body)
         else:

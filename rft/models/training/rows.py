@@ -1,5 +1,6 @@
 """Pairs and demonstrations as tokens, and the images that go with them."""
 
+from rft.core.calls import tools_of
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,15 +21,16 @@ Row = dict[str, Any]
 
 
 def pair_row(chat: ChatFormat, pair: PreferencePair) -> Row:
+    tools = tools_of(pair.prompt)
     return _prompt(chat, pair.prompt) | {
-        "chosen_ids": chat.encode_answer(pair.chosen[0]["content"], pair.chosen_token_ids),
-        "rejected_ids": chat.encode_answer(pair.rejected[0]["content"], pair.rejected_token_ids),
+        "chosen_ids": chat.encode_answer(pair.chosen[0]["content"], pair.chosen_token_ids, tools),
+        "rejected_ids": chat.encode_answer(pair.rejected[0]["content"], pair.rejected_token_ids, tools),
     }
 
 
 def demonstration_row(chat: ChatFormat, demonstration: Demonstration) -> Row:
-    text = demonstration.completion[0]["content"]
-    row = _prompt(chat, demonstration.prompt) | {"chosen_ids": chat.encode_answer(text)}
+    text, tools = demonstration.completion[0]["content"], tools_of(demonstration.prompt)
+    row = _prompt(chat, demonstration.prompt) | {"chosen_ids": chat.encode_answer(text, tools=tools)}
     if demonstration.kind == "corrected":
         # The model is to learn to notice this mistake, not to make it.
         row["untrained"] = [len(chat.encode_answer(text[:end])) - 1 for end in first_answer_span(text)]
