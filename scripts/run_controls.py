@@ -67,7 +67,9 @@ def main() -> None:
     policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
     policy.use(run.adapter if arm == "dpo" else None)
     task = limits.problems.task
-    answers = Sampler(policy=policy, task=task, max_tokens=limits.answer_tokens, form=limits.form).run(draws, lambda: None)
+    answers = Sampler(policy=policy, task=task, max_tokens=limits.answer_tokens, form=limits.form).run(
+        draws, lambda: None
+    )
     score, change = measure(limits.problems.splits.eval, answers, task), compare(answers, run.arm(arm))
     print(f"{options.control}: {score.correct}/{score.total} {score.ci95}")
     print(f"Against it, {arm} is {verdict(change)}, p = {change.p_value:.2g}.")

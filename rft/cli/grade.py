@@ -20,6 +20,7 @@ from rft.data.columns import RESPONSE_COLUMNS, Columns, find_columns, match_colu
 from rft.data.examples import UnusableRowError, as_json, example_from_row, output_text
 from rft.data.rows import Row, Table
 from rft.data.tables import read_rows
+from rft.data.tool_logs import logged_reply, problems_of
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, kind_of
 from rft.tasks.protocol import Measured, Task, close_task
@@ -46,7 +47,7 @@ def main(argv: Sequence[str]) -> None:
     try:
         for row, example in zip(table.rows, read, strict=True):
             if isinstance(example, Example):
-                grade = task.grade(example, output_text(lookup(row.values, columns.attempts[0])))
+                grade = task.grade(example, _response(row, columns, settings))
                 graded.append((example, grade))
             else:
                 grade = Grade("unknown", feedback=example)
@@ -69,7 +70,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--answer-key", metavar="COLUMN", help="the correct answer; by default found by its name")
     add("--question-key", metavar="COLUMN", help="the question, which only choice and custom use")
     add("--schema", metavar="FILE", help="for json: a JSON Schema")
-    add("--function", metavar="FILE.py:NAME", help="for custom: the grader")
+    add("--tools", metavar="FILE", help="for tools: those of rows that have no column `tools`")
+    add("--database", metavar="FILE", help="for sql: the SQLite file")
+    add("--function", metavar="FILE.py:NAME", help="for custom and tools: the grader")
     add(
         "--threshold", type=float, default=TaskSettings.threshold, help="for custom: the lowest correct score"
     )
@@ -102,13 +105,19 @@ def _read(arguments: argparse.Namespace, needs: RowNeeds) -> tuple[Table, Column
 def _example(row: Row, columns: Columns, settings: TaskSettings) -> Example | str:
     """The row's problem, or why it has none."""
     try:
-        example = example_from_row(row, columns, kind_of(settings.name).needs)
+        needs = kind_of(settings.name).needs
+        example = problems_of(row, columns)[-1] if needs.calls else example_from_row(row, columns, needs)
         kind_of(settings.name).check_answers([example])
     except UnusableRowError as error:
         return f"{row.origin} is not graded: {error}."
     except InputError as error:
         return str(error)
     return example
+
+
+def _response(row: Row, columns: Columns, settings: TaskSettings) -> str:
+    cell = lookup(row.values, columns.attempts[0])
+    return logged_reply(cell) if kind_of(settings.name).needs.calls else output_text(cell)
 
 
 def _summarise(task: Task, graded: list[tuple[Example, Grade]]) -> None:

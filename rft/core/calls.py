@@ -61,6 +61,17 @@ def calls_or_text(response: str) -> tuple[str, list[Call]]:
         return response, []
 
 
+def for_people(text: str) -> str:
+    """A response or a question, with each call as `name(argument=value)`."""
+    if OPEN not in text:
+        return text
+    shown = []
+    for turn in steps_of(text):
+        words, calls = calls_or_text(turn["content"])
+        shown += [f"→ {words}"] if turn["role"] == "tool" else [words, *map(str, calls)]
+    return "\n".join(filter(None, shown))
+
+
 def as_call(given: Any) -> Call:
     """From a call as OpenAI, Anthropic or a chat template writes it. Raises ValueError."""
     call = given.get("function") or given if isinstance(given, Mapping) else None
@@ -85,7 +96,9 @@ def with_steps(turns: Sequence[Message]) -> str:
     pieces = [question["content"]]
     for turn in steps:
         is_result = turn["role"] == "tool"
-        pieces.append(f"\n{RESULT_OPEN}\n{turn['content']}\n{RESULT_CLOSE}" if is_result else _STEP + turn["content"])
+        pieces.append(
+            f"\n{RESULT_OPEN}\n{turn['content']}\n{RESULT_CLOSE}" if is_result else _STEP + turn["content"]
+        )
     return "".join(pieces)
 
 

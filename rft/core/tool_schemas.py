@@ -34,7 +34,11 @@ def _as_tool(given: Any) -> Tool:
     schema = function.get("parameters") or function.get("input_schema") or {}
     if not isinstance(schema, Mapping) or not isinstance(schema.get("properties") or {}, Mapping):
         raise ValueError(f"the parameters of {function['name']} are not a JSON Schema")
-    if schema and not schema.keys() & {"properties", "$ref"} and all(isinstance(v, Mapping) for v in schema.values()):
+    if (
+        schema
+        and not schema.keys() & {"properties", "$ref"}
+        and all(isinstance(v, Mapping) for v in schema.values())
+    ):
         schema = {"properties": schema}
     parameters = _plain(schema) | {"type": "object"}
     parameters.setdefault("properties", {})

@@ -27,7 +27,7 @@ def dropped_parts(table: Table, columns: Columns, settings: DataSettings, needs:
     tools = [column for column in unused if names.plain_name(column).startswith(("tool", "function"))]
     others = [column for column in unused if column not in tools]
     notes = {
-        f"The model is not shown {_listed(tools)} of {table.name}: rft cannot teach tool calls yet.": tools,
+        f"The model is not shown {_listed(tools)} of {table.name}: only task=tools teaches tool calls.": tools,
         f"The model is not shown {_listed(others)} of {table.name}. If it needs to be, name it in "
         "data.question_key, as in context+question, or in data.options_key.": others,
         f"The model is not shown the options in {_listed(columns.options)} of {table.name}. "
@@ -51,7 +51,11 @@ def advice(table: Table, columns: Columns, needs: RowNeeds) -> list[str]:
         )
     answer = columns.answer or ""
     cells = (lookup(row.values, answer) for row in table.rows)
-    if names.plain_name(answer) != "answers" and any(lists_aliases(cell, answer, needs) for cell in cells):
+    if (
+        names.plain_name(answer) != "answers"
+        and not needs.calls
+        and any(lists_aliases(cell, answer, needs) for cell in cells)
+    ):
         found.append(
             f"Where {answer!r} holds a list, any one of its items is a correct answer. "
             "If the whole list is the answer, use task=json."

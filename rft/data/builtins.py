@@ -3,9 +3,9 @@
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.types import Example
-from rft.data import requests, scenes, shop
+from rft.data import office, requests, scenes, shop
 
-BUILTINS = frozenset({"builtin:requests", "builtin:scenes", "builtin:shop"})
+BUILTINS = frozenset({"builtin:requests", "builtin:scenes", "builtin:shop", "builtin:office"})
 DATABASES = {"builtin:shop": shop.database}
 _GENERATED_COUNTS = {"train": 160, "validation": 32, "eval": 96}
 _MAX_GENERATED = 10_000
@@ -20,4 +20,6 @@ def generate(source: str, split: str, settings: DataSettings) -> list[Example]:
         raise InputError(f"{source} makes at most {_MAX_GENERATED:,} rows. Lower data.{split}_limit.")
     if source == "builtin:scenes":
         return scenes.generate(split, count, settings.seed, settings.difficulty)
-    return (shop if source == "builtin:shop" else requests).generate(split, count, settings.seed)
+    return {"builtin:shop": shop, "builtin:office": office}.get(source, requests).generate(
+        split, count, settings.seed
+    )

@@ -1,7 +1,9 @@
 """Cells that hold a conversation, in OpenAI's or ShareGPT's spelling."""
 
+import json
 from typing import Any
 
+from rft.core.call_logs import as_reply
 from rft.core.types import Message
 from rft.data.cells import UnusableRowError, cell_text, structured
 from rft.data.image_cells import image_sources
@@ -11,7 +13,8 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "model", "bot"), "assistant"),
 }
-_TOOL_ROLES = ("tool", "function", "function_call", "tool_call", "observation", "ipython")
+_CALL_ROLES = ("function_call", "tool_call")
+_RESULT_ROLES = ("tool", "function", "observation", "ipython", "function_response")
 _CALLS = ("tool_calls", "function_call")
 
 
@@ -27,13 +30,36 @@ def chat_messages(value: Any) -> list[Message]:
     """The text of the conversation in `value`, or nothing if it is none."""
     messages = []
     for turn in chat_turns(value):
-        role = cell_text(turn.get("role", turn.get("from"))).lower()
-        if role in _TOOL_ROLES or any(map(turn.get, _CALLS)) or any(map(_is_call, _parts(turn))):
-            raise UnusableRowError("its conversation has a tool call, and rft cannot teach tool calls yet")
-        if role not in _ROLES:
-            raise UnusableRowError(f"it has a turn by {role!r}; only system, user and assistant are read")
-        messages.append(Message(role=_ROLES[role], content=_text(turn)))
+        role = _role(turn)
+        if (
+            role in (*_CALL_ROLES, *_RESULT_ROLES)
+            or any(map(turn.get, _CALLS))
+            or any(map(_is_call, _parts(turn)))
+        ):
+            raise UnusableRowError("its conversation has a tool call, which only task=tools reads")
+        messages.append(_plain_turn(turn))
     return messages
+
+
+def turn_with_calls(turn: dict[str, Any]) -> Message:
+    """Raises ValueError for a call that is broken."""
+    if _role(turn) in _RESULT_ROLES:
+        return Message(role="tool", content=_text(turn))
+    if _role(turn) in _CALL_ROLES:
+        return Message(role="assistant", content=as_reply(json.loads(_text(turn))))
+    if any(map(turn.get, _CALLS)):
+        return Message(role="assistant", content=as_reply(turn | {"content": _text(turn)}))
+    return _plain_turn(turn)
+
+
+def _role(turn: dict[str, Any]) -> str:
+    return cell_text(turn.get("role", turn.get("from"))).lower()
+
+
+def _plain_turn(turn: dict[str, Any]) -> Message:
+    if (role := _role(turn)) not in _ROLES:
+        raise UnusableRowError(f"it has a turn by {role!r}; only system, user and assistant are read")
+    return Message(role=_ROLES[role], content=_text(turn))
 
 
 def turn_images(turn: dict[str, Any]) -> list[str | bytes | None]:

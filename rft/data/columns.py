@@ -57,6 +57,7 @@ class Columns:
     attempts: tuple[str, ...] = ()
     system: str | None = None
     history: str | None = None
+    tools: str | None = None
     rating: str | None = None
     """True or false: whether the answer column, which holds a model's output, is right."""
 
@@ -141,6 +142,7 @@ def find_columns(
         attempts=given["attempts"],
         system=next(iter(given["system"]), None),
         history=next(iter(given["history"]), None),
+        tools=next((c for name in names.TOOLS for c in free if needs.calls and plain_name(c) == name), None),
         rating=rating_of(table, answer, free),
     )
 
@@ -203,6 +205,7 @@ def _usual_answer(
     needs: RowNeeds,
 ) -> tuple[str, ...]:
     usual = names.ANSWER - names.TOPIC | names.OUTCOME | names.PROGRAM if needs.verbatim else names.ANSWER
+    usual = names.ANSWER - names.TOPIC | names.CALLS if needs.calls else usual
     found = [column for column in free if plain_name(column) in usual]
     found = [column for column in found if column not in given["group"]] or found
     if len(given["options"]) == 1 and has_marked_options(table, given["options"][0]):

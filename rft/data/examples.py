@@ -57,7 +57,7 @@ def example_from_row(
     def value(column: str | None) -> Any:
         return None if column is None else lookup(row.values, column)
 
-    *context, asked = turns = [*_before(row, columns), *asked_turns(row, columns, finder)]
+    *context, asked = turns = [*own_turns(row, columns), *asked_turns(row, columns, finder)]
     if columns.rating and not flag(value(columns.rating)):
         raise UnusableRowError(f"{columns.rating!r} does not mark its {columns.answer} as a good one")
     listed = value(columns.options[0]) if len(columns.options) == 1 else None
@@ -86,7 +86,7 @@ def example_from_row(
     )
 
 
-def _before(row: Row, columns: Columns) -> list[Message]:
+def own_turns(row: Row, columns: Columns) -> list[Message]:
     """The turns that have columns of their own."""
     system = cell_text(lookup(row.values, columns.system)) if columns.system else ""
     history = earlier_turns(lookup(row.values, columns.history)) if columns.history else []
@@ -105,7 +105,7 @@ def output_text(value: Any) -> str:
     return cell_text(value)
 
 
-def as_json(values: dict[str, Any]) -> Any:
+def as_json(values: Any) -> Any:
     """A row without NaN and dates, which are not JSON, and without the bytes of embedded images."""
     text = json.dumps(values, default=lambda value: None if isinstance(value, bytes) else str(value))
     return json.loads(text, parse_constant=lambda _: None)

@@ -32,6 +32,8 @@ TOPIC = frozenset({"category", "class", "intent", "sentiment"})
 SOLUTION = ("cot", "solution", "rationale")
 OPTIONS = ("options", "choices", "endings", "answer_choices", "answer_options")
 ALIASES = ("aliases", "answer_aliases", "correct_answers")
+TOOLS = ("tools", "functions", "function", "available_tools")
+CALLS = frozenset({"tool_calls", "calls", "function_call", "expected_calls"})
 SYSTEM = ("system", "system_prompt", "system_message", "system_instruction")
 HISTORY = ("history", "chat_history", "conversation_history")
 # With true and false in it, it says whether the row's response is a good one.

@@ -9,7 +9,7 @@ from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example, shown_images
-from rft.data import builtins
+from rft.data import bfcl, builtins
 from rft.data.advice import advice, dropped_parts
 from rft.data.columns import Columns, find_columns, match_column, named_columns
 from rft.data.examples import examples_from_table
@@ -17,6 +17,7 @@ from rft.data.image_cells import ImageFinder
 from rft.data.rows import Table, left_out
 from rft.data.stamping import image_group
 from rft.data.tables import read_rows
+from rft.data.tool_logs import tool_examples
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,17 @@ def _read(source: str, split: str, settings: DataSettings, needs: RowNeeds) -> S
     if source.startswith("builtin:"):
         return Source(builtins.generate(source, split, settings))
     table = read_table(source, split, settings)
+    if needs.calls:
+        bfcl.join_answers(table)
     notes = table.notes
     keys = settings if split == "train" else _for_held_out(settings, table, notes)
     columns = find_columns(table, keys, needs)
     finder = _image_finder(table, columns, split, settings)
-    examples, problems = examples_from_table(table, columns, needs, finder=finder)
+    examples, problems = (
+        tool_examples(table, columns)
+        if needs.calls
+        else examples_from_table(table, columns, needs, finder=finder)
+    )
     if not examples:
         raise InputError(f"{source} has no usable rows. {problems[-1]}")
     if columns.image and (bare := [example for example in examples if not shown_images(example)]):

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from rft.core.calls import tools_of
 from rft.core.identity import digest, problem_id
 from rft.core.images import image_id
+from rft.core.tool_schemas import parameters_by_name
 from rft.core.types import Example, Message, images_of, user_turn
 from rft.data.repeats import IMAGE_GROUP
 
@@ -21,8 +23,9 @@ def identified(example: Example) -> Example:
 
 def identity(turns: Sequence[Message], options: Sequence[str]) -> str:
     """Of the problem that the last of `turns` asks."""
-    *earlier, question = (turn["content"] for turn in turns)
-    return problem_id(question, *earlier, *options, *map(image_id, images_of(turns)))
+    *earlier, question = (turn["content"] for turn in turns if "tools" not in turn)
+    tools = sorted(parameters_by_name(tools_of(turns)))
+    return problem_id(question, *earlier, *options, *map(image_id, images_of(turns)), *tools)
 
 
 def image_group(images: Sequence[str]) -> str | None:
@@ -49,4 +52,6 @@ def under_system(example: Example, system: Sequence[str]) -> Example:
 
 
 def _system(example: Example) -> tuple[str, ...]:
-    return tuple(turn["content"] for turn in example.context if turn["role"] == "system")
+    return tuple(
+        turn["content"] for turn in example.context if turn["role"] == "system" and "tools" not in turn
+    )

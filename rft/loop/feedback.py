@@ -75,4 +75,4 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
 
 
 def _is_bare(example: Example, recipe: Recipe) -> bool:
-    return tuple(turn["content"] for turn in example.context) == recipe.system
+    return tuple(turn["content"] for turn in example.context if "tools" not in turn) == recipe.system

@@ -5,17 +5,16 @@ other problems' lessons, or with its own masked reflection; the reflector; or th
 has accepted each. What the model found with help is thus trained into it as if it had needed none.
 """
 
-from rft.core.calls import tools_of
-from rft.core.types import Tool
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from rft.core.calls import tools_of
 from rft.core.config.schema import PairSettings
 from rft.core.identity import unit_hash
-from rft.core.types import Aid, Attempt, Example, Grade, Message, PreferencePair, Source, images_of
+from rft.core.types import Aid, Attempt, Example, Grade, Message, PreferencePair, Source, Tool, images_of
 from rft.method.retry import MASK
 from rft.method.sampling import failures
 from rft.tasks.protocol import Task
@@ -44,7 +43,9 @@ class Encoder(Protocol):
 
     def prepare(self, messages: Sequence[Message]) -> list[Message]: ...
     def encode_prompt(self, messages: Sequence[Message]) -> list[int]: ...
-    def encode_answer(self, text: str, sampled: Sequence[int] = (), tools: Sequence[Tool] = ()) -> list[int]: ...
+    def encode_answer(
+        self, text: str, sampled: Sequence[int] = (), tools: Sequence[Tool] = ()
+    ) -> list[int]: ...
     def has_control_tokens(self, answer_ids: Sequence[int], tools: Sequence[Tool] = ()) -> bool: ...
 
 

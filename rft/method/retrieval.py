@@ -1,12 +1,12 @@
 """Between the loop and the memory: mistakes become lessons, and lessons become cases for a prompt."""
 
-from rft.tasks.protocol import Selective
 import functools
 import itertools
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from rft.core.identity import derive_seed
 from rft.core.shape import same_shape
@@ -15,13 +15,14 @@ from rft.core.types import Attempt, Case, Example, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.memory.records import Hit, Query
 from rft.tasks.presentation import Presentation
-from rft.tasks.protocol import Task
+from rft.tasks.protocol import Equipped, Task
 from rft.tasks.references import is_teachable, known_response
 
 # So many hits are ranked again by word order.
 _SHORTLIST = 48
 _BACKGROUND_POOL = 500
 _TURN_TOKENS = 12
+_Worked = TypeVar("_Worked", Case, Lesson)
 
 
 def to_lesson(
@@ -86,11 +87,16 @@ class Retriever:
         queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
         found = self._candidates(queries, max(_SHORTLIST, shown.k)) if shown.k else [[] for _ in queries]
         background = self._background(shown.background)
-        if isinstance(task := self.task, Selective):
-            found = [[case for case in own if task.suits(one, case.response)] for one, own in zip(examples, found, strict=True)]
-            background = [lesson for lesson in background if all(task.suits(one, lesson.response) for one in examples)]
         count = functools.cache(self.count_tokens)
-        return [self._select(*asked, background, shown, count) for asked in zip(queries, found, strict=True)]
+        return [
+            self._select(query, self._suited(one, cases), self._suited(one, background), shown, count)
+            for one, query, cases in zip(examples, queries, found, strict=True)
+        ]
+
+    def _suited(self, example: Example, cases: list[_Worked]) -> list[_Worked]:
+        if not isinstance(self.task, Equipped):
+            return cases
+        return [case for case in cases if self.task.suits(example, case.response)]
 
     def _candidates(self, queries: list[Query], count: int) -> list[list[Case]]:
         if self.random_seed is None:

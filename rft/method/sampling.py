@@ -1,15 +1,14 @@
 """Sample and grade: the step that first attempts, retries and evaluation share."""
 
-from rft.core.generation import Constraint
-from rft.tasks.forms import constraint_for
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from rft.core.errors import InputError
-from rft.core.generation import Completion, Generator, Request
+from rft.core.generation import Completion, Constraint, Generator, Request
 from rft.core.identity import derive_seed
 from rft.core.types import FAILURES, Aid, Attempt, Case, Example, Grade, Message
+from rft.tasks.forms import constraint_for
 from rft.tasks.presentation import Presentation, PromptBuilder
 from rft.tasks.protocol import SANDBOX_LACKS, Task, grade_all
 

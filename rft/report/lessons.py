@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rft.core.calls import for_people
 from rft.core.errors import InputError
 from rft.core.types import Lesson
 from rft.memory.records import Entry
@@ -78,7 +79,11 @@ def lesson_rows(memory: Remembered, needed: Iterable[str], thumbnails: Thumbnail
 
 def _texts(lesson: Lesson) -> dict[str, str]:
     repeats = {"response": lesson.answer, "reflection": lesson.lesson}
-    return {name: text for name in _TEXTS if (text := getattr(lesson, name)) not in ("", repeats.get(name))}
+    return {
+        name: for_people(text)
+        for name in _TEXTS
+        if (text := getattr(lesson, name)) not in ("", repeats.get(name))
+    }
 
 
 def _text_limit(lessons: Sequence[Lesson]) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rft.core.arms import ARMS, BASE, DPO, DPO_MEMORY, PREVIOUS
+from rft.core.calls import for_people
 from rft.core.identity import unit_hash
 from rft.core.types import Attempt, Example, shown_images
 from rft.report.thumbnails import Thumbnails
@@ -47,17 +48,19 @@ def _pairs_of_arms(answers: Answers, recommended: str | None) -> list[tuple[str,
 
 
 def _problem(example: Example, answers: Mapping[str, Attempt], thumbnails: Thumbnails) -> dict[str, Any]:
-    context = "\n".join(f"{turn['role']}: {turn['content']}" for turn in example.context)
+    context = "\n".join(
+        f"{turn['role']}: {for_people(turn['content'])}" for turn in example.context if turn["content"]
+    )
     return {
-        "question": clip(example.question, _TEXT_LIMIT),
+        "question": clip(for_people(example.question), _TEXT_LIMIT),
         "context": clip(context, _TEXT_LIMIT),
         "options": [clip(option) for option in example.options],
-        "answer": clip(example.answer, _TEXT_LIMIT),
+        "answer": clip(for_people(example.answer), _TEXT_LIMIT),
         "origin": clip(example.origin),
         "images": thumbnails.places(shown_images(example)),
         "arms": {
             arm: {
-                "response": clip(answer.response, _TEXT_LIMIT),
+                "response": clip(for_people(answer.response), _TEXT_LIMIT),
                 "verdict": answer.grade.verdict,
                 "feedback": "" if answer.grade.correct else clip(answer.grade.feedback, 400),
                 "lessons": list(answer.lesson_ids),

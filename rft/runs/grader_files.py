@@ -19,6 +19,6 @@ def function_file(spec: str) -> Path | None:
 
 
 def grader_fingerprint(settings: TaskSettings) -> str:
-    named = (Path(name).expanduser() for name in (settings.schema, settings.database) if name)
+    named = (Path(name).expanduser() for name in (settings.schema, settings.database, settings.tools) if name)
     files = [function_file(settings.function or ""), *named]
     return digest([checksum(file) for file in files if file and file.is_file()])

@@ -1,7 +1,5 @@
 """Everything that can be known, and refused, before any weights load."""
 
-from rft.core.generation import Constraint
-from rft.core.calls import tools_of
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,9 +7,11 @@ from functools import cached_property
 
 import jinja2
 
+from rft.core.calls import tools_of
 from rft.core.config.model import ModelSettings
 from rft.core.config.schema import Config, PairSettings
 from rft.core.errors import InputError
+from rft.core.generation import Constraint
 from rft.core.types import Example, shown_images
 from rft.models.generation.chat import ChatFormat
 from rft.runs.problems import Problems

@@ -1,8 +1,5 @@
 """What a run was started with, so that going on with it is never a silently different experiment."""
 
-from rft.core.generation import Constraint
-from rft.core.calls import tools_of
-from rft.core.types import Tool
 import dataclasses
 import hashlib
 import secrets
@@ -13,14 +10,16 @@ from typing import Any
 
 import yaml
 
+from rft.core.calls import tools_of
 from rft.core.config.model import ServerSettings
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.files import write_lines
+from rft.core.generation import Constraint
 from rft.core.identity import digest
 from rft.core.prompts import LESSONS_TEMPLATE
 from rft.core.results import FORMAT
-from rft.core.types import Example, images_of
+from rft.core.types import Example, Tool, images_of
 from rft.data.splits import SPLITS, Splits
 from rft.data.stamping import shared_system
 from rft.runs.carrying_over import values_of
@@ -107,7 +106,9 @@ def _check_grader(run: RunFolder, manifest: dict[str, Any], config: Config, now:
     if changed_task or manifest["fingerprints"].get(GRADER, now) == now:
         return
     if not config.task.edited:
-        files = " or ".join(filter(None, (config.task.function, config.task.schema, config.task.database)))
+        files = " or ".join(
+            filter(None, (config.task.function, config.task.schema, config.task.database, config.task.tools))
+        )
         raise InputError(
             f"The grader has changed since {run.path} began: {files}. The run's stored verdicts are the old "
             "one's. Restore it, or use a new run_dir. If the edit changes no verdict, go on with "
@@ -127,7 +128,9 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
         problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
     if not manifest:
         return problems
-    return replace(problems, began_checker_only=manifest.get("checker_only", False), form=stored_form(manifest))
+    return replace(
+        problems, began_checker_only=manifest.get("checker_only", False), form=stored_form(manifest)
+    )
 
 
 def stored_form(manifest: dict[str, Any]) -> Constraint | None:
@@ -194,7 +197,10 @@ def _fingerprint(examples: list[Example]) -> str:
     content = hashlib.sha256()
     for row in examples:
         # Named one by one, so that a field added later leaves stored fingerprints valid.
-        context = [{key: turn.get(key) for key in ("role", "content", "tools") if key in turn} for turn in row.context]
+        context = [
+            {key: turn.get(key) for key in ("role", "content", "tools") if key in turn}
+            for turn in row.context
+        ]
         shown = (row.question, context, row.options, row.answer, row.solution, row.aliases)
         # The id covers the images' pixels, and their paths change when the folder moves.
         seen = (row.id,) if row.images or images_of(row.context) else ()

@@ -1,14 +1,14 @@
 """A run's data, with how to ask and grade it."""
 
-from rft.core.generation import Constraint
-from rft.tasks.protocol import Formed
 import heapq
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from rft.core.calls import tools_of
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
+from rft.core.generation import Constraint
 from rft.core.identity import unit_hash
 from rft.core.prompts import Prompts
 from rft.core.types import Example
@@ -17,7 +17,7 @@ from rft.data.splits import Splits, load_splits
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
 from rft.tasks.presentation import PromptBuilder
-from rft.tasks.protocol import Task, close_task
+from rft.tasks.protocol import Equipped, Formed, Task, close_task
 from rft.tasks.references import answers_are_responses
 
 _FEW_ANSWERS = 10
@@ -58,6 +58,16 @@ class Problems(AbstractContextManager):
         rows = [*splits.train, *splits.validation, *splits.eval, *splits.earlier]
         task = build_task(settings, rows, prompts, grades=grades)
         form = task.form(rows) if config.sampling.constrain and rows and isinstance(task, Formed) else None
+        if (
+            grades
+            and isinstance(task, Equipped)
+            and not task.tools
+            and not any(tools_of(one.context) for one in rows)
+        ):
+            raise InputError(
+                "The data has no column `tools`, so the model would not know what it can call. Add one, "
+                "or list the tools in a JSON file, and give task.tools=FILE."
+            )
         return cls(splits=splits, task=task, prompts=prompts, task_name=settings.name, form=form)
 
     def __exit__(self, *_: object) -> None:

@@ -1,34 +1,31 @@
 """All that a run's answers depend on beside the weights and the memory, with no data and no grader in it."""
 
-from rft.core.generation import Constraint
-from rft.core.types import Tool
-from rft.runs.manifest import stored_form
-from dataclasses import field
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.config.schema import Config, MemorySettings
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
+from rft.core.generation import Constraint
 from rft.core.identity import digest
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.results import RunSummary
-from rft.core.types import Example
+from rft.core.types import Example, Tool
 from rft.data.splits import SPLITS, Splits
 from rft.data.stamping import shared_system
 from rft.runs.damage import refuse_damage
 from rft.runs.folder import RunFolder
 from rft.runs.inventory import Parts
 from rft.runs.limits import TokenLimits
-from rft.runs.manifest import stored_splits, stored_values
+from rft.runs.manifest import stored_form, stored_splits, stored_values
 from rft.runs.problems import Problems
 from rft.runs.validation import to_config
 from rft.tasks.build import build_task
 from rft.tasks.kinds import is_reasoning, settled_name
 from rft.tasks.presentation import Presentation
-from rft.tasks.protocol import Task
+from rft.tasks.protocol import Equipped, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,12 +80,18 @@ class Recipe:
     def asking_task(self, examples: Sequence[Example] = ()) -> Task:
         """It asks, and writes answers, as the run's task did. It is not for grading."""
         settings = TaskSettings(name=self.task, instruction=self.instruction, reasoning=self.reasoning)
-        return build_task(settings, examples, Prompts(), grades=False)
+        task = build_task(settings, examples, Prompts(), grades=False)
+        if isinstance(task, Equipped):
+            task.tools = self.tools
+        return task
 
     def problems(self) -> Problems:
         """With no data, to ask questions by."""
         return Problems(
-            splits=Splits(train=[]), task=self.asking_task(), prompts=Prompts(stored=self.prompts), form=self.form
+            splits=Splits(train=[]),
+            task=self.asking_task(),
+            prompts=Prompts(stored=self.prompts),
+            form=self.form,
         )
 
     def graded(self, config: Config, splits: Splits) -> Problems:
@@ -150,7 +153,9 @@ def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, 
     """For a run whose manifest lacks its wording: work it out again, and prove that it is the same."""
     model = replace(config.model, trust_remote_code=False)
     config = replace(config, model=model, reflector=Config().reflector)
-    problems = replace(Problems.of(config, stored_splits(run), grades=False), began_checker_only=False, form=None)
+    problems = replace(
+        Problems.of(config, stored_splits(run), grades=False), began_checker_only=False, form=None
+    )
     wording = {"the instruction": problems.task.instruction, "the prompts folder": problems.prompts.replaced}
     for name, text in wording.items():
         if digest(text) != fingerprints[name]:

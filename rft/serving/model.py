@@ -44,6 +44,8 @@ class Answer:
     """The conversation up to and including this answer, to pass with the next question."""
     dropped_turns: int
     """How many of the oldest turns of the history that was given no longer fitted."""
+    tool_calls: tuple[dict[str, Any], ...] = ()
+    """As OpenAI writes them. To go on, add a turn for each result to `history`, and ask no new question."""
 
     def __str__(self) -> str:
         return self.text
@@ -68,10 +70,13 @@ class Model:
         images: Picture | Sequence[Picture] = (),
         options: Sequence[str] = (),
         history: Sequence[Mapping[str, Any]] = (),
+        tools: Sequence[Mapping[str, Any]] = (),
         stream: Callable[[str], None] | None = None,
     ) -> Answer:
         """`images` are paths, bytes or PIL images. `stream` is called with each new piece of the text."""
-        (prompt,) = self._prompts([dict(zip(FIELDS, (question, images, options, history), strict=True))])
+        (prompt,) = self._prompts(
+            [dict(zip(FIELDS, (question, images, options, history, tools), strict=True))]
+        )
         if stream is None:
             return self._answers([prompt])[0]
         if prompt.settled:
@@ -91,9 +96,10 @@ class Model:
         images: Picture | Sequence[Picture] = (),
         options: Sequence[str] = (),
         history: Sequence[Mapping[str, Any]] = (),
+        tools: Sequence[Mapping[str, Any]] = (),
     ) -> list[dict[str, Any]]:
         """The prompt with its lessons, in OpenAI's chat format. Send it with temperature 0."""
-        asked = dict(zip(FIELDS, (question, images, options, history), strict=True))
+        asked = dict(zip(FIELDS, (question, images, options, history, tools), strict=True))
         (prompt,) = self._prompts([asked], corrected=False)
         return chat_turns(self._prompter.chat.prepare(prompt.messages))
 
@@ -105,6 +111,7 @@ class Model:
         lesson: str = "",
         images: Picture | Sequence[Picture] = (),
         options: Sequence[str] = (),
+        tools: Sequence[Mapping[str, Any]] = (),
     ) -> Lesson:
         """Save a question's right `answer`, a written `lesson` or both, for good, in the folder's memory."""
         retriever, shown = self._prompter.retriever, self._prompter.shown
@@ -118,7 +125,9 @@ class Model:
         answer, lesson = answer.strip(), lesson.strip()
         if not answer and not lesson:
             raise InputError("There is nothing to remember. Give the right answer, or a lesson.")
-        asked = self._prompter.question({"question": question, "images": images, "options": options})
+        asked = self._prompter.question(
+            {"question": question, "images": images, "options": options, "tools": tools}
+        )
         feedback = replace(unjudged("", self.arm, asked.whole, ""), answer=answer, lesson=lesson)
         new = to_lesson(feedback, self._recipe)
         (stored,) = retriever.memory.correct([new])
@@ -153,7 +162,7 @@ class Model:
         return prompts
 
     def _request(self, prompt: Prompt) -> Request:
-        return Request(messages=prompt.messages, max_tokens=self.max_tokens)
+        return Request(messages=prompt.messages, max_tokens=self.max_tokens, constraint=prompt.constraint)
 
     def _answers(self, prompts: list[Prompt]) -> list[Answer]:
         requests = [self._request(prompt) for prompt in prompts if not prompt.settled]
@@ -175,6 +184,7 @@ class Model:
             finish=completion.finish,
             history=(*prompt.conversation, Message(role="assistant", content=completion.text)),
             dropped_turns=prompt.dropped_turns,
+            tool_calls=tuple(prompt.reply(completion.text)[1]),
         )
 
 

@@ -109,4 +109,5 @@ class ModelFolder:
             if ARMS[arm].with_memory
             else None,
             shown=self.recipe.presentation or Presentation(k=0),
+            form=self.recipe.form,
         )

@@ -1,6 +1,7 @@
 """A user's question to the prompt that the run's held-out arm would have been given."""
 
 import os
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,19 +9,24 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from rft.core.call_logs import as_asked, as_reply, in_order_of_calls, offering
+from rft.core.calls import calls_or_text, on_the_wire, steps_of, tools_of
 from rft.core.errors import InputError
-from rft.core.generation import Completion
+from rft.core.generation import Completion, Constraint
 from rft.core.images import image_id, stage_image
-from rft.core.types import Case, Example, Message, images_of, user_turn
+from rft.core.tool_schemas import as_tools
+from rft.core.types import Case, Example, Message, Tool, images_of, user_turn
 from rft.data.stamping import identified, under_system
 from rft.method.retrieval import Retriever, as_case
 from rft.models.generation.chat import ChatFormat
 from rft.serving.corrections import correction_of
+from rft.tasks.forms import constraint_for
 from rft.tasks.options import LETTERS
 from rft.tasks.presentation import Presentation, PromptBuilder
+from rft.tasks.protocol import Equipped
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
-FIELDS = ("question", "images", "options", "history")
+FIELDS = ("question", "images", "options", "history", "tools")
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,13 @@ class Prompt:
     conversation: tuple[Message, ...]
     """The history that fitted, and the question, without lessons."""
     dropped_turns: int
+    constraint: Constraint | None = None
+    may_call: bool = False
+
+    def reply(self, text: str) -> tuple[str, list[dict[str, Any]]]:
+        """A response's words, and its calls as OpenAI's `tool_calls`."""
+        words, calls = calls_or_text(text) if self.may_call else (text, [])
+        return words, [on_the_wire(call, f"call_{secrets.token_hex(12)}") for call in calls]
 
     @property
     def settled(self) -> Completion | None:
@@ -58,6 +71,7 @@ class Prompter:
     max_images: int
     retriever: Retriever | None
     shown: Presentation
+    form: Constraint | None = None
 
     def question(self, given: str | Mapping[str, Any] | Example) -> Question:
         """An `Example` is taken as it is, and so is not shown the lessons that came from it."""
@@ -69,13 +83,20 @@ class Prompter:
                 f"A question has no field {unknown.pop()!r}. Its fields are {', '.join(FIELDS)}."
             )
         text, images = fields.get("question", ""), _paths(fields.get("images"))
+        history = list(map(_turn, in_order_of_calls(list(map(_mapping, fields.get("history") or ())))))
+        tools = self._tools(fields.get("tools") or tools_of(history), history)
+        history = [turn for turn in history if "tools" not in turn]
+        if tools and isinstance(text, str):
+            history, text = _with_steps(history, text)
         if not isinstance(text, str) or not (text.strip() or images):
             raise InputError(f"{text!r} is not a question. Give some text, or an image.")
         options = fields.get("options") or ()
         if isinstance(options, str) or len(options) > len(LETTERS):
             raise InputError(f"Give the options as a list of at most {len(LETTERS)} texts.")
         text, options = text.strip(), tuple(str(option).strip() for option in options)
-        example = Example(id="", question=text, images=images, options=options, answer="")
+        example = Example(
+            id="", question=text, images=images, options=options, answer="", context=tuple(offering(tools))
+        )
         example = under_system(example, self.system)
         # The leak guard protects measurements. A user who asks again wants the lesson from last time, so
         # the question has an identity only where random lessons are drawn by it.
@@ -84,8 +105,9 @@ class Prompter:
         if self.prompt_builder.task.ask(example) == text and not all(option in text for option in options):
             raise InputError("This run's task shows no options. Put them in the question, or leave them out.")
         # An earlier answer's history holds the data's system turn already.
-        history = (turn for turn in map(_turn, fields.get("history") or ()) if turn not in example.context)
-        return self._checked(Question(example, tuple(history)))
+        return self._checked(
+            Question(example, tuple(turn for turn in history if turn not in example.context))
+        )
 
     def correction(self, question: Question) -> Prompt | None:
         """If a user has corrected this very question, a prompt whose one case is the answer.
@@ -97,8 +119,7 @@ class Prompter:
         task, example = self.prompt_builder.task, question.whole
         if (lesson := correction_of(example, task, self.retriever.memory)) is None:
             return None
-        turns = (*example.context, user_turn(task.ask(example), example.images))
-        return Prompt(messages=[], cases=(as_case(lesson, 1.0),), conversation=turns, dropped_turns=0)
+        return self._prompt(example, [], (as_case(lesson, 1.0),), 0)
 
     def prompts(self, questions: Sequence[Question]) -> list[Prompt]:
         examples = [question.example for question in questions]
@@ -122,12 +143,34 @@ class Prompter:
             if not history or self._leaves_room(messages) or shorter == history:
                 break
             history = shorter
+        return self._prompt(asked, messages, cases, len(question.history) - len(history))
+
+    def _prompt(
+        self, asked: Example, messages: list[Message], cases: tuple[Case, ...], dropped: int
+    ) -> Prompt:
+        question, may_call = self.prompt_builder.task.ask(asked), bool(self.prompt_builder.tools(asked))
+        last = steps_of(question, asked.images) if may_call else [user_turn(question, asked.images)]
         return Prompt(
             messages=messages,
             cases=cases,
-            conversation=(*asked.context, user_turn(self.prompt_builder.task.ask(example), example.images)),
-            dropped_turns=len(question.history) - len(history),
+            conversation=(*asked.context, *last),
+            dropped_turns=dropped,
+            constraint=constraint_for(self.form, asked, messages),
+            may_call=may_call,
         )
+
+    def _tools(self, given: Any, history: Sequence[Message]) -> list[Tool]:
+        task = self.prompt_builder.task
+        if not isinstance(task, Equipped):
+            if given or any(turn["role"] == "tool" for turn in history):
+                raise InputError(
+                    "This run was not trained with task=tools. Leave the tools and their results out."
+                )
+            return []
+        try:
+            return as_tools(given) if given else task.tools
+        except ValueError as error:
+            raise InputError(f"The tools cannot be read: {error}. List them as OpenAI does.") from None
 
     def _leaves_room(self, messages: list[Message]) -> bool:
         # Where the token limit is most of the context, no history at all would leave room for it.
@@ -154,17 +197,38 @@ def _paths(images: Picture | Iterable[Picture] | None) -> tuple[str, ...]:
     return paths
 
 
-def _turn(given: Any) -> Message:
-    role, content = (given.get("role"), given.get("content")) if isinstance(given, Mapping) else (None, None)
-    if role not in ("system", "user", "assistant") or not isinstance(content, str):
+def _mapping(turn: Any) -> Mapping[str, Any]:
+    return turn if isinstance(turn, Mapping) else {}
+
+
+def _turn(given: Mapping[str, Any]) -> Message:
+    role, content = given.get("role"), given.get("content")
+    if role == "assistant" and given.get("tool_calls"):
+        try:
+            content = as_reply(given)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"A call in the history cannot be read: {error}.") from None
+    if role not in ("system", "user", "assistant", "tool") or not isinstance(content, str):
         raise InputError(
             'Each turn of history needs a role and text, as in {"role": "user", "content": "Hi"}.'
         )
+    if role == "system" and given.get("tools") and not content:
+        return offering(given["tools"])[0]
     return (
         user_turn(content, _paths(given.get("images")))
         if role == "user"
         else Message(role=role, content=content)
     )
+
+
+def _with_steps(history: list[Message], text: str) -> tuple[list[Message], str]:
+    """After a tool's result there is no new question: the user's last goes on, with the steps since."""
+    goes_on = not text.strip() and history and history[-1]["role"] == "tool"
+    try:
+        *before, asked = as_asked(history if goes_on else [*history, user_turn(text)])
+    except ValueError:
+        raise InputError("A tool's result must follow a turn of the user's, and the call.") from None
+    return before, asked["content"]
 
 
 def _without_oldest(history: tuple[Message, ...]) -> tuple[Message, ...]:

@@ -1,11 +1,10 @@
 """Multiple choice, by letter or by text. Options come from a column or the question, or are absent."""
 
-from rft.core.generation import Constraint
-from rft.tasks.forms import any_of, json_form, listed
-from collections.abc import Sequence
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rft.core.generation import Constraint
 from rft.core.types import Example, Grade
 from rft.tasks.commitment import committed_answer
 from rft.tasks.extraction import (
@@ -16,6 +15,7 @@ from rft.tasks.extraction import (
     split_explanation,
     unwrap,
 )
+from rft.tasks.forms import any_of
 from rft.tasks.labels import find_labels
 from rft.tasks.options import (
     LEADING_LETTER,

@@ -44,6 +44,7 @@ def _worker(settings: TaskSettings, examples: Sequence[Example]) -> Worker:
         spec=settings.function,
         folder=str(Path.cwd()),
         threshold=settings.threshold,
+        calls=settings.name == "tools",
         columns=sorted({column for example in examples for column in example.columns}),
     )
 

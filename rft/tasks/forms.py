@@ -53,7 +53,9 @@ def constraint_for(form: Constraint | None, example: Example, prompt: Sequence[M
         return Constraint("regex", listed(letter, ", ", count) if form.spec == "several" else letter)
     if form is None or form.kind != "regex":
         return form
-    shown = {turn["content"] for turn in prompt if turn["role"] == "assistant" and turn not in example.context}
+    shown = {
+        turn["content"] for turn in prompt if turn["role"] == "assistant" and turn not in example.context
+    }
     new = sorted(text for text in shown if text and not re.fullmatch(form.spec, text))
     return Constraint("regex", f"{form.spec}|{any_of(new)}") if new else form
 
@@ -62,7 +64,9 @@ def _scalars(values: Sequence[Any]) -> str | None:
     """None if some value is a list or an object."""
     if any(isinstance(value, dict | list) for value in values):
         return None
-    longest = max(_LEAST_LENGTH, _ROOM_TO_GROW * max((len(v) for v in values if isinstance(v, str)), default=0))
+    longest = max(
+        _LEAST_LENGTH, _ROOM_TO_GROW * max((len(v) for v in values if isinstance(v, str)), default=0)
+    )
     count = f"{{0,{longest}}}" if longest <= _LONGEST_COUNTED else "*"
     forms = {str: f'"{_CHARACTER}{count}"', Decimal: _NUMBER, bool: "true|false", type(None): "null"}
     return f"(?:{'|'.join(form for kind, form in forms.items() if any(isinstance(v, kind) for v in values))})"

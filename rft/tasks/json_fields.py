@@ -1,9 +1,7 @@
 """Structured output: the response must be the same JSON value as the answer, in any key order."""
 
-import json
-from rft.core.generation import Constraint
-from rft.tasks.forms import any_of, json_form, listed
 import contextlib
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rft.core.errors import InputError
+from rft.core.generation import Constraint
 from rft.core.types import Example, Grade
 from rft.tasks.commitment import last_revision, own_turn
 from rft.tasks.extraction import ends_in_denial, final_answer, unwrap, without_thinking
+from rft.tasks.forms import json_form
 from rft.tasks.json_values import bracketed, canonical, parse
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 

@@ -12,6 +12,7 @@ from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import Task
 from rft.tasks.python import task as python
 from rft.tasks.sql import task as sql
+from rft.tasks.tools import task as tools
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,13 @@ TASKS = {
         needs=RowNeeds(whole_rows=True, verbatim=True),
         own_format=True,
         response_tokens=384,
+    ),
+    "tools": TaskKind(
+        tools.build,
+        tools.check_answers,
+        keys=("tools", "function", "threshold"),
+        needs=RowNeeds(calls=True, answer_optional=True, vet=_row_by_row(tools.check_answers)),
+        own_format=True,
     ),
     "custom": TaskKind(
         custom.build,

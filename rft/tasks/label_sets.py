@@ -1,7 +1,5 @@
 """Classification in which a row may have several labels. Such an answer is kept as a JSON list."""
 
-from rft.core.generation import Constraint
-from rft.tasks.forms import any_of, json_form, listed
 import contextlib
 import json
 import re
@@ -9,10 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from rft.core.generation import Constraint
 from rft.core.row_needs import Vetted
 from rft.core.types import Example, Grade
 from rft.tasks.commitment import committed_answer
 from rft.tasks.extraction import split_explanation
+from rft.tasks.forms import any_of, listed
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, brief
 from rft.tasks.vocabulary import Vocabulary, name_key
 

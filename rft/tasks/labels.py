@@ -1,14 +1,14 @@
 """Classification: the answer is one of the labels found in the data."""
 
-from rft.core.generation import Constraint
-from rft.tasks.forms import any_of, json_form, listed
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rft.core.errors import InputError
+from rft.core.generation import Constraint
 from rft.core.types import Example, Grade
 from rft.tasks.commitment import committed_answer
+from rft.tasks.forms import any_of
 from rft.tasks.label_sets import LabelSetTask, is_set, labels_in
 from rft.tasks.prompted import PromptedTask, TaskSetup, brief, place
 from rft.tasks.vocabulary import Vocabulary, name_key

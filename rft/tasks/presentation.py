@@ -1,12 +1,13 @@
 """What the policy is shown: a problem, alone or with lessons."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rft.core.calls import steps_of, tools_of
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
-from rft.core.types import Case, Example, Message, user_turn
-from rft.tasks.protocol import Task
+from rft.core.types import Case, Example, Message, Tool, user_turn
+from rft.tasks.protocol import Equipped, Task
 
 # Tried in this order, each on top of the best so far.
 LEVERS: dict[str, Any] = {"background": 12, "k": 8, "per_answer": 1, "written": True, "form": "notes"}
@@ -60,10 +61,12 @@ class PromptBuilder:
         notes = []
         for case in reversed(cases):
             # In a note, nothing would say whose image is whose.
-            as_turn = (shown.form == "turns" or bool(case.images)) and bool(case.response)
+            as_turn = (shown.form == "turns" or bool(case.images or self.tools(example))) and bool(
+                case.response
+            )
             if as_turn:
                 turns += [
-                    user_turn(case.question, case.images),
+                    *self._asking(example, case.question, case.images),
                     {"role": "assistant", "content": case.response},
                 ]
             advice = shown.advice(case)
@@ -84,10 +87,18 @@ class PromptBuilder:
             self.task.instruction,
             *(turn["content"] for turn in example.context if turn["role"] == "system"),
         ]
-        opening = "\n\n".join(filter(None, system))
+        opening = Message(role="system", content="\n\n".join(filter(None, system)))
+        if tools := self.tools(example):
+            opening["tools"] = tools
         return [
-            *([Message(role="system", content=opening)] if opening else []),
+            *([opening] if opening["content"] or tools else []),
             *turns,
             *(turn for turn in example.context if turn["role"] != "system"),
-            user_turn(question, example.images),
+            *self._asking(example, question, example.images),
         ]
+
+    def tools(self, example: Example) -> list[Tool]:
+        return tools_of(example.context) or (self.task.tools if isinstance(self.task, Equipped) else [])
+
+    def _asking(self, example: Example, question: str, images: Sequence[str]) -> Iterable[Message]:
+        return steps_of(question, images) if self.tools(example) else [user_turn(question, images)]

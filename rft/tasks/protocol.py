@@ -1,10 +1,10 @@
 """What the loop needs from a task."""
 
-from rft.core.generation import Constraint
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
-from rft.core.types import Example, Grade
+from rft.core.generation import Constraint
+from rft.core.types import Example, Grade, Tool
 
 SANDBOX_LACKS = "The sandbox cannot run this"
 """Opens the feedback of an `unknown` that is a limit of a sound grader, and no sign of a broken one."""
@@ -48,10 +48,14 @@ class Formed(Protocol):
 
 
 @runtime_checkable
-class Selective(Protocol):
-    """A task in which a case is of use only to some problems."""
+class Equipped(Protocol):
+    """A task that offers tools."""
 
-    def suits(self, example: Example, response: str) -> bool: ...
+    tools: list[Tool]
+    """For a problem that has none of its own."""
+
+    def suits(self, example: Example, response: str) -> bool:
+        """Whether a case with this response can be of use to the problem."""
 
 
 @runtime_checkable

@@ -3,8 +3,6 @@
 The score is Reason-RFT's partial credit. The verdict is `correct` only for exactly the right calls.
 """
 
-from rft.core.generation import Constraint
-from rft.tasks.forms import any_of, json_form, listed
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -12,10 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rft.core.errors import InputError
+from rft.core.generation import Constraint
 from rft.core.identity import fold
 from rft.core.types import Example, Grade
 from rft.tasks.commitment import committed_answer
 from rft.tasks.extraction import NEGATION, offers_alternative, retracts
+from rft.tasks.forms import any_of, listed
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 
 # A space before the bracket is allowed only in snake case, or "the cube (obj1)" would be a call.

@@ -23,7 +23,10 @@ _VERDICTS = ("correct", "wrong", "unreadable", "unknown")
 class UserGrader:
     """Gives a function the arguments that it names, and turns what it returns into a grade."""
 
-    def __init__(self, spec: str, folder: str, threshold: float, columns: list[str]) -> None:
+    def __init__(
+        self, spec: str, folder: str, threshold: float, columns: list[str], calls: bool = False
+    ) -> None:
+        self._of_response = (*_RESPONSE_NAMES, "extracted", *["calls"] * calls)
         self._function = _load(spec, Path(folder))
         self._threshold = threshold
         parameters = inspect.signature(self._function).parameters.values()
@@ -33,7 +36,13 @@ class UserGrader:
         self._wants_messages = False
         self._meanings = self._meanings_of_parameters(columns)
 
-    def __call__(self, example: dict[str, Any], response: str, extracted: str) -> dict[str, Any]:
+    def __call__(
+        self,
+        example: dict[str, Any],
+        response: str,
+        extracted: str,
+        calls: list[dict[str, Any]] | None = None,
+    ) -> dict[str, Any]:
         example.update({name: tuple(value) for name, value in example.items() if isinstance(value, list)})
         problem = Example(**example)
         if self._batched:
@@ -46,15 +55,15 @@ class UserGrader:
             "question": problem.question,
             "extracted": extracted,
             "example": problem,
-        }
+        } | ({} if calls is None else {"calls": calls})
         return asdict(_as_grade(self._invoke(values), self._threshold))
 
     def _meanings_of_parameters(self, columns: list[str]) -> dict[str, str]:
         """Parameters go by name. The first two, if otherwise named, are the response and the answer."""
-        own = _BATCH_NAMES if self._batched else (*_RESPONSE_NAMES, "extracted", "example")
+        own = _BATCH_NAMES if self._batched else (*self._of_response, "example")
         known = {*own, *_ANSWER_NAMES, "question", *columns}
         names = {each.name for each in self._parameters}
-        spare = [] if self._batched or names & {*_RESPONSE_NAMES, "extracted"} else ["response"]
+        spare = [] if self._batched or names & {*self._of_response} else ["response"]
         spare += [] if self._batched or names & {*_ANSWER_NAMES, "example"} else ["answer"]
         meanings = {}
         for position, each in enumerate(self._parameters):

@@ -25,7 +25,9 @@ from rft.tasks.kinds import kind_of
 def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, dict[str, Accuracy]]:
     """Each with a task and a plan of its own, so that no set changes how the run's own rows are asked."""
     config, scores = replace(context.config, reflector=ReflectorSettings()), {}
-    config = replace(config, sampling=replace(config.sampling, constrain="auto" if context.limits.form else False))
+    config = replace(
+        config, sampling=replace(config.sampling, constrain="auto" if context.limits.form else False)
+    )
     if config.task.instruction_file:  # it may have been edited while the run went on
         task = replace(config.task, instruction=context.problems.task.instruction, instruction_file=None)
         config = replace(config, task=task)

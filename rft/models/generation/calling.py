@@ -10,7 +10,16 @@ from typing import Any
 
 import jinja2
 
-from rft.core.calls import CLOSE, OPEN, RESULT_CLOSE, RESULT_OPEN, Call, as_call, structured_turns, write_calls
+from rft.core.calls import (
+    CLOSE,
+    OPEN,
+    RESULT_CLOSE,
+    RESULT_OPEN,
+    Call,
+    as_call,
+    structured_turns,
+    write_calls,
+)
 from rft.core.types import Message, Tool, user_turn
 from rft.models.response_templates import response_template
 
@@ -19,9 +28,13 @@ Apply = Callable[[list[Any], bool, list[Tool]], str]
 
 _SENTINEL = "rftprobe"
 _TRIAL = Call("look_up", {"text": "12", "count": 3})
-_FIELDS = {name: {"type": kind, "description": name} for name, kind in (("text", "string"), ("count", "integer"))}
+_FIELDS = {
+    name: {"type": kind, "description": name} for name, kind in (("text", "string"), ("count", "integer"))
+}
 _SCHEMA = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS)}
-_TOOLS = [{"type": "function", "function": {"name": "look_up", "description": "rfttool", "parameters": _SCHEMA}}]
+_TOOLS = [
+    {"type": "function", "function": {"name": "look_up", "description": "rfttool", "parameters": _SCHEMA}}
+]
 _ASKED = user_turn("?")
 _HOW_TO_CALL = (
     f'To call one, write:\n{OPEN}\n{{"name": "its name", "arguments": {{"an argument": "its value"}}}}\n{CLOSE}\n'
@@ -69,7 +82,10 @@ class Calling:
         return write_calls(calls, text.strip()) if calls else None
 
     def _passes_trial(self) -> bool:
-        called, result = Message(role="assistant", content=write_calls([_TRIAL])), Message(role="tool", content=_SENTINEL)
+        called, result = (
+            Message(role="assistant", content=write_calls([_TRIAL])),
+            Message(role="tool", content=_SENTINEL),
+        )
         whole = self._apply(structured_turns([_ASKED, called, result]), True, _TOOLS)
         if "rfttool" not in whole or _SENTINEL not in whole:
             return False
@@ -84,7 +100,9 @@ class Calling:
         """What the template puts where an answer's text would be, and what it ends the turn with."""
 
         def answered(content: str) -> str:
-            return self._apply(structured_turns([_ASKED, Message(role="assistant", content=content)]), False, _TOOLS)
+            return self._apply(
+                structured_turns([_ASKED, Message(role="assistant", content=content)]), False, _TOOLS
+            )
 
         before, _, after = answered(_SENTINEL).partition(_SENTINEL)
         if not (whole := answered(write_calls(calls))).startswith(before.rstrip()):

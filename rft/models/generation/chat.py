@@ -1,27 +1,25 @@
 """Messages to tokens and back. Sampling and training share this, so they cannot disagree."""
 
-from rft.core.calls import write_calls
-from functools import cached_property
-from rft.core.calls import Call, calls_or_text, on_the_wire, structured_turns, tools_of
-from rft.core.types import Tool
-from rft.models.generation.calling import Calling
 import itertools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from rft.core import errors
+from rft.core.calls import Call, calls_or_text, on_the_wire, structured_turns, tools_of, write_calls
 from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion
 from rft.core.hub import cached_revision, offline_if_unreachable
 from rft.core.images import data_url
-from rft.core.types import Message, images_of, user_turn
+from rft.core.types import Message, Tool, images_of, user_turn
+from rft.models.generation.calling import Calling
 from rft.models.generation.families import family_of
 from rft.models.generation.vision import NoProcessorError, Vision, has_vision, load_vision
 
@@ -159,9 +157,14 @@ class ChatFormat:
         if not calls:
             return [*self._encode(text), self.end_of_turn]
         joint = "\n" * bool(words)
-        return [*self._encode(text + joint + self.calling.write(self._defused_calls(calls))), self._end_of_calls]
+        return [
+            *self._encode(text + joint + self.calling.write(self._defused_calls(calls))),
+            self._end_of_calls,
+        ]
 
-    def completion(self, token_ids: Sequence[int], prompt_tokens: int = 0, tools: Sequence[Tool] = ()) -> Completion:
+    def completion(
+        self, token_ids: Sequence[int], prompt_tokens: int = 0, tools: Sequence[Tool] = ()
+    ) -> Completion:
         stopped = bool(token_ids) and token_ids[-1] in self.stops(tools)
         hidden = self._control_ids - self._call_ids if tools else self._control_ids
         body = [token for token in token_ids[: len(token_ids) - stopped] if token not in hidden]
@@ -199,7 +202,11 @@ class ChatFormat:
 
     def _defused_turn(self, turn: Message, may_call: bool) -> Message:
         text, calls = calls_or_text(turn["content"]) if may_call and turn["role"] == "assistant" else ("", [])
-        content = write_calls(self._defused_calls(calls), self._defuse(text)) if calls else self._defuse(turn["content"])
+        content = (
+            write_calls(self._defused_calls(calls), self._defuse(text))
+            if calls
+            else self._defuse(turn["content"])
+        )
         defused: Message = {**turn, "content": content}
         if "tools" in turn:
             defused["tools"] = self._defused_json(turn["tools"])

@@ -78,7 +78,9 @@ class Constrainer:
         from llguidance.hf import from_tokenizer
 
         chat = self._chat
-        return from_tokenizer(chat.tokenizer, eos_token=[chat.end_of_turn, *sorted(chat.stop_ids - {chat.end_of_turn})])
+        return from_tokenizer(
+            chat.tokenizer, eos_token=[chat.end_of_turn, *sorted(chat.stop_ids - {chat.end_of_turn})]
+        )
 
 
 def mask(logits: torch.Tensor, matchers: Sequence[Any]) -> torch.Tensor:
@@ -98,12 +100,18 @@ def structured_outputs(request: Request, chat: ChatFormat) -> dict[str, Any] | N
     if (constraint := request.constraint) is None:
         return None
     if constraint.kind != "calls":
-        return {constraint.kind: constraint.spec if constraint.kind == "json" else f"{chat.gap}(?:{constraint.spec})"}
+        return {
+            constraint.kind: constraint.spec
+            if constraint.kind == "json"
+            else f"{chat.gap}(?:{constraint.spec})"
+        }
     if not (tools := tools_of(request.messages)) or not chat.calling.writes_rfts_form:
         return None
     forms = _call_forms(tools).items()
     structures = [{"begin": OPEN + begin, "schema": schema, "end": f"}}\n{CLOSE}"} for begin, schema in forms]
-    return {"structural_tag": json.dumps({"type": "structural_tag", "structures": structures, "triggers": [OPEN]})}
+    return {
+        "structural_tag": json.dumps({"type": "structural_tag", "structures": structures, "triggers": [OPEN]})
+    }
 
 
 def _call_forms(tools: list[Tool]) -> dict[str, dict[str, Any]]:

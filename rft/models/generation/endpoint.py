@@ -4,7 +4,6 @@ Servers differ in what they take, and tell only by refusing. So a refused reques
 the refusal names, and once that has worked, no later request asks for it.
 """
 
-from rft.core.calls import as_call, tools_of, write_calls
 import contextlib
 import logging
 import math
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from rft.core.calls import as_call, tools_of, write_calls
 from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError, key, nearest
 from rft.core.generation import Completion, Request

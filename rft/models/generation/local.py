@@ -1,20 +1,20 @@
 """The `transformers` back end: the model runs in this process, on any device."""
 
-from rft.core.calls import tools_of
-from rft.models.generation.constraining import Constrainer
-from functools import cached_property
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from rft.core.calls import tools_of
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import key
 from rft.core.generation import Completion, Listener, Request
 from rft.core.types import images_of
 from rft.models.generation.chat import ChatFormat
+from rft.models.generation.constraining import Constrainer
 from rft.models.generation.decoding import decode_plain, decode_shared
 from rft.models.generation.image_tokens import ImageTokens
 from rft.models.generation.picking import Job
@@ -55,7 +55,9 @@ class TransformersPolicy:
         self, requests: Sequence[Request], listeners: Sequence[Listener]
     ) -> Iterator[tuple[int, Completion]]:
         pieces = {
-            index: Pieces(self.chat, one.write, requests[index]) for index, one in enumerate(listeners) if one.write
+            index: Pieces(self.chat, one.write, requests[index])
+            for index, one in enumerate(listeners)
+            if one.write
         }
 
         def watch(job: Job) -> None:
@@ -99,7 +101,10 @@ class TransformersPolicy:
                 self._model = self._load()
             for job in self._decode(jobs):
                 tools = tools_of(job.request.messages)
-                yield job.index, [self.chat.completion(one.tokens, len(job.prompt), tools) for one in job.samples]
+                yield (
+                    job.index,
+                    [self.chat.completion(one.tokens, len(job.prompt), tools) for one in job.samples],
+                )
 
     @cached_property
     def _constrainer(self) -> Constrainer:

@@ -1,15 +1,15 @@
 """Choosing the next token. Each sample has its own random stream, so batching cannot change it."""
 
-from typing import Any
-from rft.models.generation.constraining import mask
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from rft.core.generation import Request
 from rft.core.identity import derive_seed
+from rft.models.generation.constraining import mask
 
 
 @dataclass

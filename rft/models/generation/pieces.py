@@ -1,9 +1,9 @@
 """A growing list of tokens as pieces of text."""
 
-from rft.core.calls import tools_of
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from rft.core.calls import tools_of
 from rft.core.generation import Completion, Request
 from rft.models.generation.chat import ChatFormat
 

@@ -4,8 +4,6 @@ Text prompts and all answers travel as tokens, so the server cannot render them 
 images must take the chat route, and the tokens that the server makes of it are compared with the trainer's.
 """
 
-from rft.core.calls import tools_of
-from rft.models.generation.constraining import structured_outputs
 import contextlib
 import json
 import math
@@ -17,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rft.core.calls import tools_of
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Request
@@ -25,6 +24,7 @@ from rft.core.types import images_of
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat, chat_turns
 from rft.models.generation.connection import Connection, RefusalError
+from rft.models.generation.constraining import structured_outputs
 from rft.models.generation.parallel import in_parallel
 from rft.models.generation.pieces import Pieces
 from rft.models.weights import is_adapter

@@ -1,12 +1,12 @@
 """Pairs and demonstrations as tokens, and the images that go with them."""
 
-from rft.core.calls import tools_of
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from rft.core.calls import tools_of
 from rft.core.trace_format import first_answer_span
 from rft.core.types import Demonstration, Message, PreferencePair, images_of
 from rft.models.generation.chat import ChatFormat

@@ -94,6 +94,14 @@ def _without_rft(manifest: ModelManifest, chat: ChatFormat) -> list[str]:
         blocks.append(_fenced(system, "text"))
     if kind_of(recipe.task).needs.shows_options:
         blocks.append("Options follow the question, one to a line, as `A. text`.")
+    if recipe.form:
+        held = {"calls": "the tools' schemas", "options": "the options' letters"}
+        blocks.append(
+            f"The figures were measured with decoding held to {held.get(recipe.form.kind, 'a form')}, "
+            f"which is `recipe.form` in `{EXPORT_MANIFEST}`. Without that, some answers will differ."
+        )
+    if recipe.tools:
+        blocks.append(f"Give the chat template the tools in `recipe.tools` of `{EXPORT_MANIFEST}`.")
     given = {"chat template": chat.template_kwargs, "processor": chat.vision and chat.vision.processor_kwargs}
     for part, settings in given.items():
         if settings:

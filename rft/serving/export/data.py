@@ -8,6 +8,7 @@ from typing import Any
 
 from PIL import Image
 
+from rft.core.calls import structured_turns, tools_of
 from rft.core.errors import InputError
 from rft.core.files import RecordFile, write_lines
 from rft.core.images import image_id, keep_image, open_image
@@ -79,6 +80,10 @@ def export_data(run: RunFolder, kind: str, destination: Destination, balance: bo
 def _columns(row: Row, images: Path | None) -> dict[str, Any]:
     """TRL takes any `images` column for vision data, and Arrow needs every turn in the same form."""
     others = row.columns | {"example_id": row.example.id}
+    if tools := tools_of(row.chats.get("prompt", ())):
+        # As text, or Arrow would give every tool the arguments of all.
+        chats = {name: structured_turns(chat) for name, chat in row.chats.items()}
+        return chats | {"tools": json.dumps(tools, ensure_ascii=False)} | others
     if images is None:
         return row.chats | others
     kept = [_as_seen(path, images) for chat in row.chats.values() for path in images_of(chat)]

@@ -92,14 +92,15 @@ class _Exchange:
         service, chat, loop = self.service, self.chat, asyncio.get_running_loop()
         example, prompt = await loop.run_in_executor(service.prompting, service.prompt, chat)
         if completion := prompt.settled:
-            yield completion.text
+            if not prompt.may_call:
+                yield completion.text
         else:
             pieces: asyncio.Queue[str | None] = asyncio.Queue()
 
             def write(piece: str) -> None:
                 loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
-            listener = Listener(write if chat.stream else None)
+            listener = Listener(write if chat.stream and not prompt.may_call else None)
             done = asyncio.wrap_future(service.engine.submit(chat.model, self._request(prompt), listener))
             done.add_done_callback(lambda _: pieces.put_nowait(None))
             try:
@@ -118,18 +119,23 @@ class _Exchange:
         yield prompt, completion
 
     def whole(self, prompt: Prompt, completion: Completion) -> dict[str, Any]:
-        message = {"role": "assistant", "content": completion.text, "refusal": None}
-        choice = {"index": 0, "message": message, "finish_reason": completion.finish, "logprobs": None}
+        said, finish = _said(prompt, completion)
+        message = {"role": "assistant", "refusal": None} | said
+        choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": None}
         return self._reply("chat.completion", [choice], usage=_usage(completion), **_sources(prompt))
 
-    def chunk(self, delta: dict[str, str], finish: str | None = None, **fields: Any) -> dict[str, Any]:
+    def chunk(self, delta: dict[str, Any], finish: str | None = None, **fields: Any) -> dict[str, Any]:
         choice = {"index": 0, "delta": delta, "finish_reason": finish, "logprobs": None}
         return self._reply("chat.completion.chunk", [choice], **fields)
 
     def last_chunks(self, prompt: Prompt, completion: Completion) -> list[dict[str, Any]]:
         usage = self._reply("chat.completion.chunk", [], usage=_usage(completion))
-        last = self.chunk({}, completion.finish, **_sources(prompt))
-        return [last, usage] if self.chat.stream_options.include_usage else [last]
+        said, finish = _said(prompt, completion)
+        for index, call in enumerate(said.get("tool_calls", ())):
+            call["index"] = index
+        # Only the whole response shows what is a call, so it has been held back.
+        last = [*[self.chunk(said)] * prompt.may_call, self.chunk({}, finish, **_sources(prompt))]
+        return [*last, usage] if self.chat.stream_options.include_usage else last
 
     def _reply(self, kind: str, choices: list[dict[str, Any]], **fields: Any) -> dict[str, Any]:
         head = {"id": self.id, "object": kind, "created": self.created, "model": self.chat.model}
@@ -144,6 +150,7 @@ class _Exchange:
             temperature=chat.temperature,
             top_p=chat.top_p,
             seed=seed,
+            constraint=prompt.constraint,
         )
 
 
@@ -199,6 +206,16 @@ class _Reply(Response):
             await self._event(send, self._exchange.chunk({"role": "assistant", "content": ""}))
         body = f"data: {json.dumps(event)}\n\n".encode()
         await send({"type": "http.response.body", "body": body, "more_body": True})
+
+
+def _said(prompt: Prompt, completion: Completion) -> tuple[dict[str, Any], str]:
+    words, calls = prompt.reply(completion.text)
+    if not calls:
+        return {"content": completion.text}, completion.finish
+    return {
+        "content": words or None,
+        "tool_calls": calls,
+    }, "tool_calls" if completion.finish == "stop" else "length"
 
 
 def _usage(completion: Completion) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import json
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -21,7 +22,7 @@ _NEUTRAL: dict[str, Any] = {
     "presence_penalty": 0,
     "logprobs": False,
     "store": False,
-    "tool_choice": "none",
+    "parallel_tool_calls": True,
     "response_format": {"type": "text"},
     "detail": "auto",
 }
@@ -53,8 +54,12 @@ class _Image(Body):
 
 
 class _Turn(_Tolerant):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: list[Annotated[_Text | _Image, Field(discriminator="type")]] | str
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: list[Annotated[_Text | _Image, Field(discriminator="type")]] | str = ""
+    tool_calls: list[dict[str, Any]] = Field(default_factory=list)
+    tool_call_id: str = ""
+    name: str = ""
+    """Of the tool whose result this is."""
 
     @property
     def text(self) -> str:
@@ -84,15 +89,22 @@ class ChatRequest(_Tolerant):
     seed: int | None = None
     user: str = ""
     """Names the caller to the host, and asks for nothing."""
+    tools: list[dict[str, Any]] = Field(default_factory=list)
+    tool_choice: Literal["auto", "none"] = "auto"
     options: list[str] = Field(default_factory=list)
     """rft's own, for multiple choice."""
 
     def check(self) -> None:
         """What needs no model to refuse."""
         size = sum(len(turn.text) for turn in self.messages) + sum(map(len, self.options))
+        size += sum(
+            len(json.dumps(one)) for one in (self.tools, *(turn.tool_calls for turn in self.messages)) if one
+        )
         urls = [url for turn in self.messages for url in turn.urls]
         faults = {
-            "The last message must be the user's.": self.messages[-1].role != "user",
+            "The last message must be the user's, or a tool's result.": self.messages[-1].role
+            not in ("user", "tool"),
+            "Only a tool's message can have a name.": any(t.name and t.role != "tool" for t in self.messages),
             "Only a user's message can have images.": any(t.urls and t.role != "user" for t in self.messages),
             f"A request may have {MAX_IMAGES} images.": len(urls) > MAX_IMAGES,
             "rft fetches no URL and opens no path. Send each image as data:image/png;base64,...": not all(
@@ -106,19 +118,23 @@ class ChatRequest(_Tolerant):
 
     def question(self, keep_image: Callable[[bytes], str]) -> dict[str, Any]:
         """With the arguments of `Model.answer`."""
-        *history, last = (
+        history: list[dict[str, Any]] = [
             {
                 "role": "system" if turn.role == "developer" else turn.role,
                 "content": turn.text,
                 "images": [keep_image(_decoded(url)) for url in turn.urls],
+                "tool_calls": turn.tool_calls,
+                "tool_call_id": turn.tool_call_id,
             }
             for turn in self.messages
-        )
+        ]
+        last = history.pop() if history[-1]["role"] == "user" else {}
         return {
-            "question": last["content"],
-            "images": last["images"],
+            "question": last.get("content", ""),
+            "images": last.get("images"),
             "options": self.options,
             "history": history,
+            "tools": self.tools,
         }
 
 

@@ -56,7 +56,10 @@ class Measurement:
         self.total = len(splits.eval)
         with recipe.graded(replace(config, task=recipe.stored_task(config.task)), splits) as problems:
             sampler = Sampler(
-                policy=_Served(service, self.arm), task=problems.task, max_tokens=recipe.max_tokens
+                policy=_Served(service, self.arm),
+                task=problems.task,
+                max_tokens=recipe.max_tokens,
+                form=recipe.form,
             )
             for start in range(0, self.total, _AT_ONCE):
                 examples = splits.eval[start : start + _AT_ONCE]

@@ -43,6 +43,8 @@ class Service:
         if tokens >= room:
             raise too_long(f"The last message has {tokens:,} tokens, and the model takes {room:,}.")
         question = prompter.question(chat.question(self.log.keep_image))
+        if chat.tool_choice == "none" and prompter.prompt_builder.tools(question.example):
+            raise InputError("rft does not honour tool_choice=none: the model chooses. Leave it out.")
         return question.whole, prompter.correction(question) or prompter.prompts([question])[0]
 
 

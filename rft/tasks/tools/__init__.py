@@ -1,0 +1,1 @@
+"""`task=tools`: calls, graded against the right ones or by the user's function."""

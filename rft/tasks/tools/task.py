@@ -1,0 +1,119 @@
+"""The task: which tools are on offer, and what a right reply is."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from rft.core.call_logs import as_reply
+from rft.core.calls import Call, calls_or_text, read_calls, tools_of
+from rft.core.encoding import read_text
+from rft.core.errors import InputError
+from rft.core.generation import Constraint
+from rft.core.tool_schemas import as_tools, parameters_by_name
+from rft.core.types import Example, Grade, Tool
+from rft.tasks import custom
+from rft.tasks.extraction import without_thinking
+from rft.tasks.prompted import NO_ANSWER, PromptedTask, TaskSetup, brief, place
+from rft.tasks.tools.matching import Schemas, Wanted, judge
+
+
+@dataclass(kw_only=True)
+class ToolsTask(PromptedTask):
+    tools: list[Tool]
+    """For the rows that have none of their own."""
+    function: custom.CustomTask | None
+
+    def gold(self, example: Example) -> str:
+        return as_reply(example.answer)
+
+    def grade(self, example: Example, response: str) -> Grade:
+        try:
+            _, calls = read_calls(response)
+        except ValueError as error:
+            return Grade("unreadable", feedback=f"A call cannot be read: {brief(str(error))}.")
+        if not calls and not without_thinking(response).strip():
+            return NO_ANSWER
+        schemas, extracted = self._schemas(example), brief("; ".join(sorted(map(str, calls)))) or "no call"
+        if unknown := [call.name for call in calls if schemas and call.name not in schemas]:
+            feedback = f"There is no tool {brief(unknown[0])}. The tools are {brief(', '.join(schemas))}."
+            return Grade("wrong", feedback=feedback, extracted=extracted)
+        if self.function:
+            return self._by_function(example, response, calls, extracted)
+        faults, score = judge(calls, wanted_calls(example), schemas)
+        return Grade("wrong" if faults else "correct", score, " ".join(faults), extracted)
+
+    def form(self, examples: Sequence[Example]) -> Constraint:
+        return Constraint("calls")
+
+    def suits(self, example: Example, response: str) -> bool:
+        """A case that calls a tool which is not on offer would be copied."""
+        return self._schemas(example).keys() >= {call.name for call in calls_or_text(response)[1]}
+
+    def metrics(self, examples: Sequence[Example], grades: Sequence[Grade]) -> dict[str, float]:
+        """Turns that need no call are much easier, so where there are both, each has its figure."""
+        right: dict[str, list[bool]] = {}
+        for example, grade in zip(examples, grades, strict=True):
+            right.setdefault("calls" if wanted_calls(example) else "no_call", []).append(grade.correct)
+        return {f"{name}_accuracy": fmean(own) for name, own in sorted(right.items()) if len(right) > 1}
+
+    def close(self) -> None:
+        if self.function:
+            self.function.close()
+
+    def _schemas(self, example: Example) -> Schemas:
+        return parameters_by_name(tools_of(example.context) or self.tools)
+
+    def _by_function(self, example: Example, response: str, calls: list[Call], extracted: str) -> Grade:
+        assert self.function is not None
+        row = asdict(replace(example, origin=""))
+        listed = [call._asdict() for call in calls]
+        grade = self.function.check(example=row, response=response, extracted=extracted, calls=listed)
+        feedback = grade.feedback or f"The grader's verdict is {grade.verdict}."
+        return replace(grade, feedback=feedback, extracted=grade.extracted or extracted)
+
+
+def wanted_calls(example: Example) -> list[Wanted]:
+    """BFCL's lists of accepted values are the example's one alias."""
+    if example.aliases:
+        return [
+            Wanted(*named, listed=True) for call in json.loads(example.aliases[0]) for named in call.items()
+        ]
+    return [Wanted(*call) for call in read_calls(as_reply(example.answer))[1]]
+
+
+def check_answers(examples: Sequence[Example]) -> None:
+    for example in examples:
+        try:
+            wanted_calls(example)
+        except ValueError as error:
+            raise InputError(
+                f"{place(example)}: a call in its answer cannot be read: {error}. Correct it."
+            ) from None
+
+
+def build(setup: TaskSetup) -> ToolsTask:
+    settings = setup.settings
+    check_answers(setup.examples)
+    if setup.grades and not settings.function:
+        if unanswered := next((one for one in setup.examples if not one.answer), None):
+            raise InputError(
+                f"{place(unanswered)} has no answer. Give its calls, or [] where none is right; "
+                "or have task.function judge the calls."
+            )
+    return ToolsTask(
+        instruction=setup.instruction(),
+        reasoning=setup.reasoning,
+        tools=_read_tools(settings.tools) if settings.tools and setup.grades else [],
+        function=custom.build(setup) if settings.function else None,
+    )
+
+
+def _read_tools(name: str) -> list[Tool]:
+    try:
+        return as_tools(json.loads(read_text(Path(name).expanduser())))
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"The tools in {name} cannot be read: {error}. Give a JSON list, as OpenAI's `tools`."
+        ) from None
