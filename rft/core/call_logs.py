@@ -33,7 +33,7 @@ def as_reply(given: Any) -> str:
 
 def in_order_of_calls(turns: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     """Parallel calls' results come as they finish. rft's form has no ids, and goes by their order."""
-    places, ids, latest = [], [], 0
+    places, ids, latest = [], list[object](), 0
     for place, turn in enumerate(turns):
         if turn.get("role") == "tool" and turn.get("tool_call_id") in ids:
             places.append((latest, 1 + ids.index(turn["tool_call_id"])))

@@ -35,9 +35,10 @@ def write_calls(calls: Sequence[Call], text: str = "") -> str:
 
 
 def read_calls(response: str) -> tuple[str, list[Call]]:
-    """The words around the calls, and the calls. Raises ValueError for a broken one. Thinking calls nothing."""
+    """The words around the calls, and the calls. Raises ValueError for a broken one."""
+    # Thinking calls nothing.
     thought, end, rest = response.rpartition("</think>")
-    texts, calls = [thought + end], []
+    texts, calls = [thought + end], list[Call]()
     while True:
         text, opened, rest = rest.partition(OPEN)
         texts.append(text)
@@ -77,7 +78,7 @@ def as_call(given: Any) -> Call:
     call = given.get("function") or given if isinstance(given, Mapping) else None
     if not isinstance(call, Mapping) or not isinstance(call.get("name"), str) or not call["name"]:
         raise ValueError("it names no function")
-    arguments = next((call[key] for key in ("arguments", "parameters", "input") if call.get(key)), {})
+    arguments: Any = next((call[key] for key in ("arguments", "parameters", "input") if call.get(key)), {})
     if isinstance(arguments, str):
         arguments = json.loads(arguments, parse_constant=_refuse)
     if not isinstance(arguments, Mapping):

@@ -139,6 +139,17 @@ class RoundResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Start:
+    """The supervised training on the data's answers with which round 1 began."""
+
+    rows: dict[str, int]
+    """By kind."""
+    validation: dict[str, Accuracy]
+    delivered: bool
+    """No round's pairs improved on it, so it is the `dpo` arm."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunSummary:
     format: int = FORMAT
     run_dir: str
@@ -172,3 +183,4 @@ class RunSummary:
     by_group: dict[str, Slice] = field(default_factory=dict)
     other_sets: dict[str, dict[str, Accuracy]] = field(default_factory=dict)
     """The arms on each of `evaluation.sets`."""
+    start: Start | None = None

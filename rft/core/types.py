@@ -202,8 +202,10 @@ class Demonstration:
     prompt: list[Message]
     completion: list[Message]
     example_id: str = ""
-    kind: Literal["corrected", "kept", "gold", "given", "solved"]
+    kind: Literal["corrected", "kept", "gold", "given", "solved", "with_cases"]
     """A trace that corrects or keeps its first answer, the data's answer, a user's row, or a success."""
+    taught_turns: tuple[int, ...] = ()
+    """The places in the prompt of cases' responses, which are trained on too."""
     images: list[str] | None = None
 
 

@@ -27,7 +27,7 @@ def dropped_parts(table: Table, columns: Columns, settings: DataSettings, needs:
     tools = [column for column in unused if names.plain_name(column).startswith(("tool", "function"))]
     others = [column for column in unused if column not in tools]
     notes = {
-        f"The model is not shown {_listed(tools)} of {table.name}: only task=tools teaches tool calls.": tools,
+        f"The model is not shown {_listed(tools)} of {table.name}: only task=tools has tool calls.": tools,
         f"The model is not shown {_listed(others)} of {table.name}. If it needs to be, name it in "
         "data.question_key, as in context+question, or in data.options_key.": others,
         f"The model is not shown the options in {_listed(columns.options)} of {table.name}. "

@@ -45,7 +45,11 @@ def with_accepted(example: Example, accepted: list[dict[str, dict[str, list[Any]
 
 
 def _lists_values(call: Any) -> bool:
-    if not isinstance(call, dict) or len(call) != 1 or not isinstance(values := [*call.values()][0], dict):
+    if (
+        not isinstance(call, dict)
+        or len(call) != 1
+        or not isinstance(values := next(iter(call.values())), dict)
+    ):
         return False
     return all(isinstance(listed, list) for listed in values.values())
 

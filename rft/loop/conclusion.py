@@ -8,13 +8,21 @@ from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
 from rft.core.files import copy_folder
-from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary
+from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary, Start
 from rft.core.types import Attempt
 from rft.loop.answering import answer_all, sample_all
 from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
 from rft.method.controls import copy_nearest
-from rft.runs.evaluation import compare, measure, pass_at, possibly_mislabelled, recommend, slices
+from rft.runs.evaluation import (
+    compare,
+    measure,
+    pass_at,
+    possibly_mislabelled,
+    recommend,
+    slices,
+    trained_score,
+)
 from rft.runs.inventory import MEMORY, RESULTS, VALIDATION, forget, take_stock
 from rft.tasks.presentation import Presentation
 
@@ -38,10 +46,11 @@ def reopen(context: RunContext) -> None:
 
 def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     run, splits = context.run, context.problems.splits
-    trained = [result for result in rounds if DPO.name in result.validation]
+    start = run.round(0).result.get()
+    trained = [result for result in (start, *rounds) if result and DPO.name in result.validation]
     # A tie goes to the later round, which has been taught more.
-    best = max(reversed(trained), key=lambda result: result.validation[DPO.name].correct, default=None)
-    checkpoint = context.checkpoint_after(best.round if best else 0)
+    best = max(reversed(trained), key=trained_score, default=None)
+    checkpoint = context.checkpoint_after(best.round if best else -1)
     if checkpoint and context.config.trains and not run.adapter.exists():
         copy_folder(checkpoint, run.adapter)
 
@@ -69,7 +78,10 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         against_base=against(BASE.name),
         validation=validation,
         recommended=recommend(validation),
-        best_round=best.round if best else None,
+        best_round=max(1, best.round) if best else None,
+        start=Start(rows=start.traces, validation=start.validation, delivered=best is start)
+        if start
+        else None,
         rounds=rounds,
         lessons=len(context.memory),
         possibly_mislabelled=sum(1 for _ in run.mislabelled),
@@ -92,7 +104,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
 
 def _arms(context: RunContext, checkpoint: Path | None) -> Arms:
     config, weights = context.config, dict[str, Path | None](base=None)
-    if earlier := context.checkpoint_after(0):
+    if earlier := context.checkpoint_after(-1):
         weights["earlier"] = earlier
     if config.trains:
         weights["trained"] = checkpoint

@@ -68,8 +68,8 @@ class RunContext:
         )
 
     def checkpoint_after(self, number: int) -> Path | None:
-        """The policy once round `number` is over; None for the base model."""
-        checkpoints = (self.run.round(earlier).checkpoint for earlier in range(number, 0, -1))
+        """The policy once round `number` is over, where 0 is the start; None for the base model."""
+        checkpoints = (self.run.round(earlier).checkpoint for earlier in range(number, -1, -1))
         return next((path for path in (*checkpoints, self.run.earlier_checkpoint) if path.exists()), None)
 
     def run_stage(

@@ -170,6 +170,8 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
             yield "           Problems and responses leave this machine, for the reflector's server."
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
     disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
+    if limits.starts_from_answers:
+        yield f"  {'start':<9}{problems // rounds:>11,} answers, trained on first"
     if config.trains and limits.chat:
         yield f"  {'train':<9}{problems * config.pairs.per_problem:>11,} new pairs"
         # A checkpoint per round, the delivered copy, and a snapshot with Adam's two moments.

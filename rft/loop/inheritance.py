@@ -14,7 +14,7 @@ from rft.core.errors import InputError
 from rft.core.files import copy_folder
 from rft.core.row_needs import RowNeeds
 from rft.core.trace_format import as_trace
-from rft.core.types import Example, PreferencePair, images_of
+from rft.core.types import Demonstration, Example, PreferencePair, images_of
 from rft.data.repeats import drop_overlap
 from rft.data.splits import Splits, load_splits
 from rft.memory.banks import start_from_bank
@@ -128,6 +128,8 @@ def take_over(limits: TokenLimits, run: RunFolder, memory: Memory) -> dict[str, 
         answers = {one.id: one.answer for one in splits.train}
         corrected = {one.id for one in splits.earlier if answers.get(one.id, one.answer) != one.answer}
         run.earlier_pairs.write(_pairs(earlier, limits, corrected))
+        if taught := list(_answers(earlier, limits, corrected)):
+            run.earlier_answers.write(taught)
         held_out = {key for one in (*splits.validation, *splits.eval) for key in one.source_keys}
         has_memory = limits.config.does.remembers
         lessons = (
@@ -168,3 +170,16 @@ def _pairs(earlier: RunFolder, limits: TokenLimits, corrected: set[str]) -> Iter
                 yield pair
             elif text := as_trace(pair.chosen[0]["content"], limits.problems.prompts):
                 yield replace(pair, chosen=[{"role": "assistant", "content": text}])
+
+
+def _answers(earlier: RunFolder, limits: TokenLimits, corrected: set[str]) -> Iterator[Demonstration]:
+    """Those that a start has taught, under today's prompt."""
+    examples = {one.id: one for one in limits.problems.splits.earlier if one.id not in corrected}
+    for one in (*earlier.earlier_answers, *earlier.round(0).traces):
+        if (
+            one.kind == "gold"
+            and (example := examples.get(one.example_id))
+            and not limits.config.warmup.traces
+        ):
+            prompt = limits.problems.prompt_builder.bare(example)
+            yield replace(one, prompt=prompt, images=images_of(prompt) or None)

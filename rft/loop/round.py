@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from rft.core.identity import derive_seed
@@ -11,8 +12,12 @@ from rft.loop.answering import choose_presentation
 from rft.loop.context import RunContext
 from rft.method.retrieval import best_success
 from rft.method.sampling import Sampler, by_problem
+from rft.runs.carrying_over import chosen_values
 from rft.tasks.presentation import Presentation
 from rft.tasks.references import known_response
+
+# A model that has been trained on a row seldom errs on it. Hotter samples show its second-best answer.
+_SEARCHING_TEMPERATURE = 1.2
 
 
 class Round:
@@ -29,6 +34,11 @@ class Round:
     @cached_property
     def shown(self) -> Presentation:
         return choose_presentation(self.context) if self.config.remembers else Presentation(k=0)
+
+    @property
+    def is_start(self) -> bool:
+        """Not a whole round, but the training on the data's answers with which the first begins."""
+        return self.number == 0
 
     @property
     def has_waves(self) -> bool:
@@ -61,7 +71,12 @@ class Round:
     def sampler(self, stage: str) -> Sampler:
         # Before the first round's training, no response checks itself.
         limit = self.context.limits.attempt_tokens if self.number == 1 and self.start is None else None
-        return self.context.sampler(self.start, self.seed(stage), limit)
+        sampler = self.context.sampler(self.start, self.seed(stage), limit)
+        if self.context.limits.starts_from_answers and "sampling.temperature" not in chosen_values(
+            self.config
+        ):
+            return replace(sampler, temperature=_SEARCHING_TEMPERATURE)
+        return sampler
 
     def attempts(self) -> Iterator[tuple[Example, list[Attempt]]]:
         return zip(self.examples, by_problem(self.examples, self.files.attempts), strict=True)

@@ -5,14 +5,16 @@ from rft.loop import stages
 from rft.loop.conclusion import conclude, reopen
 from rft.loop.context import RunContext
 from rft.loop.round import Round
+from rft.runs.carrying_over import chosen_values
 from rft.runs.display import round_line
 from rft.runs.doubts import is_dead_end
+from rft.runs.evaluation import gained_nothing
 
 
 def run_loop(context: RunContext) -> RunSummary:
     run, last = context.run, context.config.last_round
-    if run.summary.exists() and is_dead_end(run.summary.read().rounds[-1]):
-        return run.summary.read()
+    if run.summary.exists() and _is_over(context, (summary := run.summary.read()).rounds):
+        return summary
     if not run.round(last).result.exists():
         reopen(context)
     elif run.summary.exists():
@@ -21,15 +23,26 @@ def run_loop(context: RunContext) -> RunSummary:
     if context.trainer and not run.rounds_begun():
         with context.progress.stage("trial training step"):
             context.trainer.trial(*context.limits.longest_pair)
-    rounds = []
-    for number in range(1, last + 1):
-        context.progress.heading = f"round {number}/{last}:"
-        rounds.append(run_round(context, number))
+    if context.limits.starts_from_answers:
+        context.progress.heading = "start:"
+        context.progress.say(round_line(start_from_answers(context)))
+    rounds: list[RoundResult] = []
+    while len(rounds) < last and not _is_over(context, rounds):
+        context.progress.heading = f"round {len(rounds) + 1}/{last}:"
+        rounds.append(run_round(context, len(rounds) + 1))
         context.progress.say(round_line(rounds[-1]))
-        if is_dead_end(rounds[-1]):
-            break
     context.progress.heading = ""
     return conclude(context, rounds)
+
+
+def start_from_answers(context: RunContext) -> RoundResult:
+    round = Round(context, 0)
+    if not round.files.result.exists():
+        stages.remember_answers(round)
+        stages.demonstrate(round)
+        stages.train(round)
+        stages.evaluate(round)
+    return stages.finish(round)
 
 
 def run_round(context: RunContext, number: int) -> RoundResult:
@@ -61,3 +74,12 @@ def _retry_once(round: Round) -> None:
         stages.retrieve(round)
         stages.retry(round)
         stages.credit(round)
+
+
+def _is_over(context: RunContext, rounds: list[RoundResult]) -> bool:
+    """Before `rounds` says so. A user who names the number gets them all, unless nothing is solved."""
+    if not rounds or context.run.round(len(rounds) + 1).path.exists():
+        return False
+    start = context.run.round(0).result.get()
+    may_stop = start is not None and "rounds" not in chosen_values(context.config)
+    return is_dead_end(rounds[-1]) or (may_stop and gained_nothing([*filter(None, [start]), *rounds]))

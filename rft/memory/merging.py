@@ -113,8 +113,7 @@ def _fill_gaps(target: Lesson, repeat: Lesson) -> dict[str, Any]:
     same_question = own_problem(target) == own_problem(repeat)
     if repeat.lesson and not target.lesson:
         names += ["lesson", "error_type"] + (["reflection", "wrong_answer"] if same_question else [])
-    if same_question and not target.response:
-        names.append("response")
+    names += [name for name in ("response", "wrong_answer") if same_question and not getattr(target, name)]
     return {name: getattr(repeat, name) for name in names if getattr(repeat, name)}
 
 

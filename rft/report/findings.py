@@ -7,7 +7,7 @@ from rft.core.results import RoundResult, RunSummary
 from rft.core.terminal import counted
 from rft.report.wording import ARMS, Conclusion, paired_counts, percent, relation, standing
 from rft.runs.display import exploration_line
-from rft.runs.doubts import Answers, format_doubts, rivals, training_doubts
+from rft.runs.doubts import Answers, copying_wins, format_doubts, rivals, training_doubts
 from rft.runs.folder import RunFolder
 
 
@@ -18,6 +18,7 @@ def finished(summary: RunSummary, answers: Answers) -> Conclusion:
         made = f"{counted(summary.lessons, 'lesson')} and {counted(pairs, 'pair')}"
         return Conclusion(f"This run made {made}", "It had no model to measure, so there is no accuracy.")
     findings = [
+        *copying_wins(summary),
         *format_doubts(arm, answers),
         *_rivals(arm, summary, answers),
         *_controls(arm, summary),

@@ -27,8 +27,9 @@ def write_run_page(run: RunFolder) -> Path:
     config = stored_values(run) if run.config.exists() or run.rounds_begun() else {}
     refuse_damage(run, FOR_A_REPORT)
     summary = run.summary.get()
-    folders = {number: run.round(number) for number in range(1, run.rounds_begun() + 1)}
-    rounds = [result for files in folders.values() if (result := files.result.get())]
+    folders = {number: run.round(number) for number in range(run.rounds_begun() + 1)}
+    results = [result for files in folders.values() if (result := files.result.get())]
+    rounds = [result for result in results if result.round]
     logs = {n: log for n, files in folders.items() if (log := CheckpointFolder(files.checkpoint).log.get())}
 
     examples = list(run.split("eval")) if summary else []
@@ -63,7 +64,8 @@ def write_run_page(run: RunFolder) -> Path:
         other_sets=_other_sets(run, summary) if summary else {},
         weakest_slices=_weakest_slices(summary) if summary else {},
         rounds=rounds,
-        validation_chart=curves.validation_chart(rounds),
+        results=results,
+        validation_chart=curves.validation_chart(results),
         solved_chart=curves.solved_chart(
             {"this run": curves.solved_curve(rounds), "no cases": curves.unaided_curve(rounds)}
         ),

@@ -36,7 +36,7 @@ _ROUNDS: Parts = (
 
 FOR_ANSWERS: Parts = (*_STATE, "adapter/*", *MEMORY)
 FOR_MEASURING: Parts = (*FOR_ANSWERS, *START)
-FOR_A_NEW_RUN: Parts = (*FOR_MEASURING, "rounds/*/pairs.jsonl")
+FOR_A_NEW_RUN: Parts = (*FOR_MEASURING, "rounds/*/pairs.jsonl", "rounds/*/start/traces.jsonl")
 ROWS: Parts = ("data/*.jsonl",)
 FOR_DATA: Parts = ("config.yaml", "data/*", "rounds/*.jsonl")
 FOR_FIGURES: Parts = ("summary.json", "data/eval.jsonl", "eval/*")
@@ -108,7 +108,7 @@ def _faults(run: RunFolder, parts: Parts) -> dict[str, str]:
 
 
 def _expected(run: RunFolder) -> dict[str, Entry]:
-    checkpoints = [run.round(number).checkpoint for number in range(1, run.rounds_begun() + 1)]
+    checkpoints = [run.round(number).checkpoint for number in range(run.rounds_begun() + 1)]
     weights = (run.adapter, run.earlier_checkpoint, *checkpoints)
     expected = {run.name_of(path): Entry() for folder in weights for path in _weight_files(folder)}
     if run.seconds.exists():

@@ -9,7 +9,7 @@ from rft.core.arms import ARMS, DELIVERED, DPO
 from rft.core.results import Accuracy, Comparison, Exploration, RoundResult, RunSummary, without_answer
 from rft.core.types import Lesson
 from rft.data.splits import Splits
-from rft.runs.doubts import format_doubts, rivals, training_doubts
+from rft.runs.doubts import copying_wins, format_doubts, rivals, training_doubts
 from rft.runs.folder import RunFolder
 
 NOISE_LEVEL = 0.05
@@ -43,7 +43,7 @@ def round_line(result: RoundResult) -> str:
     if result.validation:
         scores = ", ".join(f"{arm} {score.correct}/{score.total}" for arm, score in result.validation.items())
         pieces.append(f"validation: {scores}")
-    return f"Round {result.round}: {'; '.join(pieces)}"
+    return f"{f'Round {result.round}' if result.round else 'Start'}: {'; '.join(pieces)}"
 
 
 def exploration_line(found: Exploration, problems: int) -> str:
@@ -69,7 +69,10 @@ def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> I
         yield from (_arm_line(arm, score, summary) for arm, score in summary.eval.items())
         yield from _further_evidence(summary)
         yield ""
-    if summary.best_round and DPO.name in summary.eval:
+    yield from copying_wins(summary)
+    if summary.start and summary.start.delivered:
+        yield "dpo is the model that was trained on the answers. No round improved on it."
+    elif summary.best_round and DPO.name in summary.eval:
         yield f"dpo is round {summary.best_round}."
     if summary.recommended:
         yield f"By validation data, use {ARMS[summary.recommended].description}."

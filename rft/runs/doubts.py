@@ -35,6 +35,15 @@ def rivals(arm: str, summary: RunSummary, answers: Answers) -> Iterator[tuple[st
             yield other, compare(answers[arm], answers[other])
 
 
+def copying_wins(summary: RunSummary) -> Iterator[str]:
+    advised, copy = summary.eval.get(summary.recommended or ""), summary.nearest_copy
+    if advised and copy and copy.correct > advised.correct:
+        yield (
+            f"You may need no language model: copying the nearest training row's answer gets "
+            f"{copy.correct:,} held-out problems right, and {summary.recommended} gets {advised.correct:,}."
+        )
+
+
 def is_dead_end(result: RoundResult) -> bool:
     """Nothing is solved, and so nothing trained: another round would be this one again."""
     return result.exploration is not None and not result.exploration.solved and not result.trained_pairs

@@ -7,12 +7,15 @@ from statistics import fmean
 
 from scipy.stats import binomtest
 
-from rft.core.arms import ARMS, DELIVERED
-from rft.core.results import Accuracy, Comparison, Revision, Slice
+from rft.core.arms import ARMS, BASE, DPO, DPO_MEMORY, MEMORY
+from rft.core.results import Accuracy, Comparison, Revision, RoundResult, Slice
 from rft.core.trace_format import parts_of
 from rft.core.types import Attempt, Example
 from rft.tasks.protocol import Measured, Task
 
+_USUALLY_BEST_FIRST = (DPO_MEMORY.name, DPO.name, MEMORY.name, BASE.name)
+# About half of two arms' errors are on the same problems.
+_SHARED_ERRORS = 2
 _MAX_SLICES = 200
 _MIN_AGREEING = 3
 _AGREEING_SHARE = 0.75
@@ -98,9 +101,31 @@ def mcnemar(outcomes: Iterable[tuple[bool, bool]]) -> Comparison:
 
 
 def recommend(validation: Mapping[str, Accuracy]) -> str | None:
-    """The best arm on validation data. A tie goes to the one that is simplest to serve."""
-    simplest_first = sorted(filter(validation.__contains__, DELIVERED), key=lambda arm: ARMS[arm].with_memory)
-    return max(simplest_first, key=lambda arm: validation[arm].correct, default=None)
+    """The arm that is usually best, unless validation data puts another more than a standard error ahead."""
+    arms = [arm for arm in _USUALLY_BEST_FIRST if arm in validation]
+    if not arms:
+        return None
+    best = max(arms, key=lambda arm: validation[arm].correct)
+    if BASE.name in arms and validation[BASE.name].correct == validation[best].correct:
+        return BASE.name
+
+    def is_close(arm: str) -> bool:
+        own, top = validation[arm], validation[best]
+        # Two arms can differ on no more problems than they get wrong, or right, between them.
+        differing = min(own.correct + top.correct, own.total + top.total - own.correct - top.correct)
+        return top.correct - own.correct <= math.sqrt(differing / _SHARED_ERRORS)
+
+    return next(filter(is_close, arms))
+
+
+def trained_score(result: RoundResult) -> float:
+    """On validation data. One checkpoint is delivered for both arms, so both count."""
+    counts = [score.correct for arm, score in result.validation.items() if ARMS[arm].is_trained]
+    return fmean(counts) if counts else -math.inf
+
+
+def gained_nothing(results: Sequence[RoundResult]) -> bool:
+    return trained_score(results[-1]) <= max(map(trained_score, results[:-1]), default=-math.inf)
 
 
 def possibly_mislabelled(

@@ -92,6 +92,9 @@ class RunFolder(WorkFolder):
         self.given = RecordStream(self.path / "data" / "warmup.jsonl", Demonstration)
         self.earlier_pairs = RecordStream(self.path / "previous" / "pairs.jsonl", PreferencePair, self.images)
         self.earlier_given = RecordStream(self.path / "previous" / "warmup.jsonl", Demonstration)
+        self.earlier_answers = RecordStream(
+            self.path / "previous" / "answers.jsonl", Demonstration, self.images
+        )
         self.earlier_checkpoint = self.path / "previous" / "checkpoint"
         self.inherited = RecordFile(self.path / "previous" / "inherited.json", dict[str, int])
         self.tensorboard = self.path / "tensorboard"
@@ -121,7 +124,8 @@ class RunFolder(WorkFolder):
         return self.split(f"sets/{name}")
 
     def round(self, number: int) -> RoundFolder:
-        return RoundFolder(self.path / "rounds" / f"{number:03d}", self.images)
+        """Round 0 is the start from the data's answers, with which round 1 may begin."""
+        return RoundFolder(self.path / "rounds" / (f"{number:03d}" if number else "001/start"), self.images)
 
     def rounds_begun(self) -> int:
         return len(list(self.path.glob("rounds/[0-9][0-9][0-9]")))
@@ -154,7 +158,7 @@ class RunFolder(WorkFolder):
 
     def measurements(self) -> Iterator[RecordStream[Attempt]]:
         """All answers to validation and held-out problems."""
-        for pattern in ("presentation/*", "rounds/*/validation/*", "eval/*", "eval/samples/*"):
+        for pattern in ("presentation/*", "rounds/**/validation/*", "eval/*", "eval/samples/*"):
             yield from (RecordStream(path, Attempt) for path in sorted(self.path.glob(f"{pattern}.jsonl")))
 
     def other_eval(self, name: str) -> "RunFolder":

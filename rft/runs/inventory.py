@@ -20,7 +20,7 @@ Parts = tuple[str, ...]
 START: Parts = ("config.yaml", "data/*", "previous/*", "bank.json")
 RESULTS: Parts = ("summary.json", "adapter/*", "eval/*", "possibly_mislabelled.jsonl")
 """What the end of a run makes from its rounds, and can make again."""
-VALIDATION: Parts = ("rounds/*/validation/*",)
+VALIDATION: Parts = ("rounds/*/validation/*", "rounds/001/start/validation/*")
 MEMORY: Parts = ("memory/*",)
 
 # Reading a whole model would hold up every command. Past this, only its size is compared.

@@ -55,6 +55,8 @@ class TokenLimits:
         self._check_images()
         if config.sampling.constrain is True:
             _ = self.form
+        if config.warmup.answers is True:
+            _ = self.starts_from_answers
         if config.warmup.traces and self.chat and self.chat.thinks:
             raise InputError(
                 "warmup.traces teaches a format of its own. Switch this model's thinking off, "
@@ -74,6 +76,27 @@ class TokenLimits:
         if obstacle and self.config.sampling.constrain is True:
             raise InputError(f"sampling.constrain=true cannot hold, as {obstacle}. Remove it.")
         return None if obstacle else form
+
+    @cached_property
+    def starts_from_answers(self) -> bool:
+        """Whether the first round begins with supervised training on the data's answers."""
+        config, problems = self.config, self.problems
+        if problems.began_from_answers is not None:
+            return problems.began_from_answers
+        obstacles = {
+            f"method={config.method} trains no pairs": not config.trains or config.does.imitates,
+            "the grader does not accept the answers as responses": problems.checker_only,
+            "another warm-up is set": config.warms_up(1),
+            "from_run has a trained model already": config.from_run,
+        }
+        obstacle = next(filter(obstacles.get, obstacles), None)
+        if config.warmup.answers == "auto":
+            # Someone else's reasoning often makes a model worse than its own.
+            is_wanted = config.remembers and self.pair_settings.gold and not problems.task.reasoning
+            return bool(is_wanted) and not obstacle and not problems.retries_in_waves(config)
+        if config.warmup.answers and obstacle:
+            raise InputError(f"warmup.answers=true cannot hold, as {obstacle}. Remove it.")
+        return config.warmup.answers
 
     @property
     def reflector_model(self) -> ModelSettings:

@@ -87,6 +87,7 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
             "answer_tokens": limits.answer_tokens,
             "sampled_in_4bit": sampled_in_4bit,
             "checker_only": limits.problems.checker_only,
+            "starts_from_answers": limits.starts_from_answers,
             "form": limits.form and dataclasses.asdict(limits.form),
             "tools": shared_tools(limits.problems),
         }
@@ -129,7 +130,10 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
     if not manifest:
         return problems
     return replace(
-        problems, began_checker_only=manifest.get("checker_only", False), form=stored_form(manifest)
+        problems,
+        began_from_answers=manifest.get("starts_from_answers", False),
+        began_checker_only=manifest.get("checker_only", False),
+        form=stored_form(manifest),
     )
 
 

@@ -32,7 +32,8 @@ class Problems(AbstractContextManager):
     prompts: Prompts
     task_name: str = "custom"
     began_checker_only: bool | None = None
-    """What a run that is resumed found when it began."""
+    began_from_answers: bool | None = None
+    """These two are what a run that is resumed found when it began."""
     form: Constraint | None = None
     """That of the answers. `TokenLimits.form` says whether decoding keeps to it."""
 

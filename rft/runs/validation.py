@@ -94,9 +94,12 @@ def refuse_idle_keys(config: Config) -> None:
             f"task={config.task.name} needs your problems: give data.train=FILE. Without it the quickstart's "
             "data is used, whose answers are calls."
         )
+    may_warm_up = config.warms_up(1) or bool(
+        config.warmup.answers and config.trains and not config.does.imitates
+    )
     needs = {
         "diagnose.": (False, "`rft diagnose`"),
-    } | dict.fromkeys(("warmup.epochs", "warmup.learning_rate"), (config.warms_up(1), "a warm-up"))
+    } | dict.fromkeys(("warmup.epochs", "warmup.learning_rate"), (may_warm_up, "a warm-up"))
     needs |= {
         f"task.{key}": (key in kind_of(config.task.name).keys, f"task={owner}")
         for key, owner in OWNERS.items()

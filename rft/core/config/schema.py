@@ -65,8 +65,9 @@ class PairSettings:
 
 @dataclass
 class WarmupSettings:
-    """Supervised training, which takes the place of DPO in the first round."""
+    """Supervised training: on the data's answers before the first round, or on other rows in its place."""
 
+    answers: Any = one_of("auto", True, False)
     traces: bool = False
     file: str | None = None
     learning_rate: float | None = number(None, gt=0)

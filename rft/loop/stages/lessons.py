@@ -65,7 +65,8 @@ def reflectors_turn(round: Round, is_asked: bool = True) -> Iterator[None]:
     """A second local model has the device to itself."""
     context = round.context
     if context.policy:
-        context.policy.use(round.start)
+        # Trained on bare answers, a model no longer writes anything else.
+        context.policy.use(None if context.limits.starts_from_answers else round.start)
         if is_asked and round.config.reflector.kind == "model":
             context.policy.close()
     yield

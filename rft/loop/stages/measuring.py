@@ -11,7 +11,7 @@ from rft.runs.inventory import take_stock_of_round
 def measure_untrained(round: Round) -> None:
     """Done before training, while the first round's model is still loaded."""
     if round.number == 1:
-        if round.start:
+        if round.config.from_run and round.start:
             _validate(round, PREVIOUS)
         _validate(round, BASE)
     if _has_memory(round) and (round.number == 1 or not round.config.trains):
@@ -35,7 +35,7 @@ def finish(round: Round) -> RoundResult:
 
 
 def _has_memory(round: Round) -> bool:
-    return round.config.measures_memory and round.config.samples_in(round.number)
+    return round.config.measures_memory and (round.is_start or round.config.samples_in(round.number))
 
 
 def _validate(round: Round, arm: Arm) -> None:

@@ -8,10 +8,12 @@ from functools import partial
 from typing import Any
 
 from rft.core.files import publish
+from rft.core.identity import unit_hash
 from rft.core.trace_format import as_trace
 from rft.core.types import Attempt, Demonstration, Message, PreferencePair, images_of
 from rft.loop.feedback import is_correction
 from rft.loop.round import Round
+from rft.loop.stages import start
 from rft.loop.tally import why_nothing_to_train
 from rft.method.exploration import best_first
 from rft.method.pairs import Pairer, with_replay
@@ -22,6 +24,7 @@ from rft.runs.carrying_over import chosen_values
 from rft.tasks.references import known_response
 
 _PROMPTS_AT_ONCE = 256
+_REMINDERS_PER_PAIR = 2
 # Waves may solve few problems, and one pass over those is too few steps.
 _ROWS_TO_SEE, _MOST_EPOCHS = 400, 3
 
@@ -78,7 +81,10 @@ def demonstrate(round: Round) -> None:
             else:
                 yield one
 
-    shown = list(usable(_correct_responses(round) if config.does.imitates else round.context.run.given))
+    if round.is_start:
+        shown = list(usable(itertools.chain(_correct_responses(round), start.with_cases(round))))
+    else:
+        shown = list(usable(_correct_responses(round) if config.does.imitates else round.context.run.given))
     if config.warmup.traces:
         made = round_traces(round.files, round.examples, round.context.problems, limits.pair_settings.gold)
         traces = list(usable(made))
@@ -97,12 +103,20 @@ def train(round: Round) -> None:
         context.progress.say(f"Round {round.number} does not train. {why_nothing_to_train(files, has_gold)}")
         return
     data: dict[str, Any] = {"demonstrations": files.traces}
-    if not config.is_supervised(round.number):
+    if round.is_start:
+        times = {"with_cases": 1}
+        data = {
+            "demonstrations": [
+                one for one in files.traces for _ in range(times.get(one.kind, start.epochs(round)))
+            ]
+        }
+    elif not config.is_supervised(round.number):
         rounds = [context.run.round(number).pairs for number in range(1, round.number + 1)]
         pairs = with_replay([context.run.earlier_pairs, *rounds], config.pairs.replay, round.seed("replay"))
         corrected = {one.id for one in round.examples if is_correction(one)}
         repeats = config.pairs.correction_repeats
-        data = {"pairs": [one for one in pairs for _ in range(repeats if one.example_id in corrected else 1)]}
+        repeated = [one for one in pairs for _ in range(repeats if one.example_id in corrected else 1)]
+        data = {"pairs": [*repeated, *_reminders(round, repeated)]}
     job = TrainingJob(
         **data,
         start=round.start,
@@ -110,7 +124,9 @@ def train(round: Round) -> None:
         seed=round.seed("train"),
         on_step=context.tracker.steps_of(round.number),
     )
-    if config.warms_up(round.number):
+    if round.is_start:
+        job = replace(job, learning_rate=config.warmup.learning_rate, epochs=1)
+    elif config.warms_up(round.number):
         job = replace(job, learning_rate=config.warmup.learning_rate, epochs=config.warmup.epochs)
     elif round.has_waves and "dpo.epochs" not in chosen_values(config):
         rows = sum(1 for _ in itertools.chain(*data.values()))
@@ -122,6 +138,29 @@ def train(round: Round) -> None:
     with context.timed("train"):
         context.trainer.train(job)
         publish(files.training, files.checkpoint)
+
+
+def _reminders(round: Round, pairs: list[PreferencePair]) -> list[PreferencePair]:
+    """Some of the answers that the start taught, so that a few mistakes do not pull the model off them.
+
+    Each is a pair of the answer with itself, on which only the likelihood term has a gradient.
+    """
+    run, config, seed = round.context.run, round.config, round.seed("remind")
+    paired = {pair.example_id for pair in pairs}
+    taught = itertools.chain(run.earlier_answers, run.round(0).traces)
+    rest = [one for one in taught if one.kind == "gold" and one.example_id not in paired]
+    count = int(_REMINDERS_PER_PAIR * len(pairs) * config.pairs.replay) if config.dpo.sft_weight else 0
+    return [
+        PreferencePair(
+            prompt=one.prompt,
+            chosen=one.completion,
+            rejected=one.completion,
+            example_id=one.example_id,
+            source="gold",
+            images=one.images,
+        )
+        for one in sorted(rest, key=lambda one: unit_hash(seed, one.example_id))[:count]
+    ]
 
 
 def _training_prompts(round: Round) -> Iterator[list[Message]]:

@@ -119,7 +119,7 @@ def _open(other: RunFolder, context: RunContext, summary: RunSummary, examples: 
         "memory": digest(
             lessons_fingerprint(context.memory.lessons(status="active")), context.memory.embedder.name
         ),
-        "dpo": digest(summary.best_round),
+        "dpo": digest(summary.best_round, *["start"] * bool(summary.start and summary.start.delivered)),
     }
     before = other.manifest.read()["fingerprints"] if other.manifest.exists() else now
     if before["questions"] != now["questions"]:

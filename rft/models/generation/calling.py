@@ -37,8 +37,8 @@ _TOOLS = [
 ]
 _ASKED = user_turn("?")
 _HOW_TO_CALL = (
-    f'To call one, write:\n{OPEN}\n{{"name": "its name", "arguments": {{"an argument": "its value"}}}}\n{CLOSE}\n'
-    "If none is needed, answer in words."
+    f'To call one, write:\n{OPEN}\n{{"name": "its name", "arguments": {{"an argument": "its value"}}}}'
+    f"\n{CLOSE}\nIf none is needed, answer in words."
 )
 
 

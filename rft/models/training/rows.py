@@ -34,6 +34,12 @@ def demonstration_row(chat: ChatFormat, demonstration: Demonstration) -> Row:
     if demonstration.kind == "corrected":
         # The model is to learn to notice this mistake, not to make it.
         row["untrained"] = [len(chat.encode_answer(text[:end])) - 1 for end in first_answer_span(text)]
+    for place in demonstration.taught_turns:
+        start = len(chat.encode_prompt(demonstration.prompt[:place]))
+        answer = chat.encode_answer(demonstration.prompt[place]["content"], tools=tools)
+        # Some templates write an earlier turn otherwise than a model answers.
+        if row["prompt_ids"][start : start + len(answer)] == answer:
+            row["taught"] = [*row.get("taught", ()), [start, start + len(answer)]]
     return row
 
 
@@ -59,7 +65,10 @@ def labelled(row: Row) -> Row:
     labels[start:end] = [UNSCORED] * (end - start)
     rest = {name: value for name, value in row.items() if name in ("rendered", "pictures")}
     prompt = row["prompt_ids"]
-    return rest | {"input_ids": prompt + row["chosen_ids"], "labels": [UNSCORED] * len(prompt) + labels}
+    earlier = [UNSCORED] * len(prompt)
+    for start, end in row.get("taught", ()):
+        earlier[start:end] = prompt[start:end]
+    return rest | {"input_ids": prompt + row["chosen_ids"], "labels": earlier + labels}
 
 
 @dataclass(frozen=True)

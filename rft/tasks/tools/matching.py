@@ -29,7 +29,7 @@ class Wanted:
 
 
 def judge(calls: Sequence[Call], wanted: Sequence[Wanted], schemas: Schemas) -> tuple[list[str], float]:
-    """The faults, and a score. Calls may come in any order, so each is held against the one that it fits best."""
+    """The faults, and a score. Calls may come in any order, so each meets the one that it fits best."""
     if not calls or not wanted:
         faults = [f"It should call {one.name}." for one in wanted]
         faults += [f"It calls {call.name}, but no call is needed." for call in calls]

@@ -78,7 +78,9 @@ def wanted_calls(example: Example) -> list[Wanted]:
     """BFCL's lists of accepted values are the example's one alias."""
     if example.aliases:
         return [
-            Wanted(*named, listed=True) for call in json.loads(example.aliases[0]) for named in call.items()
+            Wanted(name, values, listed=True)
+            for call in json.loads(example.aliases[0])
+            for name, values in call.items()
         ]
     return [Wanted(*call) for call in read_calls(as_reply(example.answer))[1]]
 
@@ -96,12 +98,12 @@ def check_answers(examples: Sequence[Example]) -> None:
 def build(setup: TaskSetup) -> ToolsTask:
     settings = setup.settings
     check_answers(setup.examples)
-    if setup.grades and not settings.function:
-        if unanswered := next((one for one in setup.examples if not one.answer), None):
-            raise InputError(
-                f"{place(unanswered)} has no answer. Give its calls, or [] where none is right; "
-                "or have task.function judge the calls."
-            )
+    unanswered = next((one for one in setup.examples if not one.answer), None)
+    if unanswered and setup.grades and not settings.function:
+        raise InputError(
+            f"{place(unanswered)} has no answer. Give its calls, or [] where none is right; "
+            "or have task.function judge the calls."
+        )
     return ToolsTask(
         instruction=setup.instruction(),
         reasoning=setup.reasoning,

@@ -1,0 +1,62 @@
+"""Where the data's answers are whole responses, the run starts from them: in the memory, and in the weights.
+
+Some rows are trained on with their nearest cases in the prompt, so that one adapter serves with and without
+the memory. The cases' responses are scored too, since they have been paid for.
+"""
+
+import math
+from collections.abc import Iterator
+
+from rft.core.identity import unit_hash
+from rft.core.types import Demonstration, Example, Reflection, images_of
+from rft.loop.round import Round
+from rft.loop.stages import lessons
+from rft.method.retrieval import to_lesson
+from rft.runs.carrying_over import chosen_values
+from rft.tasks.references import known_response
+
+_ROWS_TO_SEE, _MOST_EPOCHS = 1200, 3
+
+
+def remember_answers(round: Round) -> None:
+    if round.config.remembers and not round.files.lessons.exists():
+        run_id = round.context.run_id
+        cases = (
+            to_lesson(one, Reflection(example_id=one.id, wrong_answer=""), (), round.task, run_id, 1)
+            for one in round.examples
+        )
+        lessons.store(round, round.files.lessons, [case for case in cases if case.response])
+
+
+def epochs(round: Round) -> int:
+    """One pass over a few rows is too few steps."""
+    if "warmup.epochs" in chosen_values(round.config):
+        return math.ceil(round.config.warmup.epochs)
+    return min(_MOST_EPOCHS, max(1, _ROWS_TO_SEE // len(round.examples)))
+
+
+def with_cases(round: Round) -> Iterator[Demonstration]:
+    """So many that they hold as many responses as all epochs of the bare rows."""
+    shown, seed = round.shown, round.seed("with cases")
+    count = epochs(round) * len(round.examples) // (shown.k + 1) if shown.k else 0
+    some: list[Example] = sorted(round.examples, key=lambda one: unit_hash(seed, one.id))[:count]
+    for example, cases in zip(some, round.context.retriever.cases(some, shown), strict=True):
+        prompt, response = (
+            round.prompt_builder.with_cases(example, cases, shown),
+            known_response(round.task, example),
+        )
+        # Each image costs as much as many rows.
+        if cases and response and not images_of(prompt):
+            # Background cases are in every prompt, and would be learned by heart.
+            picked = {case.question for case in cases if case.similarity is not None}
+            yield Demonstration(
+                prompt=prompt,
+                completion=[{"role": "assistant", "content": response}],
+                example_id=example.id,
+                kind="with_cases",
+                taught_turns=tuple(
+                    place + 1
+                    for place, turn in enumerate(prompt[:-1])
+                    if turn["role"] == "user" and turn["content"] in picked
+                ),
+            )
