@@ -4,7 +4,7 @@ import functools
 import itertools
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
 from rft.core.identity import derive_seed
@@ -21,6 +21,7 @@ from rft.tasks.references import is_teachable, known_response
 _SHORTLIST = 48
 _BACKGROUND_POOL = 500
 _TURN_TOKENS = 12
+_SAME_RESPONSE = 0.8
 
 
 def to_lesson(
@@ -78,12 +79,19 @@ class Retriever:
     fixed: bool = False
     """For the control that shows background cases alone."""
 
-    def cases(self, examples: Sequence[Example], shown: Presentation) -> list[tuple[Case, ...]]:
-        """Each problem's cases, best first. None comes from the problem itself, or from its group."""
+    def cases(
+        self, examples: Sequence[Example], shown: Presentation, seen: Sequence[Set[str]] | None = None
+    ) -> list[tuple[Case, ...]]:
+        """Each problem's cases, best first. None comes from the problem itself, or from its group.
+
+        With `seen`, the lessons that have not helped each problem, they are others, and unlike one another.
+        """
         if not shown.k and not self.fixed:
             return [() for _ in examples]
         queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
         found = self._candidates(queries, max(_SHORTLIST, shown.k)) if shown.k else [[] for _ in queries]
+        if seen is not None:
+            found = [_varied(cases, ids, 2 * shown.k) for cases, ids in zip(found, seen, strict=True)]
         background = self._background(shown.background)
         count = functools.cache(self.count_tokens)
         return [self._select(*asked, background, shown, count) for asked in zip(queries, found, strict=True)]
@@ -149,6 +157,18 @@ class Retriever:
         with self.memory.indexed() as index:
             active = (lesson for lesson in index.lessons if lesson.status == "active")
             return list(itertools.islice(active, _BACKGROUND_POOL))
+
+
+def _varied(cases: Sequence[Case], seen: Set[str], count: int) -> list[Case]:
+    picked: list[Case] = []
+    for case in cases:
+        if case.lesson_id not in seen and all(
+            same_shape(case.response, other.response) < _SAME_RESPONSE for other in picked
+        ):
+            picked.append(case)
+        if len(picked) == count:
+            break
+    return picked
 
 
 def is_own(lesson: Lesson, query: Query) -> bool:

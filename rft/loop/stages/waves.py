@@ -114,7 +114,7 @@ class _Waves:
         return attempts
 
     def _promising(self, frontier: Frontier, size: int) -> list[Retrieval]:
-        """Those with the nearest new cases. With no memory to show, those that have had the fewest tries."""
+        """Those with the nearest new cases, and then those that have had the fewest tries, with others."""
         problems = list(frontier.open.values())
         if not self.config.does.retries_with_memory or not len(self.context.memory):
             problems.sort(key=lambda problem: (problem.tries, -problem.best_score))
@@ -125,7 +125,17 @@ class _Waves:
             if (promise := problem.promise(self.round.task.ask(problem.example), cases)) is not None
         ]
         ranked.sort(key=lambda row: row[:2], reverse=True)
-        return [retrieval for _, _, retrieval in ranked[:size]]
+        picked = {retrieval.example_id: retrieval for _, _, retrieval in ranked[:size]}
+        rest = [problem for problem in problems if problem.example.id not in picked]
+        rest = sorted(rest, key=lambda problem: (problem.tries, -problem.best_score))[: size - len(picked)]
+        others = self.context.retriever.cases(
+            [problem.example for problem in rest], self.round.shown, [problem.seen for problem in rest]
+        )
+        return [*picked.values()] + [
+            Retrieval(example_id=problem.example.id, solved=False, cases=cases)
+            for problem, cases in zip(rest, others, strict=True)
+            if cases
+        ]
 
     def _for_reflector(self, frontier: Frontier, size: int) -> list[Retrieval]:
         """At random, which favours the kinds of problem that are most common."""

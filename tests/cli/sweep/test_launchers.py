@@ -71,6 +71,7 @@ def sweep(start, tiny_model):
     keys = ["task=custom", "task.function=grader.py:grade", "task.timeout=600", "sampling.max_tokens=16"]
     keys += [f"data.train={write_rows(Path('rows.csv'), topic_rows(12))}", f"model.name={tiny_model()}"]
     keys += ["backend=transformers", "model.dtype=float32", "method=plain_dpo", "rounds=1", "sampling.n=2"]
+    keys += ["pairs.truncated=false"]
     return lambda *overrides: start("train", "--multirun", *keys, "hydra.sweep.dir=s", *overrides)
 
 
