@@ -86,6 +86,7 @@ def test_packed_loss_and_gradients_equal_the_stock_trainers(tiny_model, tmp_path
     folder = tiny_model(family, template=PLAIN.replace("<|end|>\n", "<|end|>"), stops_early=False)
     options = {"loss_type": ["sigmoid", "sft"], "activation_checkpointing": False, "max_length": None} | extra
     arguments = DPOConfig(tmp_path, use_cpu=DEVICE == "cpu", bf16=False, report_to="none", **options)
+    arguments.router_aux_loss_coef = 0.0
     shared = {"args": arguments, "processing_class": AutoTokenizer.from_pretrained(folder)}
 
     rows = [{"prompt": pair.prompt, "chosen": pair.chosen, "rejected": pair.rejected} for pair in PAIRS]
