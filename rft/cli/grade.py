@@ -65,7 +65,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("file", metavar="FILE", help="rows with a response and an answer, in any format that rft reads")
-    add("--task", dest="name", required=True, choices=TASKS, help="the grader")
+    add(
+        "--task",
+        dest="name",
+        required=True,
+        choices=[name for name in TASKS if not TASKS[name].needs_judge],
+        help="the grader",
+    )
     add("--response-key", metavar="COLUMN", help="the model's output; by default `response`")
     add("--answer-key", metavar="COLUMN", help="the correct answer; by default found by its name")
     add("--question-key", metavar="COLUMN", help="the question, which only choice and custom use")

@@ -1,5 +1,6 @@
 """After the last round: deliver the best round, measure the arms once on held-out data, and sum up."""
 
+import itertools
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from rft.loop.answering import answer_all, sample_all
 from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
 from rft.method.controls import copy_nearest
+from rft.method.rules import MOST_TRIED
 from rft.runs.evaluation import (
     compare,
     measure,
@@ -150,6 +152,7 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
     streams: dict[str, list[Iterable[Attempt]]] = {
         "sample": [folder.attempts for folder in folders],
         "retry": [stream for folder in folders for stream in (folder.retries, folder.resamples)],
+        "reflect": [folder.rule_trial(number) for folder in folders for number in range(MOST_TRIED + 1)],
         "evaluate": list(context.run.measurements()),
     }
     written, read = Counter[str](), Counter[str]()
@@ -160,7 +163,9 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
             written[by] += len(one.token_ids)
             read[by] += one.prompt_tokens * (asked != prompt or one.aid == "correction")
             prompt = asked
-    for reflection in (one for folder in folders for one in folder.reflections):
+    for reflection in (
+        one for folder in folders for one in itertools.chain(folder.reflections, folder.proposed_rules)
+    ):
         written["reflect"] += reflection.tokens
         read["reflect"] += reflection.prompt_tokens
     stages = [stage for stage in _STAGES if stage != "train"]

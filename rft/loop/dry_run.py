@@ -9,10 +9,12 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.progress import noise_to
 from rft.core.types import Example, Grade
+from rft.loop.agreement import agreement
 from rft.loop.build import load_problems, refuse_nothing_to_imitate
 from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import with_inherited_settings
 from rft.memory.banks import bank_path
+from rft.method import rules
 from rft.method.corrections import TRIES
 from rft.method.exploration import CONTROL_PROBLEMS, retries_per_problem
 from rft.models.generation import backends
@@ -49,6 +51,8 @@ def dry_run(config: Config) -> Iterator[str]:
     with problems:
         yield from _grader_report(problems)
         refuse_nothing_to_imitate(config, problems)
+        if config.task.verdicts:
+            yield from agreement(config.task.verdicts, problems.task)
         if isinstance(problems.task, Audited):
             for finding, rows in problems.task.audit(problems.everything):
                 yield finding
@@ -81,6 +85,7 @@ def _grader_report(problems: Problems) -> Iterator[str]:
 def _trial_of_answers(problems: Problems) -> Iterator[str]:
     task, refused, failed = problems.task, [], 0
     answered = [example for example in problems.everything if example.answer or example.solution]
+    answered = answered[: _MAX_LISTED if problems.kind.needs_judge else None]
     for number, example in enumerate(answered, 1):
         grade = task.grade(example, task.gold(example))
         if not grade.correct:
@@ -159,7 +164,7 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     if config.reflects:
         cap = config.reflector.max_calls
         # A correction may take all its tries, and then a call for its lesson.
-        calls = sampled * (TRIES + 1 if waves else 1)
+        calls = sampled * (TRIES + 1) + rules.CALLS if waves else sampled
         calls = calls if cap is None else min(calls, rounds * cap)
         yield (
             f"  {'reflect':<9}{calls:>11,} calls   {calls * limits.reflection_tokens:>14,} tokens, "
@@ -168,6 +173,8 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         generated += calls * limits.reflection_tokens
         if config.reflector.kind == "server":
             yield "           Problems and responses leave this machine, for the reflector's server."
+    if limits.problems.kind.needs_judge:
+        yield f"  {'judge':<9}{records:>11,} calls, by {config.reflector.name or 'the base model'}, with no cap"
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
     disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
     if limits.starts_from_answers:

@@ -27,7 +27,7 @@ from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits, stored_values
 from rft.runs.other_rows import unseen
 from rft.runs.trust import refuse_strange_code
-from rft.tasks.kinds import settled_name
+from rft.tasks.kinds import kind_of, settled_name
 from rft.tasks.presentation import LEVERS
 
 # The adapter and the split would mean something else under another value of these.
@@ -45,7 +45,7 @@ def with_inherited_settings(config: Config) -> Config:
     earlier = stored_values(run if run.inherited.exists() else _earlier(config))
     own, carried = chosen_values(config), _UNLESS_SET
     if config.task.name in ("auto", earlier["task.name"]):
-        carried += ("task.",)
+        carried += ("task.", "reflector.") if kind_of(earlier["task.name"]).needs_judge else ("task.",)
     if config.does.trains and not config.does.imitates:
         carried += ("warmup.traces",)
     if config.data.train is None:

@@ -4,7 +4,7 @@ The reflector is asked as the policy is, with the same cases. It is not shown th
 copy, nor the policy's attempt, which misleads a small reflector.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rft.core.prompts import Prompts
@@ -45,3 +45,21 @@ class Corrector:
             Message(role="assistant", content=attempt.response),
             user_turn(self.prompts.render("correct_again", feedback=feedback)),
         ]
+
+
+def followers(attempts: Iterable[Attempt], source_of: Mapping[str, str]) -> dict[str, list[str]]:
+    """For each corrected problem, those whose nearest case goes back to it. `attempts` are in the order made.
+
+    `source_of` gives the problem that each case came from.
+    """
+    roots: dict[str, str] = {}
+    chains: dict[str, list[str]] = {}
+    for attempt in filter(is_teachable, attempts):
+        if attempt.example_id in roots:
+            continue
+        if attempt.aid == "correction":
+            roots[attempt.example_id], chains[attempt.example_id] = attempt.example_id, []
+        elif root := roots.get(next((source_of[id] for id in attempt.lesson_ids if id in source_of), "")):
+            roots[attempt.example_id] = root
+            chains[root].append(attempt.example_id)
+    return chains

@@ -11,7 +11,7 @@ from typing import TypeVar
 from rft.core.identity import derive_seed
 from rft.core.shape import same_shape
 from rft.core.trace_format import parts_of
-from rft.core.types import Attempt, Case, Example, Lesson, Reflection
+from rft.core.types import EVERY_PROBLEM, Attempt, Case, Example, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.memory.records import Hit, Query
 from rft.tasks.presentation import Presentation
@@ -150,7 +150,7 @@ class Retriever:
             if (not case.answer or answers[case.answer] < shown.per_answer) and fits(case):
                 nearest.append(case)
                 answers[case.answer] += 1
-            if len(nearest) == shown.k:
+            if sum(one.question != EVERY_PROBLEM for one in nearest) == shown.k:
                 break
         allowed = (as_case(lesson, None) for lesson in background if not is_own(lesson, query))
         return (*nearest, *reversed([case for case in allowed if fits(case)]))

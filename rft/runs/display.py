@@ -37,6 +37,10 @@ def round_line(result: RoundResult) -> str:
         pieces[0] += (
             f", {result.solved_on_retry} solved on retry ({result.solved_on_resampling} by resampling)"
         )
+    if result.rules:
+        pieces.append(
+            f"{sum(rule.kept for rule in result.rules)} of {len(result.rules)} rules won their trial"
+        )
     if cut := result.verdicts.get("truncated"):
         pieces.append(f"{cut:,} of {result.samples:,} samples cut off")
     pieces.append(f"{sum(rows.values())} {name}" + (f" ({sources})" if sources else ""))
@@ -58,6 +62,9 @@ def exploration_line(found: Exploration, problems: int) -> str:
     line = f"{found.solved:,} of {problems:,} solved"
     if found.solved:
         line += f" ({', '.join(f'{count:,} {way}' for way, count in ways.items() if count)})"
+    if found.chains:
+        reached = sum(1 + len(chain.followers) for chain in found.chains)
+        line += f"; {reached:,} go back to a correction, {reached / sum(step.samples for step in calls):.2f} a call"
     if control := found.control:
         line += f"; as many retries without cases solved {control.solved} of {control.problems} tried"
     return line + (f"; {found.doubtful:,} doubtful, and not taught" if found.doubtful else "")

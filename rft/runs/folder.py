@@ -10,7 +10,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rft.core.errors import InputError
 from rft.core.files import ImageFolder, RecordFile, RecordStream, write_lines
-from rft.core.results import Exploration, RoundResult, RunSummary
+from rft.core.results import Exploration, RoundResult, Rule, RunSummary
 from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
 from rft.runs.feedback import FeedbackFolder
 from rft.tasks.presentation import Presentation
@@ -40,6 +40,8 @@ class RoundFolder:
         self.retries = RecordStream(path / "retries.jsonl", Attempt)
         self.resamples = RecordStream(path / "resamples.jsonl", Attempt)
         self.exploration = RecordFile(path / "exploration.json", Exploration)
+        self.proposed_rules = RecordStream(path / "rules" / "proposed.jsonl", Rule)
+        self.rules = RecordStream(path / "rules" / "tried.jsonl", Rule)
         self.credited = RecordFile(path / "credited.json", dict[str, int])
         self.dropped = RecordFile(path / "dropped.json", dict[str, int])
         self.pairs = RecordStream(path / "pairs.jsonl", PreferencePair, images)
@@ -51,6 +53,10 @@ class RoundFolder:
     def wave(self, number: int) -> WaveFolder:
         """Wave 0 holds the cases that the waves start from."""
         return WaveFolder(self.path / "waves" / f"{number:02d}", self._images)
+
+    def rule_trial(self, number: int) -> RecordStream[Attempt]:
+        """Trial 0 is without a rule."""
+        return RecordStream(self.path / "rules" / f"{number}.jsonl", Attempt)
 
     def validation(self, arm: str) -> RecordStream[Attempt]:
         return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)

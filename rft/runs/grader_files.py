@@ -5,6 +5,7 @@ from pathlib import Path
 from rft.core.config.task import TaskSettings
 from rft.core.identity import digest
 from rft.runs.inventory import checksum
+from rft.tasks.judge import rubric_file
 
 GRADER = "the grader"
 """Its name among a run's fingerprints."""
@@ -20,5 +21,5 @@ def function_file(spec: str) -> Path | None:
 
 def grader_fingerprint(settings: TaskSettings) -> str:
     named = (Path(name).expanduser() for name in (settings.schema, settings.database, settings.tools) if name)
-    files = [function_file(settings.function or ""), *named]
+    files = [function_file(settings.function or ""), *named, rubric_file(settings.rubric)]
     return digest([checksum(file) for file in files if file and file.is_file()])

@@ -108,7 +108,16 @@ def _check_grader(run: RunFolder, manifest: dict[str, Any], config: Config, now:
         return
     if not config.task.edited:
         files = " or ".join(
-            filter(None, (config.task.function, config.task.schema, config.task.database, config.task.tools))
+            filter(
+                None,
+                (
+                    config.task.function,
+                    config.task.schema,
+                    config.task.database,
+                    config.task.tools,
+                    config.task.rubric,
+                ),
+            )
         )
         raise InputError(
             f"The grader has changed since {run.path} began: {files}. The run's stored verdicts are the old "

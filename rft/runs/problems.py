@@ -14,6 +14,7 @@ from rft.core.prompts import Prompts
 from rft.core.types import Example
 from rft.data.builtins import BUILTINS, DATABASES
 from rft.data.splits import Splits, load_splits
+from rft.runs.judging import open_judge
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
 from rft.tasks.presentation import PromptBuilder
@@ -57,7 +58,12 @@ class Problems(AbstractContextManager):
         prompts = prompts or Prompts(config.prompts)
         splits = splits or load_splits(config.data, kind_of(settings.name).needs)
         rows = [*splits.train, *splits.validation, *splits.eval, *splits.earlier]
-        task = build_task(settings, rows, prompts, grades=grades)
+        judge = (
+            open_judge(config.reflector, config.model)
+            if grades and kind_of(settings.name).needs_judge
+            else None
+        )
+        task = build_task(settings, rows, prompts, grades=grades, judge=judge)
         form = task.form(rows) if config.sampling.constrain and rows and isinstance(task, Formed) else None
         if (
             grades

@@ -20,6 +20,7 @@ from rft.core.process import TRUST_VARIABLE
 from rft.runs.folder import RunFolder
 from rft.runs.grader_files import GRADER, function_file
 from rft.runs.inventory import checksum
+from rft.tasks.kinds import kind_of
 
 _SAME_MOMENT = 2
 
@@ -53,7 +54,13 @@ def named_code(config: Config, folder: Path | None = None) -> Iterator[Code]:
     for section, server in (("backend", config.backend), ("reflector", config.reflector)):
         if server.url and server.api_key_env:
             description = f"requests to {server.url}, with the secret in ${server.api_key_env}"
-            yield Code(f"{section}.api_key_env", description, (digest(server.url, server.api_key_env),))
+            # A judge is asked wherever the grader runs.
+            grades = section == "reflector" and kind_of(config.task.name).needs_judge
+            yield Code(
+                "task.judge" if grades else f"{section}.api_key_env",
+                description,
+                (digest(server.url, server.api_key_env),),
+            )
 
 
 def launcher_code(launcher: Mapping[str, Any] | None) -> list[Code]:

@@ -7,12 +7,17 @@ from rft.core.errors import InputError
 from rft.core.prompts import Prompts
 from rft.core.types import Example
 from rft.tasks.kinds import OWNERS, is_reasoning, kind_of
-from rft.tasks.prompted import TaskSetup
+from rft.tasks.prompted import Judge, TaskSetup
 from rft.tasks.protocol import Task
 
 
 def build_task(
-    settings: TaskSettings, examples: Sequence[Example], prompts: Prompts, *, grades: bool = True
+    settings: TaskSettings,
+    examples: Sequence[Example],
+    prompts: Prompts,
+    *,
+    grades: bool = True,
+    judge: Judge | None = None,
 ) -> Task:
     """`examples` are the rows of every split. Labels and fields come from them, and they are checked.
 
@@ -26,4 +31,4 @@ def build_task(
             raise InputError(
                 f"task.{key} has no effect with task={settings.name}. Set task={owner}, or remove it."
             )
-    return kind.build(TaskSetup(settings, examples, prompts, is_reasoning(settings), grades))
+    return kind.build(TaskSetup(settings, examples, prompts, is_reasoning(settings), grades, judge))

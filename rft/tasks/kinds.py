@@ -7,7 +7,7 @@ from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError, nearest
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds, Vetted
 from rft.core.types import Example
-from rft.tasks import choice, custom, exact, json_fields, label_sets, labels, maths, options, transform
+from rft.tasks import choice, custom, exact, json_fields, judge, label_sets, labels, maths, options, transform
 from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import Task
 from rft.tasks.python import task as python
@@ -33,6 +33,8 @@ class TaskKind:
     """Words such as "the answer is" may be part of the answer."""
     fits_calls: bool = False
     """It can grade the quickstart's answers, which are calls."""
+    needs_judge: bool = False
+    """The reflector's model grades."""
     response_tokens: int = 0
     """The least room for a response, where the answer column need not show how long one is."""
 
@@ -95,6 +97,14 @@ TASKS = {
         keys=("tools", "function", "threshold"),
         needs=RowNeeds(calls=True, answer_optional=True, vet=_row_by_row(tools.check_answers)),
         own_format=True,
+    ),
+    "judge": TaskKind(
+        judge.build,
+        keys=("rubric", "verdicts"),
+        needs=RowNeeds(answer_optional=True),
+        own_format=True,
+        needs_judge=True,
+        response_tokens=256,
     ),
     "custom": TaskKind(
         custom.build,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rft.core.config.task import TaskSettings
 from rft.core.encoding import read_text
+from rft.core.generation import Generator
 from rft.core.prompts import Prompts
 from rft.core.types import Example, Grade
 
@@ -21,6 +22,13 @@ NOT_COMMITTED = Grade("unreadable", feedback="The response denies, hedges or tak
 
 
 @dataclass(frozen=True)
+class Judge:
+    model: Generator
+    max_tokens: int
+    thinks: bool
+
+
+@dataclass(frozen=True)
 class TaskSetup:
     """What a task is built from."""
 
@@ -30,6 +38,7 @@ class TaskSetup:
     reasoning: bool
     grades: bool
     """If not, the task will only ask and write answers."""
+    judge: Judge | None = None
 
     def instruction(self, **values: object) -> str:
         """The user's, or the task's template with these values."""

@@ -33,6 +33,10 @@ class TaskSettings:
     """For sql: whether it counts how often a row is repeated."""
     tools: str | None = None
     """For tools: a JSON file that lists them, for rows that have none of their own."""
+    rubric: str | None = None
+    """For judge: what a right response is, as text or in a .txt or .md file."""
+    verdicts: str | None = None
+    """For judge: rows of question, response and verdict, on which `rft check` measures its agreement."""
     timeout: float = number(5.0, gt=0, le=86_400)
     """Seconds to grade one response. A query or code is then wrong; with math and custom it is unknown."""
     memory_mb: int = number(2048, ge=16)

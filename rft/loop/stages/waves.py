@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rft.core.identity import unit_hash
-from rft.core.results import Exploration, Wave
+from rft.core.results import Chain, Exploration, Wave
 from rft.core.types import Attempt, Case, Example, Reflection, Retrieval
 from rft.loop.round import Round
 from rft.loop.stages import lessons
@@ -63,6 +63,7 @@ class _Waves:
                 waves=[step for step in frontier.steps if step.samples],
                 control=self._resample(unsolved, frontier),
                 doubtful=sum(solved(self.attempts[example_id]) for example_id in frontier.open),
+                chains=self._chains(len(frontier.steps)),
             )
         )
 
@@ -225,6 +226,19 @@ class _Waves:
         if self.config.remembers:
             files.reflections.write(self._reflection(id) for id in ids if failures(self.attempts.get(id, ())))
             files.lessons.write(one for number in range(steps + 1) for one in files.wave(number).lessons)
+
+    def _chains(self, steps: int) -> list[Chain]:
+        waves = [self.round.files.wave(number) for number in range(steps + 1)]
+        source_of: dict[str, str] = {}
+        for wave in waves:
+            found = {one.example_id for one in wave.attempts if is_teachable(one)}
+            for lesson in wave.lessons:
+                source_of.setdefault(lesson.id, next(filter(found.__contains__, lesson.sources), ""))
+        chains = corrections.followers((one for wave in waves for one in wave.attempts), source_of)
+        return [
+            Chain(question=brief(self.examples[id].question), followers=tuple(own))
+            for id, own in sorted(chains.items(), key=lambda chain: -len(chain[1]))
+        ]
 
     def _resample(self, unsolved: list[Example], frontier: Frontier) -> Wave | None:
         """The control. It is only counted: teaching its successes would add to the method's budget."""

@@ -57,7 +57,7 @@ def context_elsewhere(
         stack.enter_context(noise_to(None))
         backend = backends.pick_backend(config)
         config = replace(config, backend=replace(config.backend, name=backend))
-        limits = TokenLimits(config, problems)
+        limits = TokenLimits(config, problems, reflects=False if problems.kind.needs_judge else None)
         notes += dict.fromkeys(limits.warnings())
         memory = open_memory(run.path, config)
         policy = open_policy(limits, backend, progress, log=run.vllm_log, lora_rank=adapter_rank(config, run))
@@ -82,7 +82,8 @@ def _changed(stored: Config, recipe: Recipe, changes: Mapping[str, Any]) -> Conf
     backend = stored.backend
     if changes.get("backend.name", "server") != "server":
         backend = replace(backend, url=None)
-    start = replace(recipe.as_basis(stored, changes), backend=backend, reflector=ReflectorSettings())
+    reflector = stored.reflector if kind_of(stored.task.name).needs_judge else ReflectorSettings()
+    start = replace(recipe.as_basis(stored, changes), backend=backend, reflector=reflector)
     return on_top_of(values_of(start), recipe.without_same_task(changes))
 
 
