@@ -31,8 +31,9 @@ def agreement(source: str, task: Task) -> Iterator[str]:
     agreed, passed = len(rows) - len(differing), sum(grade.correct for _, _, grade in differing)
     low, high = wilson(agreed, len(rows))
     yield (
-        f"Judge: agrees with {agreed:,} of your {len(rows):,} verdicts ({low:.3f}-{high:.3f}). It passes {passed:,} "
-        f"of the {sum(not is_right for *_, is_right in rows):,} that you fail; such responses would be taught."
+        f"Judge: agrees with {agreed:,} of your {len(rows):,} verdicts ({low:.3f}-{high:.3f}). "
+        f"It passes {passed:,} of the {sum(not is_right for *_, is_right in rows):,} that you fail; "
+        "such responses would be taught."
     )
     for example, is_right, grade in differing[:_MOST_LISTED]:
         yield f"  {example.origin}: you say {'pass' if is_right else 'fail'}. The judge: {grade.feedback}"
@@ -43,7 +44,8 @@ def _judged_rows(source: str) -> Iterator[tuple[Example, str, bool]]:
     found = [next(filter(None, (match_column(table, n) for n in names)), None) for names in _COLUMNS.values()]
     if None in found:
         raise InputError(
-            f"task.verdicts={source} needs the columns {', '.join(_COLUMNS)}. It has {', '.join(table.columns)}."
+            f"task.verdicts={source} needs the columns {', '.join(_COLUMNS)}. "
+            f"It has {', '.join(table.columns)}."
         )
     for row in table.rows:
         question, response, verdict = (cell_text(row.values.get(str(column))) for column in found)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
 from rft.core.files import copy_folder
-from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary, Start
-from rft.core.types import Attempt
+from rft.core.results import Accuracy, Comparison, RoundResult, Rule, RunSummary, Start
+from rft.core.types import Attempt, Reflection
 from rft.loop.answering import answer_all, sample_all
 from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
@@ -163,9 +163,10 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
             written[by] += len(one.token_ids)
             read[by] += one.prompt_tokens * (asked != prompt or one.aid == "correction")
             prompt = asked
-    for reflection in (
-        one for folder in folders for one in itertools.chain(folder.reflections, folder.proposed_rules)
-    ):
+    replies: list[Iterable[Reflection | Rule]] = [
+        s for one in folders for s in (one.reflections, one.proposed_rules)
+    ]
+    for reflection in itertools.chain(*replies):
         written["reflect"] += reflection.tokens
         read["reflect"] += reflection.prompt_tokens
     stages = [stage for stage in _STAGES if stage != "train"]

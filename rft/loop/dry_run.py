@@ -174,7 +174,7 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         if config.reflector.kind == "server":
             yield "           Problems and responses leave this machine, for the reflector's server."
     if limits.problems.kind.needs_judge:
-        yield f"  {'judge':<9}{records:>11,} calls, by {config.reflector.name or 'the base model'}, with no cap"
+        yield f"  {'judge':<9}{records:>11,} calls, by {config.reflector.name or 'the base model'}"
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
     disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
     if limits.starts_from_answers:

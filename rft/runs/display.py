@@ -64,7 +64,8 @@ def exploration_line(found: Exploration, problems: int) -> str:
         line += f" ({', '.join(f'{count:,} {way}' for way, count in ways.items() if count)})"
     if found.chains:
         reached = sum(1 + len(chain.followers) for chain in found.chains)
-        line += f"; {reached:,} go back to a correction, {reached / sum(step.samples for step in calls):.2f} a call"
+        per_call = reached / sum(step.samples for step in calls)
+        line += f"; {reached:,} go back to a correction, {per_call:.2f} a call"
     if control := found.control:
         line += f"; as many retries without cases solved {control.solved} of {control.problems} tried"
     return line + (f"; {found.doubtful:,} doubtful, and not taught" if found.doubtful else "")

@@ -113,7 +113,7 @@ def recommend(validation: Mapping[str, Accuracy]) -> str | None:
         own, top = validation[arm], validation[best]
         # Two arms can differ on no more problems than they get wrong, or right, between them.
         differing = min(own.correct + top.correct, own.total + top.total - own.correct - top.correct)
-        return top.correct - own.correct <= math.sqrt(differing / _SHARED_ERRORS)
+        return top.correct - own.correct <= max(1, math.sqrt(differing / _SHARED_ERRORS))
 
     return next(filter(is_close, arms))
 
