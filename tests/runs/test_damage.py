@@ -20,6 +20,7 @@ from rft.core.storage import explain_storage_errors
 from rft.models.generation import chat
 from rft.runs.folder import RunFolder
 from rft.runs.recipe import stored_config
+from tests.memory.embedders import WordEmbedder
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, topic_rows
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format1"
@@ -112,7 +113,8 @@ def command(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
-def run(scripted_run, command):
+def run(scripted_run, command, monkeypatch):
+    monkeypatch.setattr("rft.memory.memory.SentenceEmbedder", lambda *args, **kwargs: WordEmbedder())
     scripted_run(ScriptedPolicy(copies_or_guesses), AdapterTrainer(), **QUICK)
     return RunFolder("run")
 
