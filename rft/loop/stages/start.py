@@ -6,6 +6,7 @@ the memory. The cases' responses are scored too, since they have been paid for.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rft.core.identity import unit_hash
 from rft.core.types import Demonstration, Example, Reflection, images_of
@@ -37,7 +38,8 @@ def epochs(round: Round) -> int:
 
 def with_cases(round: Round) -> Iterator[Demonstration]:
     """So many that they hold as many responses as all epochs of the bare rows."""
-    shown, seed = round.shown, round.seed("with cases")
+    # Background cases are the same in every prompt, so they would cost much and teach little.
+    shown, seed = replace(round.shown, background=0), round.seed("with cases")
     count = epochs(round) * len(round.examples) // (shown.k + 1) if shown.k else 0
     some: list[Example] = sorted(round.examples, key=lambda one: unit_hash(seed, one.id))[:count]
     for example, cases in zip(some, round.context.retriever.cases(some, shown), strict=True):
@@ -47,8 +49,7 @@ def with_cases(round: Round) -> Iterator[Demonstration]:
         )
         # Each image costs as much as many rows.
         if cases and response and not images_of(prompt):
-            # Background cases are in every prompt, and would be learned by heart.
-            picked = {case.question for case in cases if case.similarity is not None}
+            picked = {case.question for case in cases}
             yield Demonstration(
                 prompt=prompt,
                 completion=[{"role": "assistant", "content": response}],

@@ -12,6 +12,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from rft.models.prefix_tree import PrefixTree, Tokens, grow_trees
+from rft.models.tree_attention import attend, has_large_scores
 
 ATTENTION = "rft_shared_prefix"
 
@@ -35,10 +36,9 @@ def _cache_shape(config: Any) -> tuple[int, int, int]:
 
 
 def _score_dtype(model: Any) -> torch.dtype:
-    """Biased keys, as Qwen2's are, give scores too large for 16 bits. Only on a CPU is it slow to be sure."""
-    config = model.config.get_text_config()
-    biased = getattr(config, "attention_bias", config.model_type == "qwen2")
-    return model.dtype if model.device.type == "cpu" and not biased else torch.float32
+    """Only on a CPU is it slow to be sure."""
+    is_safe = not has_large_scores(model.config.get_text_config())
+    return model.dtype if model.device.type == "cpu" and is_safe else torch.float32
 
 
 def bytes_per_token(model: Any) -> int:
@@ -118,7 +118,9 @@ class SharedPrefixCache:
         self._forward(self._tensor(prefix)[None], self._tensor(range(len(prefix)))[None], step, keep=1)
 
     def _encode_tree(self, tree: PrefixTree, first_row: int) -> Tensor:
-        mask = torch.nn.functional.pad(tree.visibility(self._device), (self._prefix_length, 0), value=True)
+        mask = torch.nn.functional.pad(tree.visibility(self._device), (self._prefix_length, 0), value=True)[
+            None, None
+        ]
         places = [
             (first_row + index, depth, node)
             for index, path in tree.paths.items()
@@ -131,7 +133,7 @@ class SharedPrefixCache:
                 store[rows, :, depths] = new[0].transpose(0, 1)[nodes]
             prefix_keys, prefix_values = self._prefix[module.layer_idx]
             key, value = torch.cat([prefix_keys, key], 2), torch.cat([prefix_values, value], 2)
-            return sdpa_attention_forward(module, query, key, value, mask[None, None], scaling=scaling)[0]
+            return attend(module, query, key, value, mask, scaling=scaling)[0]
 
         leaves = self._tensor([path[-1] for path in tree.paths.values()])
         positions = self._tensor(tree.depths)[None] + self._prefix_length

@@ -14,6 +14,7 @@ from trl.trainer.utils import FusedCausalLMOutput
 
 from rft.models.prefix_tree import PrefixTree, grow_trees
 from rft.models.training.rows import UNSCORED
+from rft.models.tree_attention import TREE_ATTENTION
 
 _PER_TOKEN = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
 
@@ -21,6 +22,7 @@ _PER_TOKEN = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top
 def pack_forward(model: Any) -> None:
     """Make `model`, which a `DPOTrainer` has given its fused head, run its batches as trees."""
     padded_forward = model.forward
+    model.config.get_text_config()._attn_implementation = TREE_ATTENTION
 
     @functools.wraps(padded_forward)
     def forward(*args: Any, **kwargs: Any) -> Any:
