@@ -92,7 +92,8 @@ def _unwrap(document: dict[str, Any], table: Table, part: str | None) -> list[An
         if all(isinstance(value, dict) for value in values):
             return [{key: cells.get(index) for key, cells in document.items()} for index in values[0]]
         return [document]
-    of_rows = [key for key in lists if isinstance(document[key][0], dict) and key not in names.CHAT]
+    within_a_row = {*names.CHAT, *names.TOOLS}
+    of_rows = [key for key in lists if isinstance(document[key][0], dict) and key not in within_a_row]
     if len(of_rows) > 1:
         raise InputError(
             f"{table.name} holds several lists of rows: {', '.join(of_rows)}. "
