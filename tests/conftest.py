@@ -45,7 +45,7 @@ def word_embedder(monkeypatch):
 
 
 @pytest.fixture
-def scripted_run(tmp_path, monkeypatch, tiny_model, word_embedder):
+def scripted_run(request, tmp_path, monkeypatch, tiny_model, word_embedder):
     """Runs `rft.train` with scripted models, and everything else real."""
 
     def run(policy=None, trainer=None, rows=None, **settings):
@@ -59,6 +59,8 @@ def scripted_run(tmp_path, monkeypatch, tiny_model, word_embedder):
             "backend": "transformers",
             "run_dir": tmp_path / "run",
         }
+        if request.node.get_closest_marker("from_base_model"):
+            defaults["warmup.answers"] = False
         return rft.train(defaults | {key.replace("__", "."): value for key, value in settings.items()})
 
     return run

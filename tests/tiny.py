@@ -19,6 +19,20 @@ THINKING = _TURNS.replace("BODY", "m.content.split('</think>')[-1].lstrip()") + 
 )
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}" + PLAIN
 
+HYBRIDS = {
+    "qwen3_5_text": {
+        "layer_types": ("linear_attention", "full_attention"),
+        **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2),
+        **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8),
+    },
+    "lfm2": {"layer_types": ("conv", "full_attention")},
+    "gemma4_text": {
+        "layer_types": ("sliding_attention", "full_attention"),
+        "vocab_size_per_layer_input": 512,
+    },
+}
+"""Families whose layers are of several kinds, with what a tiny one needs."""
+
 _CORPUS = ["Classify the text. Labels: yes, no. Reply with one label only. system user assistant is it"] * 4
 
 
@@ -43,6 +57,7 @@ def save_tiny_model(folder, family="llama", template=PLAIN, stops_early=True, **
         shape |= {"position_embedding_type": "rope", "logits_scaling": 4.0, "mamba_n_heads": 8}
     tokens = {"vocab_size": len(wrapped), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     settings = {"max_position_embeddings": 4096, "initializer_range": 0.2, "tie_word_embeddings": False}
+    overrides = {key: list(value) if isinstance(value, tuple) else value for key, value in overrides.items()}
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(
         AutoConfig.for_model(family, **shape | tokens | settings | overrides)

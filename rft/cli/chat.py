@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
         "--api-key-env", metavar="NAME", help="the environment variable with that server's key"
     )
     parser.add_argument("--device", default="auto", help="auto, cuda, mps or cpu")
-    parser.add_argument("--dtype", help="float32 or bfloat16; by default as it was measured")
+    parser.add_argument("--dtype", help="float32, bfloat16 or float16; by default as it was measured")
     parser.add_argument("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
     parser.add_argument("--trust-remote-code", action="store_true", help="let the model's own code run")
     parser.add_argument("--image", action="append", default=[], metavar="FILE", help="for the first message")

@@ -91,7 +91,7 @@ def _parser() -> Parser:
     add("--model", metavar="NAME", help="any chat model at --url, which then answers with the memory alone")
     add("--url-key-env", metavar="NAME", help="the environment variable with that server's key")
     add("--device", default="auto", help="auto, cuda, mps or cpu")
-    add("--dtype", help="float32 or bfloat16; by default as it was measured")
+    add("--dtype", help="float32, bfloat16 or float16; by default as it was measured")
     add("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
     add("--trust-remote-code", action="store_true", help="let the model's own code run")
     parser.add_trust_flag()

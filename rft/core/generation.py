@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
+from rft.core.identity import derive_seed
 from rft.core.types import Message
 
 
@@ -31,6 +32,25 @@ class Request:
     seed: int = 0
     constraint: Constraint | None = None
     """A server that is not vLLM ignores it."""
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How an answer is drawn when it is measured or served. By default it is greedy."""
+
+    temperature: float = 0.0
+    top_p: float = 1.0
+
+    def request(self, messages: list[Message], max_tokens: int, constraint: Constraint | None) -> Request:
+        """Seeded by the question, so that a served answer is the one that was measured."""
+        return Request(
+            messages=messages,
+            max_tokens=max_tokens,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            seed=derive_seed(0, messages[-1]["content"]) if self.temperature else 0,
+            constraint=constraint,
+        )
 
 
 @dataclass(frozen=True)

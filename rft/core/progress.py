@@ -38,19 +38,14 @@ class Progress:
     def stage(self, name: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:
         """Yields the function to call as each of `total` items is finished."""
         title = f"{self.heading} {name}".strip()
-        columns = (bars.TextColumn(title, markup=False), bars.BarColumn(), bars.TimeElapsedColumn())
-        counts = (
-            (bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), bars.TextColumn("left")) if total else ()
-        )
+        columns = (bars.TextColumn(title, markup=False), bars.BarColumn(), _StandingColumn(done))
         live = self.console.is_terminal
         with bars.Progress(
             *columns,
-            *counts,
             console=self.console,
             transient=True,
             disable=not live,
             refresh_per_second=2,
-            speed_estimate_period=600,
         ) as bar:
             bar.add_task(name, total=total, completed=done)
             (task,) = bar.tasks
@@ -72,6 +67,17 @@ class Progress:
             yield
         finally:
             ended.set()
+
+
+class _StandingColumn(bars.ProgressColumn):
+    """rich's own estimate goes by recent ticks, and a batch's ticks all come at once."""
+
+    def __init__(self, done_before: int) -> None:
+        super().__init__()
+        self._done_before = done_before
+
+    def render(self, task: bars.Task) -> str:
+        return _standing(task, self._done_before)
 
 
 def _standing(task: bars.Task, done_before: float) -> str:

@@ -21,15 +21,17 @@ from rft.memory.vectors import try_embedder
 from rft.method.setup import open_policy, open_reflector
 from rft.models.generation import backends
 from rft.models.generation.chat import ChatFormat
+from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import Trainer
 from rft.runs.damage import results_are_lost
 from rft.runs.display import describe_data, first_notes
 from rft.runs.folder import RunFolder
 from rft.runs.inventory import RESULTS, START, forget, take_stock
 from rft.runs.limits import TokenLimits
-from rft.runs.manifest import as_first_asked, open_run, stored_splits
+from rft.runs.manifest import as_first_asked, changed_settings, open_run, stored_splits, stored_values
 from rft.runs.problems import Problems
 from rft.runs.tracking import check_tracker
+from rft.runs.validation import to_config
 from rft.tasks.kinds import needs_of
 
 
@@ -38,6 +40,9 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
     """`stored` stands in for the data's files, which a run that is resumed no longer needs."""
     run = RunFolder(config.run_dir)
     run.refuse_foreign()
+    if run.has_untrained_start() and changed_settings(to_config(stored_values(run)), config):
+        with run.locked():
+            run.drop_start()
     lost_results = run.manifest.exists() and results_are_lost(run)
     with ExitStack() as stack:
         problems = stack.enter_context(load_problems(config, stored))
@@ -49,7 +54,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
         with progress.stage("loading libraries"), noise_to(None):
             backend = backends.pick_backend(config)
             limits = TokenLimits(config, problems)
-            notes = [*problems.splits.notes, *further.notes, *limits.warnings()]
+            notes = [*check_model(limits), *problems.splits.notes, *further.notes, *limits.warnings()]
             embedder = embedding.make_embedder(config.memory)
             if not run.rounds_begun():
                 try_embedder(embedder, (one.images for one in problems.splits.train))
@@ -140,8 +145,20 @@ def refuse_nothing_to_imitate(config: Config, problems: Problems) -> None:
         )
 
 
-def make_trainer(config: Config, chat: ChatFormat, progress: Progress) -> Trainer:
+def check_model(limits: TokenLimits) -> list[str]:
+    """Refuses one that cannot be trained, and says what will slow one that can."""
+    config, chat = limits.config, limits.chat
+    if chat is None or not config.trains:
+        return []
+    from rft.models.support import refuse_untrainable, slowdowns
+
     chat.family.check("transformers")
+    refuse_untrainable(chat.config, config.model)
+    Distribution.of(config.dpo)
+    return list(slowdowns(chat.config, config.model))
+
+
+def make_trainer(config: Config, chat: ChatFormat, progress: Progress) -> Trainer:
     with progress.stage("loading TRL"):
         from rft.models.training.dpo import DpoTrainer
 

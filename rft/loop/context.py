@@ -53,7 +53,7 @@ class RunContext:
     def sampler(
         self, checkpoint: Path | None, seed: int | None = None, max_tokens: int | None = None
     ) -> Sampler:
-        """Greedy without a seed."""
+        """Without a seed, it answers as the delivered model will."""
         assert self.policy is not None
         self.policy.use(checkpoint)
         settings = self.config.sampling
@@ -65,6 +65,7 @@ class RunContext:
             top_p=1 if seed is None else settings.top_p,
             seed=seed or 0,
             form=self.limits.form,
+            decoding=self.limits.decoding if seed is None else None,
         )
 
     def checkpoint_after(self, number: int) -> Path | None:

@@ -10,7 +10,8 @@ from rft.core.errors import InputError
 from rft.core.progress import noise_to
 from rft.core.types import Example, Grade
 from rft.loop.agreement import agreement
-from rft.loop.build import load_problems, refuse_nothing_to_imitate
+from rft.loop.build import check_model, load_problems, refuse_nothing_to_imitate
+from rft.loop.forecast import forecast, trained_weights
 from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import with_inherited_settings
 from rft.memory.banks import bank_path
@@ -61,7 +62,10 @@ def dry_run(config: Config) -> Iterator[str]:
         yield f"Memory: starts from {bank_path(config.memory.bank)}."
     with noise_to(None):
         limits, backend = TokenLimits(config, problems), backends.pick_backend(config)
-        lines = [*_prompt_report(limits), *_work_report(config, limits, backend)]
+        if limits.chat:
+            limits.chat.family.check(backend)
+        slow = check_model(limits)
+        lines = [*_prompt_report(limits), *_work_report(config, limits, backend), *forecast(limits), *slow]
     yield from lines
 
 
@@ -182,20 +186,10 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     if config.trains and limits.chat:
         yield f"  {'train':<9}{problems * config.pairs.per_problem:>11,} new pairs"
         # A checkpoint per round, the delivered copy, and a snapshot with Adam's two moments.
-        disk += (rounds + 4) * 4 * _trained_weights(config, limits)
+        disk += (rounds + 4) * 4 * trained_weights(limits)
     yield f"  {'disk':<9}{disk / 1e6:>11,.0f} MB, roughly"
 
 
 def _trials(config: Config) -> int:
     unset = sum(getattr(config.memory, key) is None for key in LEVERS)
     return unset + 1 if unset and config.remembers else 0
-
-
-def _trained_weights(config: Config, limits: TokenLimits) -> int:
-    assert limits.chat is not None
-    shape = limits.chat.config.get_text_config()
-    width, layers = shape.hidden_size, shape.num_hidden_layers
-    inner = getattr(shape, "intermediate_size", None) or 4 * width
-    if config.lora.enabled:
-        return layers * config.lora.rank * (11 * width + 3 * inner)
-    return layers * width * (4 * width + 3 * inner) + shape.vocab_size * width

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from rft.core.errors import InputError
-from rft.core.generation import Completion, Constraint, Generator, Request
+from rft.core.generation import Completion, Constraint, Decoding, Generator, Request
 from rft.core.identity import derive_seed
 from rft.core.types import FAILURES, Aid, Attempt, Case, Example, Grade, Message
 from rft.tasks.forms import constraint_for
@@ -58,6 +58,8 @@ class Sampler:
     top_p: float = 1.0
     seed: int = 0
     form: Constraint | None = None
+    decoding: Decoding | None = None
+    """For one answer to each problem, as it would be served. It stands in for the temperature and seed."""
 
     def run(self, draws: Sequence[Draw], tick: Tick) -> list[Attempt]:
         """The graded attempts, in the order of `draws`."""
@@ -86,6 +88,9 @@ class Sampler:
         )
 
     def _request(self, draw: Draw) -> Request:
+        constraint = constraint_for(self.form, draw.example, draw.messages)
+        if self.decoding and self.decoding.temperature:
+            return self.decoding.request(draw.messages, self.max_tokens, constraint)
         return Request(
             messages=draw.messages,
             n=draw.n,
@@ -93,7 +98,7 @@ class Sampler:
             temperature=self.temperature,
             top_p=self.top_p,
             seed=derive_seed(self.seed, draw.example.id, draw.aid),
-            constraint=constraint_for(self.form, draw.example, draw.messages),
+            constraint=constraint,
         )
 
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from rft.core.config.model import ModelSettings
 from rft.core.config.schema import Config
 from rft.core.generation import Generator, Policy
 from rft.core.progress import Progress
+from rft.core.types import shown_images
 from rft.memory import embedding
 from rft.memory.memory import Memory
 from rft.method.retrieval import Retriever
@@ -28,7 +30,7 @@ def open_policy(
     """By default it has room for the longest sequence of `limits`."""
     assert limits.chat is not None
     return backends.make_policy(
-        limits.config.model,
+        _for_the_data(limits.config.model, limits),
         replace(limits.config.backend, name=backend),
         limits.chat,
         progress,
@@ -55,7 +57,7 @@ def open_reflector(
         # The user's server holds the policy alone.
         backend = backends.pick_backend(replace(config, backend=replace(config.backend, name="auto")))
     return backends.make_policy(
-        limits.reflector_model,
+        _for_the_data(limits.reflector_model, limits),
         replace(config.backend, name=backend),
         limits.reflector_chat,
         progress,
@@ -63,6 +65,14 @@ def open_reflector(
         lora_rank=None,
         log=log,
     )
+
+
+def _for_the_data(model: ModelSettings, limits: TokenLimits) -> ModelSettings:
+    """With no room for images where none can come."""
+    config, examples = limits.config, limits.problems.everything
+    has_other_sources = config.memory.bank or config.from_run or config.diagnose.run or config.evaluation.sets
+    is_text = examples and not has_other_sources and not any(map(shown_images, examples))
+    return replace(model, max_images=0) if is_text else model
 
 
 def adapter_rank(config: Config, run: RunFolder) -> int | None:

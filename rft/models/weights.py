@@ -17,13 +17,13 @@ from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.hub import offline_if_unreachable
 from rft.models.checkpoint import CheckpointFolder
+from rft.models.generation.families import recurrent_layers
 
 # Families whose tree-packed results the tests compare with the plain ones.
 TREE_FAMILIES = frozenset(
     {"gemma", "gemma3_text", "granite", "granitemoehybrid", "llama", "mistral", "olmo2", "phi3"}
     | {"qwen2", "qwen3", "smollm3"}
 )
-_RECURRENT_LAYERS = ("mamba", "linear_attention")
 # Vision families that `ImageTokens` makes text models of.
 IMAGE_TOKEN_FAMILIES = frozenset({"idefics3"})
 
@@ -64,10 +64,11 @@ def load_model(
     *,
     dtype: torch.dtype | None = None,
     spread: bool = False,
+    on_host: bool = False,
 ) -> Any:
     """The weights under `checkpoint`: the base model for an adapter or None, else the checkpoint's own.
 
-    `spread` shares the layers out among all GPUs.
+    `spread` shares the layers out among all GPUs. `on_host` leaves them for a sharding trainer to place.
     """
     from transformers import AutoConfig
 
@@ -82,7 +83,7 @@ def load_model(
             model = _loader(config).from_pretrained(
                 source,
                 dtype=dtype,
-                device_map=_device_map(settings, spread),
+                device_map=None if on_host else _device_map(settings, spread),
                 trust_remote_code=settings.trust_remote_code,
                 **options,
             )
@@ -157,7 +158,7 @@ def _device_map(settings: ModelSettings, spread: bool) -> Any:
 
 
 def tree_obstacle(model: Any, longest: int) -> str | None:
-    """Why `model` cannot take sequences of up to `longest` tokens as a prefix tree, or None if it can."""
+    """Why `model`, or its outline, cannot take up to `longest` tokens as a prefix tree; None if it can."""
     config = (
         model.config.get_text_config() if model.config.model_type in IMAGE_TOKEN_FAMILIES else model.config
     )
@@ -165,8 +166,7 @@ def tree_obstacle(model: Any, longest: int) -> str | None:
         "transformers.models."
     ):
         return f"prefix sharing is not tested on {config.model_type} models"
-    # A family that is named hybrid may also have plain members, as granite-4.0-350m is.
-    if any(kind in _RECURRENT_LAYERS for kind in getattr(config, "layer_types", None) or ()):
+    if recurrent_layers(config):
         return "its recurrent layers cannot branch"
     if getattr(config, "num_local_experts", 0):
         return "prefix sharing is not tested on mixtures of experts"

@@ -2,6 +2,7 @@
 
 import secrets
 import shlex
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -141,6 +142,20 @@ class RunFolder(WorkFolder):
         return self.config.exists() and bool(
             self.rounds_begun() or self.bank.exists() or self.inherited.exists()
         )
+
+    def has_untrained_start(self) -> bool:
+        """And nothing else, as when its training ran out of memory. Other settings may then be the cure."""
+        start = self.round(0)
+        has_trained = start.checkpoint.exists() or any(start.training.glob("*"))
+        is_alone = list(start.path.parent.glob("*")) == [start.path] and not self.bank.exists()
+        return is_alone and not has_trained and not start.result.exists()
+
+    def drop_start(self) -> None:
+        for folder in (self.memory, self.trial("any").path.parent):
+            shutil.rmtree(folder, ignore_errors=True)
+        for file in (self.presentation.path, self.seconds.path, self.inventory):
+            file.unlink(missing_ok=True)
+        shutil.rmtree(self.round(1).path.parent)
 
     def has_lessons(self) -> bool:
         """Whether any went into the memory, by the run's own files."""

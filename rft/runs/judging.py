@@ -28,6 +28,7 @@ def open_judge(reflector: ReflectorSettings, policy: ModelSettings) -> Judge:
             name=reflector.name,
             chat_template_kwargs=reflector.chat_template_kwargs,
             processor_kwargs={},
+            thinks=None,
         )
     if not model.name:
         raise InputError("task=judge needs a model to grade. Name one with reflector=model or server.")

@@ -1,6 +1,5 @@
 """Everything that can be known, and refused, before any weights load."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,13 +10,16 @@ from rft.core.calls import tools_of
 from rft.core.config.model import ModelSettings
 from rft.core.config.schema import Config, PairSettings
 from rft.core.errors import InputError
-from rft.core.generation import Constraint
+from rft.core.generation import Constraint, Decoding
 from rft.core.types import Example, shown_images
 from rft.models.generation.chat import ChatFormat
 from rft.runs.problems import Problems
 
 _REASONING_TOKENS = 512
 _THINKING_TOKENS = 2048
+_THOUGHT_OUT_TOKENS = 8192
+# What the makers of thinking models advise. Greedy thinking often goes round in circles.
+_THINKERS_DECODING = Decoding(temperature=0.6, top_p=0.95)
 _SHORT_ANSWER_MARGIN = 16
 # Where the data does not show how long a response is: room for a query or a short function.
 _UNSEEN_ANSWER_TOKENS = 256
@@ -27,7 +29,6 @@ _MEMORY_TOKENS = 1536
 _FRAME_TOKENS = 64
 _CHECK_TOKENS = 96
 _INSTRUCTION_END = 100
-_OTHER_THINKING = re.compile(r"<\|channel|\[THINK\]")
 
 
 class TokenLimits:
@@ -77,6 +78,14 @@ class TokenLimits:
             raise InputError(f"sampling.constrain=true cannot hold, as {obstacle}. Remove it.")
         return None if obstacle else form
 
+    @property
+    def decoding(self) -> Decoding:
+        if self.problems.began_decoding:
+            return self.problems.began_decoding
+        usual = _THINKERS_DECODING if self.chat and self.chat.thinks else Decoding()
+        chosen = self.config.evaluation.temperature
+        return usual if chosen is None else replace(usual, temperature=chosen)
+
     @cached_property
     def starts_from_answers(self) -> bool:
         """Whether the first round begins with supervised training on the data's answers."""
@@ -106,6 +115,7 @@ class TokenLimits:
             name=reflector.name,
             chat_template_kwargs=reflector.chat_template_kwargs,
             processor_kwargs={},
+            thinks=None,
         )
 
     @cached_property
@@ -131,7 +141,7 @@ class TokenLimits:
             return self.config.sampling.max_tokens or _REASONING_TOKENS
         task = self.problems.task
         if self.chat.thinks:
-            return _THINKING_TOKENS
+            return self.problems.began_answer_tokens or min(_THOUGHT_OUT_TOKENS, self._model_context // 2)
         if task.reasoning:
             return _REASONING_TOKENS
         known = (*self.problems.splits.train, *self.problems.splits.earlier)
@@ -231,10 +241,6 @@ class TokenLimits:
                 f"No prompt fits the model's {context:,} tokens. Shorten them, or change model.name."
             )
         template = str(self.chat.tokenizer.chat_template)
-        if _OTHER_THINKING.search(template):
-            notes.insert(
-                0, "This model marks its thinking in a way that rft cannot read. Switch thinking off."
-            )
         unused = [name for name in self.chat.template_kwargs if name not in template]
         return [f"model.chat_template_kwargs.{name} has no effect on this model." for name in unused] + notes
 

@@ -15,7 +15,7 @@ from rft.core.config.model import ServerSettings
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.files import write_lines
-from rft.core.generation import Constraint
+from rft.core.generation import Constraint, Decoding
 from rft.core.identity import digest
 from rft.core.prompts import LESSONS_TEMPLATE
 from rft.core.results import FORMAT
@@ -34,7 +34,10 @@ _LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentenc
 # Keys that change how far or how fast a run goes, and not what it is.
 _FREE_KEYS = (
     *("rounds", "tracker", "given", "model.device", "task.edited"),
-    *(f"dpo.{key}" for key in ("pack", "token_budget", "activation_checkpointing", "processes")),
+    *(
+        f"dpo.{key}"
+        for key in ("pack", "token_budget", "activation_checkpointing", "processes", "accelerate_config")
+    ),
     *(f"reflector.{field.name}" for field in dataclasses.fields(ServerSettings)),
 )
 # The data's files are judged by their content.
@@ -89,6 +92,7 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
             "checker_only": limits.problems.checker_only,
             "starts_from_answers": limits.starts_from_answers,
             "form": limits.form and dataclasses.asdict(limits.form),
+            "decoding": dataclasses.asdict(limits.decoding),
             "tools": shared_tools(limits.problems),
         }
         run.manifest.write(manifest)
@@ -143,6 +147,8 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
         began_from_answers=manifest.get("starts_from_answers", False),
         began_checker_only=manifest.get("checker_only", False),
         form=stored_form(manifest),
+        began_decoding=Decoding(**manifest.get("decoding", {})),
+        began_answer_tokens=manifest.get("answer_tokens"),
     )
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from rft.core.calls import tools_of
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
-from rft.core.generation import Constraint
+from rft.core.generation import Constraint, Decoding
 from rft.core.identity import unit_hash
 from rft.core.prompts import Prompts
 from rft.core.types import Example
@@ -34,7 +34,9 @@ class Problems(AbstractContextManager):
     task_name: str = "custom"
     began_checker_only: bool | None = None
     began_from_answers: bool | None = None
-    """These two are what a run that is resumed found when it began."""
+    began_decoding: Decoding | None = None
+    began_answer_tokens: int | None = None
+    """These four are what a run that is resumed found when it began."""
     form: Constraint | None = None
     """That of the answers. `TokenLimits.form` says whether decoding keeps to it."""
 

@@ -8,7 +8,7 @@ from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.config.schema import Config, MemorySettings
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
-from rft.core.generation import Constraint
+from rft.core.generation import Constraint, Decoding
 from rft.core.identity import digest
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.results import RunSummary
@@ -42,7 +42,7 @@ class Recipe:
     """Templates by name."""
     max_tokens: int
     form: Constraint | None = None
-    """Decoding is greedy, so these two are its only settings."""
+    decoding: Decoding = field(default_factory=Decoding)
     tools: list[Tool] = field(default_factory=list)
     """Those that every row of the data offers. A question that names none gets them."""
     memory: MemorySettings
@@ -70,6 +70,7 @@ class Recipe:
             prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
             max_tokens=manifest["answer_tokens"],
             form=stored_form(manifest),
+            decoding=Decoding(**manifest.get("decoding", {})),
             tools=manifest.get("tools", []),
             memory=replace(config.memory, bank=None),
             presentation=run.presentation.get() if config.measures_memory else None,
@@ -92,11 +93,14 @@ class Recipe:
             task=self.asking_task(),
             prompts=Prompts(stored=self.prompts),
             form=self.form,
+            began_decoding=self.decoding,
         )
 
     def graded(self, config: Config, splits: Splits) -> Problems:
         """With the real grader of `config.task`, and the run's own templates."""
-        return Problems.of(config, splits, prompts=Prompts(stored=self.prompts))
+        return replace(
+            Problems.of(config, splits, prompts=Prompts(stored=self.prompts)), began_decoding=self.decoding
+        )
 
     def stored_task(self, settings: TaskSettings) -> TaskSettings:
         """The run's `settings`, with the text of its instruction file in place of the file."""

@@ -47,6 +47,9 @@ def named_code(config: Config, folder: Path | None = None) -> Iterator[Code]:
     for key, words in (("backend.command", config.backend.command), ("backend.args", config.backend.args)):
         if words:
             yield Code(key, f"vLLM with {key}={words}", (digest(key, words),))
+    if set_up := config.dpo.accelerate_config:
+        place = Path(set_up).resolve()
+        yield Code("dpo.accelerate_config", f"the launchers that {place} names", (digest(str(place)),))
     if config.model.trust_remote_code:
         models = [name for name in (config.model.name, config.reflector.name) if name]
         places = [str(Path(name).resolve()) if Path(name).exists() else name for name in models]

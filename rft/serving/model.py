@@ -162,7 +162,7 @@ class Model:
         return prompts
 
     def _request(self, prompt: Prompt) -> Request:
-        return Request(messages=prompt.messages, max_tokens=self.max_tokens, constraint=prompt.constraint)
+        return self._recipe.decoding.request(prompt.messages, self.max_tokens, prompt.constraint)
 
     def _answers(self, prompts: list[Prompt]) -> list[Answer]:
         requests = [self._request(prompt) for prompt in prompts if not prompt.settled]

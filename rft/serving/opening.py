@@ -21,7 +21,7 @@ from rft.serving.prompting import Prompter
 from rft.tasks.presentation import Presentation
 
 _DEVICES = ("auto", "cuda", "mps", "cpu")
-_DTYPES = ("float32", "bfloat16")
+_DTYPES = ("float32", "bfloat16", "float16")
 
 
 class ModelFolder:

@@ -34,6 +34,7 @@ def test_sft_gold_trains_on_every_answer_and_samples_nothing(scripted_run, tmp_p
     assert (list(summary.eval), summary.rounds[0].samples, summary.lessons) == (["base", "dpo"], 0, 0)
 
 
+@pytest.mark.from_base_model
 def test_a_summary_has_the_further_evidence(scripted_run, tmp_path, capsys):
     def knows_cards(request, rng):
         label = true_label(request.messages[-1]["content"])
@@ -78,6 +79,7 @@ def test_one_tracker_run_spans_rounds_and_resumes(scripted_run, tmp_path):
     assert [event.step for event in events.Scalars("validation/dpo")] == [1, 2]
 
 
+@pytest.mark.from_base_model
 def test_the_arms_with_the_memory_can_be_left_out(scripted_run, tmp_path):
     summary = scripted_run(evaluation__with_memory=False, **QUICK)
     assert list(summary.eval) == list(summary.validation) == ["base", "dpo"]

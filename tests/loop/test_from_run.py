@@ -80,7 +80,7 @@ def test_an_adapter_that_needs_no_more_training_is_still_the_one_delivered(scrip
         data__eval=held_out,
         **QUICK,
     )
-    assert (trainer.jobs, summary.best_round, summary.recommended) == (["trial"], None, "dpo")
+    assert (trainer.jobs, summary.best_round, summary.recommended) == (["trial"], None, "dpo+memory")
     assert questions(RunFolder(tmp_path / "next"), "eval") & {"warm", "cold"} == {"cold"}
 
 
@@ -98,6 +98,7 @@ def test_what_cannot_be_built_on_is_refused(scripted_run, tmp_path):
 def test_a_real_adapter_is_taken_over_and_trained_on(tiny_model, word_embedder, tmp_path):
     rows, first, second = topic_rows(30), RunFolder(tmp_path / "first"), RunFolder(tmp_path / "second")
     settings = {"backend": "transformers", "rounds": 1, "sampling.n": 1, "dpo.learning_rate": 1e-2}
+    settings["sampling.constrain"] = False
     start = {"task": "labels", "model.name": tiny_model(), "lora.rank": 4, "method": "sft_gold"}
     rft.train(
         settings | start | {"data.train": write_rows(tmp_path / "a.csv", rows[:15]), "run_dir": first.path}

@@ -60,6 +60,7 @@ def test_thousands_of_rows(scripted_run, tmp_path):
     assert not list(run.path.rglob("*.parts"))
 
 
+@pytest.mark.from_base_model
 def test_very_long_questions_cost_only_themselves(scripted_run, tiny_model, tmp_path, capsys):
     def within_context(request, rng):
         too_long = sum(len(turn["content"]) for turn in request.messages) > 4096
@@ -88,6 +89,7 @@ def test_very_long_questions_cost_only_themselves(scripted_run, tiny_model, tmp_
         assert len(shown) < 8000
 
 
+@pytest.mark.from_base_model
 def test_emoji_combining_marks_and_right_to_left_text_stay_as_they_are(
     scripted_run, tmp_path, monkeypatch, capsys
 ):

@@ -28,6 +28,7 @@ def lessons_of(path):
     return Memory.open(path, embedder=WordEmbedder()).lessons()
 
 
+@pytest.mark.from_base_model
 def test_lessons_turn_unsolved_problems_into_pairs(scripted_run, tmp_path, capsys):
     summary = scripted_run(rounds=1, pairs__gold=False)
     (first,) = summary.rounds
@@ -36,7 +37,7 @@ def test_lessons_turn_unsolved_problems_into_pairs(scripted_run, tmp_path, capsy
     assert (summary.eval["base"].accuracy, summary.eval["memory"].accuracy) == (0, 1)
     assert summary.eval["base"].unreadable == 1
     assert summary.against_base["memory"].fixed == summary.eval["memory"].total
-    assert summary.recommended == "memory"
+    assert summary.recommended == "dpo+memory"
 
     stored = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert stored["format"] == 1
@@ -162,6 +163,7 @@ def test_all_four_sources_give_pairs(scripted_run, tmp_path):
 
 
 @pytest.mark.parametrize(("replay", "kept"), [(1.0, True), (0.0, False)])
+@pytest.mark.from_base_model
 def test_later_rounds_replay_what_earlier_ones_won(scripted_run, replay, kept):
     trainer = MemorisingTrainer()
     scripted_run(trainer=trainer, sampling__max_problems=12, pairs__replay=replay)
@@ -173,6 +175,7 @@ def test_later_rounds_replay_what_earlier_ones_won(scripted_run, replay, kept):
     assert len(second) == len(second_ids)
 
 
+@pytest.mark.from_base_model
 def test_the_best_round_on_validation_data_is_delivered(scripted_run, tmp_path):
     class PeaksEarly(ScriptedPolicy):
         def use(self, checkpoint):
@@ -185,7 +188,7 @@ def test_the_best_round_on_validation_data_is_delivered(scripted_run, tmp_path):
     policy = PeaksEarly(script)
     summary = scripted_run(policy)
     assert [one.validation["dpo"].accuracy for one in summary.rounds] == [1, 0]
-    assert (summary.best_round, summary.eval["dpo"].accuracy, summary.recommended) == (1, 1, "dpo")
+    assert (summary.best_round, summary.eval["dpo"].accuracy, summary.recommended) == (1, 1, "dpo+memory")
     run = RunFolder(tmp_path / "run")
     assert (run.adapter / "learned.json").read_text() == (
         run.round(1).checkpoint / "learned.json"
@@ -209,6 +212,7 @@ def test_the_best_round_on_validation_data_is_delivered(scripted_run, tmp_path):
         (lambda request, rng: "Hm.", {"dpo__max_length": 5}, "dpo.max_length"),
     ],
 )
+@pytest.mark.from_base_model
 def test_a_round_without_pairs_says_why_and_goes_on(scripted_run, capsys, script, settings, reason):
     summary = scripted_run(ScriptedPolicy(script), **settings)
     assert len(summary.rounds) == 2
@@ -259,6 +263,7 @@ def test_how_to_show_the_memory_is_chosen_unless_the_user_said(scripted_run, tmp
     assert (fixed.eval["memory"].accuracy, fixed.recommended) == (0, "base")
 
 
+@pytest.mark.from_base_model
 def test_pairs_can_keep_their_lessons_in_the_prompt(scripted_run, tmp_path):
     scripted_run(rounds=1, pairs__prompt="with_lessons", memory__k=2)
     pairs = list(RunFolder(tmp_path / "run").round(1).pairs)
@@ -290,6 +295,7 @@ def test_logged_outputs_give_lessons_and_pairs_without_a_policy(scripted_run, tm
     assert summary.eval == {}
 
 
+@pytest.mark.from_base_model
 def test_logged_outputs_stand_in_for_the_first_rounds_samples(scripted_run, tmp_path):
     rows = [
         (question, answer, "loan" if index % 2 else "")
@@ -303,6 +309,7 @@ def test_logged_outputs_stand_in_for_the_first_rounds_samples(scripted_run, tmp_
     assert set(expected) == {"loan", "I cannot tell."}
 
 
+@pytest.mark.from_base_model
 def test_rows_that_the_model_keeps_contradicting_are_listed(scripted_run, tmp_path):
     rows = topic_rows(45)
     rows += [(f"plastic chip visa odd{i}", "pin") for i in range(4)]
@@ -332,6 +339,7 @@ def test_gold_answers_do_not_teach_a_thinking_model_to_skip_its_thinking(scripte
     assert result.dropped == {"no_correct_answer": result.problems}
 
 
+@pytest.mark.from_base_model
 def test_a_short_answer_that_runs_on_is_rejected(scripted_run):
     (result,) = scripted_run(
         ScriptedPolicy(lambda request, rng: Completion("and so", "length")), rounds=1
@@ -349,6 +357,7 @@ def test_the_control_gets_as_many_samples_as_all_the_help_together(scripted_run,
     assert {(count, unaided[problem]) for problem, count in aided.items()} == {(5, 5)}
 
 
+@pytest.mark.from_base_model
 def test_the_lengths_of_chosen_and_rejected_answers_are_reported(scripted_run, tmp_path):
     (result,) = scripted_run(ScriptedPolicy(lambda request, rng: "~" * 40), rounds=1).rounds
     assert 0 < result.chosen_tokens < 10
@@ -383,6 +392,7 @@ def test_a_run_and_its_grader_never_fork(scripted_run, monkeypatch):
     assert set(result.verdicts) == {"wrong"}
 
 
+@pytest.mark.from_base_model
 def test_copying_a_neighbours_answer_marks_no_row_as_mislabelled(scripted_run):
     rows = [*topic_rows(45), *((f"plastic chip visa odd{i}", "pin") for i in range(2))]
     summary = scripted_run(rows=rows, rounds=1, memory__k=1)

@@ -161,6 +161,7 @@ def test_a_finished_run_is_not_done_again(scripted_run):
     assert policy.requests == []
 
 
+@pytest.mark.from_base_model
 def test_a_moved_run_is_extended_without_its_data_file(scripted_run, tmp_path):
     scripted_run(ScriptedPolicy(noisy), **SMALL, run_dir=tmp_path / "whole")
     scripted_run(ScriptedPolicy(noisy), **SMALL, rounds=1)
@@ -178,6 +179,7 @@ def test_a_moved_run_is_extended_without_its_data_file(scripted_run, tmp_path):
         ({"rounds": 1}, "rounds: 2 begun"),
     ],
 )
+@pytest.mark.from_base_model
 def test_a_different_experiment_is_refused(scripted_run, tmp_path, change, named):
     scripted_run(**SMALL)
     before = (tmp_path / "run" / "config.yaml").read_text()
@@ -186,6 +188,7 @@ def test_a_different_experiment_is_refused(scripted_run, tmp_path, change, named
     assert (tmp_path / "run" / "config.yaml").read_text() == before
 
 
+@pytest.mark.from_base_model
 def test_the_keys_that_an_out_of_memory_message_names_may_change(scripted_run):
     scripted_run(**SMALL, rounds=1)
     changes = {"dpo__token_budget": 64, "dpo__activation_checkpointing": True, "backend__batch_size": 2}

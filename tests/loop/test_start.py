@@ -109,7 +109,14 @@ def test_the_form_holds_in_sampling_measuring_and_answering(scripted_run, tmp_pa
 def test_only_a_clear_lead_overturns_the_arm_that_is_usually_best(counts, total, advised):
     def score(correct):
         return Accuracy(
-            correct=correct, total=total, accuracy=0, ci95=(0, 1), unreadable=0, truncated=0, unknown=0, score=0
+            correct=correct,
+            total=total,
+            accuracy=0,
+            ci95=(0, 1),
+            unreadable=0,
+            truncated=0,
+            unknown=0,
+            score=0,
         )
 
     assert (

@@ -23,6 +23,7 @@ def test_a_task_that_does_not_fit_the_default_data_asks_for_yours(command, capsy
     assert "task=math needs your problems: give data.train" in capsys.readouterr().err
 
 
+@pytest.mark.from_base_model
 def test_a_run_stops_while_most_samples_are_cut_off_and_takes_the_cure(scripted_run):
     policy = ScriptedPolicy(runs_on)
     with pytest.raises(rft.InputError, match=r"cut off at 5 tokens.*sampling\.max_tokens=20"):
@@ -31,6 +32,7 @@ def test_a_run_stops_while_most_samples_are_cut_off_and_takes_the_cure(scripted_
     assert scripted_run(sampling__max_tokens=20, **QUICK).best_round == 1
 
 
+@pytest.mark.from_base_model
 def test_cut_off_responses_are_counted_apart(scripted_run, capsys):
     scripted_run(ScriptedPolicy(runs_on), **QUICK)
     said = "".join(capsys.readouterr())
@@ -50,11 +52,13 @@ def test_gold_pairs_are_advised_only_where_they_would_help(scripted_run, tmp_pat
     assert "does not train" in said and "pairs.gold" not in said
 
 
+@pytest.mark.from_base_model
 def test_a_reflector_that_writes_nothing_is_named(scripted_run, capsys):
     scripted_run(ScriptedPolicy(copies_nearest_case, lambda request, rng: ""), **QUICK)
     assert re.search(r"reflector wrote nothing in (\d+) of its \1 replies", capsys.readouterr().err)
 
 
+@pytest.mark.from_base_model
 def test_a_cluster_is_counted_out_of_its_own_problems(scripted_run):
     run = RunFolder(scripted_run(**QUICK).run_dir)
     clusters = run.report.read_text().partition('class="clusters"')[2].partition("</table>")[0]
@@ -62,6 +66,7 @@ def test_a_cluster_is_counted_out_of_its_own_problems(scripted_run):
     assert len(counts) > 1 and all(failed == total for failed, total in counts)
 
 
+@pytest.mark.from_base_model
 def test_the_report_shows_what_a_loose_grader_lets_through(scripted_run, tmp_path):
     def lists_all_for_loans(request, rng):
         label = true_label(request.messages[-1]["content"])
@@ -83,6 +88,7 @@ def test_the_report_shows_what_a_loose_grader_lets_through(scripted_run, tmp_pat
     assert shown.count("card, loan or &lt;pin&gt;") == shown.count("<tr>") - 1 == 10
 
 
+@pytest.mark.from_base_model
 def test_rows_left_out_for_balance_are_announced(scripted_run, tmp_path, capsys):
     def reflect(request, rng):
         kind = "logic" if "plastic" in request.messages[-1]["content"] else "knowledge"

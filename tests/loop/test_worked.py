@@ -60,6 +60,7 @@ def test_a_worked_row_about_a_held_out_problem_is_left_out(scripted_run, tmp_pat
     assert not any(asked[1] in ladder.shown_questions(request) for request in policy.requests)
 
 
+@pytest.mark.from_base_model
 def test_a_new_problem_with_a_label_is_its_own_reference(scripted_run, tmp_path):
     trainer = MemorisingTrainer()
     scripted_run(

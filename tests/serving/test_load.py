@@ -110,7 +110,7 @@ def test_the_datas_system_turn_is_delivered_with_the_instruction(briefed, tmp_pa
 
 def test_a_streamed_answer_is_taken_apart(finished, policy):
     model, pieces = rft.load(finished().path), []
-    assert model.arm == "memory"
+    assert model.arm == "dpo+memory"
     policy.script = lambda request, rng: TRACE
     answer = model.answer("Two and two?", stream=pieces.append)
     assert "".join(pieces) == str(answer) == TRACE and len(pieces) > 1

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rft.core.config.schema import Config
+from rft.models.training.distribution import Distribution
 
 _SECONDS_BETWEEN_TRIES = 0.5
 
@@ -28,7 +29,10 @@ def gpus_needed(config: Config) -> int:
     if config.model.device in ("cpu", "mps"):
         return 0
     backend = config.backend
-    return max(config.dpo.processes, backend.data_parallel, *(index + 1 for index in backend.devices))
+    spread = Distribution.of(config.dpo)
+    return max(
+        spread.processes // spread.machines, backend.data_parallel, *(index + 1 for index in backend.devices)
+    )
 
 
 @contextmanager

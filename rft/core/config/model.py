@@ -10,12 +10,13 @@ from rft.core.config.fields import number, one_of
 class ModelSettings:
     name: str | None = "HuggingFaceTB/SmolLM2-135M-Instruct"
     quantization: str | None = one_of(None, "4bit")
-    dtype: str = one_of("auto", "float32", "bfloat16")
+    dtype: str = one_of("auto", "float32", "bfloat16", "float16")
     device: str = one_of("auto", "cuda", "mps", "cpu")
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False
     processor_kwargs: dict[str, Any] = field(default_factory=dict)
     max_images: int = number(8, ge=1)
+    thinks: bool | None = None
 
 
 @dataclass
@@ -42,3 +43,4 @@ class BackendSettings(ServerSettings):
     data_parallel: int = number(1, ge=1)
     gpu_memory_utilization: float = number(0.85, gt=0, le=1)
     startup_timeout: float = number(1800, gt=0)
+    check_adapter: bool = True

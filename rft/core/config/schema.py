@@ -77,6 +77,7 @@ class WarmupSettings:
 @dataclass
 class EvaluationSettings:
     with_memory: bool = True
+    temperature: float | None = number(None, ge=0, le=2)
     pass_at: int | None = number(None, ge=1)
     sets: dict[str, str] = field(default_factory=dict)
     """Further held-out sets, by name."""

@@ -22,10 +22,11 @@ class DpoSettings:
     later_rounds_factor: float = number(0.5, gt=0)
     epochs: float = number(1.0, gt=0)
     batch_size: int = number(8, ge=1)
-    token_budget: int = number(2048, ge=1)
+    token_budget: int | None = number(None, ge=1)
     max_length: int | None = number(None, ge=2)
     activation_checkpointing: bool | None = None
     pack: bool = True
     processes: int = number(1, ge=1)
+    accelerate_config: str | None = None
     extra: dict[str, Any] = field(default_factory=dict)
     """Any other field of TRL's `DPOConfig`. Users write it directly, as `dpo.warmup_steps=5`."""

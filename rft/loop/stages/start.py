@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rft.core.config.schema import Config
 from rft.core.identity import unit_hash
 from rft.core.types import Demonstration, Example, Reflection, images_of
 from rft.loop.round import Round
@@ -30,10 +31,14 @@ def remember_answers(round: Round) -> None:
 
 
 def epochs(round: Round) -> int:
+    return epochs_for(round.config, len(round.examples))
+
+
+def epochs_for(config: Config, rows: int) -> int:
     """One pass over a few rows is too few steps."""
-    if "warmup.epochs" in chosen_values(round.config):
-        return math.ceil(round.config.warmup.epochs)
-    return min(_MOST_EPOCHS, max(1, _ROWS_TO_SEE // len(round.examples)))
+    if "warmup.epochs" in chosen_values(config):
+        return math.ceil(config.warmup.epochs)
+    return min(_MOST_EPOCHS, max(1, _ROWS_TO_SEE // rows))
 
 
 def with_cases(round: Round) -> Iterator[Demonstration]:

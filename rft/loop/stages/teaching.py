@@ -19,6 +19,7 @@ from rft.method.exploration import best_first
 from rft.method.pairs import Pairer, with_replay
 from rft.method.retrieval import best_success
 from rft.method.traces import balanced, round_traces
+from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import TrainingJob
 from rft.runs.carrying_over import chosen_values
 from rft.tasks.references import known_response
@@ -132,7 +133,7 @@ def train(round: Round) -> None:
         rows = sum(1 for _ in itertools.chain(*data.values()))
         job = replace(job, epochs=min(_MOST_EPOCHS, max(1, _ROWS_TO_SEE / rows)))
     # A server that keeps off GPU 0 may still be on one that further training processes need.
-    if any(0 < device < config.dpo.processes for device in config.backend.devices):
+    if any(0 < device < Distribution.of(config.dpo).processes for device in config.backend.devices):
         context.policy.close()
     context.policy.release()
     with context.timed("train"):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,9 @@ from rft.core.images import data_url
 from rft.core.types import Message, Tool, images_of, user_turn
 from rft.models.generation.calling import Calling
 from rft.models.generation.families import family_of
+from rft.models.generation.thinking import END_THINK, THINK, Marks, thinks
 from rft.models.generation.vision import NoProcessorError, Vision, has_vision, load_vision
 
-_THINK, _END_THINK = "<think>", "</think>"
 _SENTINEL = "rftprobe"
 _PICTURE = user_turn(_SENTINEL, ["an image"])
 _ZERO_WIDTH_SPACE = "\u200b"
@@ -54,6 +54,7 @@ class ChatFormat:
         self._template = _NOW.sub(
             lambda now: repr(_TODAY.strftime(now[2])), self.tokenizer.get_chat_template()
         )
+        self._marks = Marks.of(self._template)
         self.revision = cached_revision(str(settings.name))
         text_config = getattr(self.config, "llm_config", None) or self.config.get_text_config()
         self.context_length: int = getattr(text_config, "max_position_embeddings", None) or _ASSUMED_CONTEXT
@@ -74,8 +75,9 @@ class ChatFormat:
         controls = {token.content for token in added if token.special} | set(
             self.tokenizer.all_special_tokens
         )
-        controls -= {_THINK, _END_THINK}
-        self._control_ids = frozenset(self.tokenizer.convert_tokens_to_ids(sorted(controls)))
+        controls -= {THINK, END_THINK}
+        structural = {one for one in controls if one not in self._marks.opening + self._marks.closing}
+        self._control_ids = frozenset(self.tokenizer.convert_tokens_to_ids(sorted(structural)))
         patterns = list(map(re.escape, sorted(controls, key=len, reverse=True)))
         if self._placeholder:
             patterns.append(r"\d+".join(map(re.escape, self._placeholder.strip().split("{number}"))))
@@ -92,10 +94,9 @@ class ChatFormat:
         self._has_system_role = self._accepts_system_role(user)
         # Llama Vision takes a system turn only in a chat without images.
         self._has_system_role_with_images = self._accepts_system_role(user_turn("?", _PICTURE["images"]))
-        self._opens_thinking = opening.rstrip().endswith(_THINK)
-        self.thinks = self._opens_thinking or (
-            _END_THINK in str(self.tokenizer.chat_template) and _END_THINK not in opening
-        )
+        self._opens_thinking = opening.rstrip().endswith(self._marks.opening)
+        guess = thinks(str(settings.name), self._marks, partial(self._render, [user]))
+        self.thinks = guess if settings.thinks is None else settings.thinks
         # "Assistant:" is followed by a space, which belongs to the answer's first token.
         self.gap = " " if answered.startswith(f"{opening} {_SENTINEL}") else ""
         closing = [
@@ -151,9 +152,9 @@ class ChatFormat:
         words, calls = calls_or_text(text) if tools else (text, [])
         text = words if calls else text
         if self._opens_thinking:
-            thought = _END_THINK in text
-            text = text.removeprefix(_THINK).lstrip("\n") if thought else f"\n{_END_THINK}\n\n{text}"
-        text = self.gap + self._defuse(text)
+            thought = END_THINK in text
+            text = text.removeprefix(THINK).lstrip("\n") if thought else f"\n{END_THINK}\n\n{text}"
+        text = self.gap + self._marks.from_tags(self._defuse(text))
         if not calls:
             return [*self._encode(text), self.end_of_turn]
         joint = "\n" * bool(words)
@@ -169,7 +170,7 @@ class ChatFormat:
         hidden = self._control_ids - self._call_ids if tools else self._control_ids
         body = [token for token in token_ids[: len(token_ids) - stopped] if token not in hidden]
         # Put back the tag that the template opened, so that no grader takes thinking for an answer.
-        text = f"{_THINK}\n" * self._opens_thinking + self._decode(body)
+        text = f"{THINK}\n" * self._opens_thinking + self._marks.to_tags(self._decode(body))
         if tools and stopped:
             text = self.calling.read(self._decode(token_ids), list(tools)) or text
         return Completion(text, "stop" if stopped else "length", tuple(token_ids), prompt_tokens)
@@ -243,20 +244,28 @@ class ChatFormat:
                 raise
             self.image_obstacle = str(error)
 
-    def _render(self, messages: list[Any], open_turn: bool = True, tools: Sequence[Tool] = ()) -> str:
+    def _render(
+        self, messages: list[Any], open_turn: bool = True, tools: Sequence[Tool] = (), **variables: Any
+    ) -> str:
         turns: list[Any] = []
         numbers = itertools.count(1)
         for turn in messages:
+            if turn["role"] == "assistant" and turn.get("content"):
+                turn = turn | {"content": self._marks.from_tags(turn["content"])}
             images = turn.get("images", ()) if self.vision else ()
             if self._placeholder and images:
                 marks = "".join(self._placeholder.replace("{number}", str(next(numbers))) for _ in images)
                 turn, images = Message(role=turn["role"], content=marks + turn["content"]), ()
             # Some templates print a list as it is, unless it is a user's turn.
             turns.append(in_parts(turn) if images or self._text_in_parts else turn)
-        return self._apply(turns, open_turn, tools)
+        return self._apply(turns, open_turn, tools, **variables)
 
-    def _apply(self, turns: list[Any], open_turn: bool = True, tools: Sequence[Tool] = ()) -> str:
-        values = {"chat_template": self._template, "tools": list(tools) or None} | self.template_kwargs
+    def _apply(
+        self, turns: list[Any], open_turn: bool = True, tools: Sequence[Tool] = (), **variables: Any
+    ) -> str:
+        values = (
+            {"chat_template": self._template, "tools": list(tools) or None} | self.template_kwargs | variables
+        )
         return self.tokenizer.apply_chat_template(
             turns, tokenize=False, add_generation_prompt=open_turn, **values
         )
@@ -324,8 +333,9 @@ def _load(settings: ModelSettings, key: str) -> tuple[Any, Any, list[int]]:
     try:
         with offline_if_unreachable(name):
             config = AutoConfig.from_pretrained(name, trust_remote_code=trust, **options)
+            # With mistral_common, which vLLM installs, Mistral's would load as a class with no template.
             tokenizer = AutoTokenizer.from_pretrained(
-                name, config=config, trust_remote_code=trust, **family_of(config).tokenizer_kwargs
+                name, config=config, trust_remote_code=trust, mistral_format=False
             )
             eos = None
             with suppress(OSError):

@@ -21,6 +21,7 @@ from rft.models.generation.parallel import pause
 
 _LONGEST_RETRY_AFTER = 600
 _CONNECT_TIMEOUT = 15
+_RETRIES_ON_SOCKET = 2
 _BUSY = (408, 409, 425, 429)
 _QUOTED_CHARACTERS = 500
 _BAD_KEY = re.compile(r"api.?key.{0,20}(not valid|invalid|expired)|(valid|incorrect).{0,12}api.?key", re.I)
@@ -52,19 +53,21 @@ class _Client(openai.OpenAI):
     @property
     def default_headers(self) -> dict[str, Any]:
         """Without those that the library takes from the environment, which are meant for OpenAI alone."""
-        return {"Content-Type": "application/json"}
+        # A connection that is never idle cannot be closed under the thread that takes it (httpcore#1110).
+        return {"Content-Type": "application/json", "Connection": "close"}
 
 
 class Connection:
     def __init__(self, settings: ServerSettings, section: str, *, socket: str | None = None) -> None:
-        """`socket` leads to a server that rft owns, which takes no key and as long as it needs."""
+        """`socket` leads to a server that rft owns, which takes no key and lets requests queue."""
         self._section = section
         url = _base_url(settings.url or "http://localhost", key(f"{section}.url"))
         self.who = "vLLM" if socket else f"The server at {url}"
         self._key = None if socket else ApiKey(settings, section)
         self._answered = bool(socket)
         self._successes = self._silences = 0
-        self._quiet_until = 0.0
+        self._quiet_until = self._last_success = 0.0
+        self._others_answered = (lambda: self._last_success) if socket else None
         # No keep-alive: a connection that the server is just closing would fail a request.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
         http = _Http(
@@ -81,8 +84,9 @@ class Connection:
             base_url=url,
             api_key="named in each request",
             http_client=http,
-            timeout=None if socket else timeout,
-            max_retries=0 if socket else settings.retries,
+            timeout=timeout,
+            # A child that has died does not come back.
+            max_retries=min(settings.retries, _RETRIES_ON_SOCKET) if socket else settings.retries,
         )
 
     def models(self) -> list[dict[str, Any]]:
@@ -101,6 +105,7 @@ class Connection:
                 # Once a part is out, nobody may ask again.
                 raise self._outage(error, 0) from None
         self._successes += 1
+        self._last_success = time.monotonic()
 
     def command(self, route: str, body: dict[str, Any], timeout: float | None = None) -> None:
         """For what changes the server, and so is sent once."""
@@ -147,7 +152,7 @@ class Connection:
             pause(quiet)
         with ExitStack() as unless_good:
             try:
-                deadline = unless_good.enter_context(closing(Deadline(request)))
+                deadline = unless_good.enter_context(closing(Deadline(request, self._others_answered)))
                 with deadline.as_the_cause():
                     response = unless_good.enter_context(closing(send()))
                     response.extensions["deadline"] = deadline

@@ -14,10 +14,11 @@ from transformers import GenerationConfig
 from rft.models.generation.picking import Job, Sample, pick_tokens
 from rft.models.generation.shared_cache import SharedPrefixCache, bytes_per_token
 from rft.models.prefix_tree import common_length
+from rft.models.sizing import Shape
 
 _HOST_CACHE_BYTES = (2**30, 2**32)
 _GPU_CACHE_SHARE = 0.6
-_PLAIN_BATCH_TOKENS = 16_384
+_HOST_BATCH_TOKENS = 16_384
 
 Row = tuple[Job, list[Sample]]
 
@@ -101,13 +102,21 @@ def decode_plain(
     """`image_inputs` gives the model's further inputs for rows that are padded on the left."""
     # The model's own defaults, such as a repetition penalty, would otherwise apply.
     model.generation_config = GenerationConfig(eos_token_id=sorted(stop_ids), pad_token_id=min(stop_ids))
-    waiting = deque(sorted(jobs, key=lambda job: -len(job.prompt)))
+    waiting, tokens = deque(sorted(jobs, key=lambda job: -len(job.prompt))), _plain_batch_tokens(model)
     while waiting:
-        affordable = _PLAIN_BATCH_TOKENS // (len(waiting[0].prompt) + waiting[0].max_tokens)
+        affordable = tokens // (len(waiting[0].prompt) + waiting[0].max_tokens)
         batch = _admit(waiting, min(max_rows, affordable)) or [waiting.popleft()]
         rows = [(job, [sample]) for job in batch for sample in job.samples]
         _generate(model, rows, stop_ids, image_inputs([job for job, _ in rows]))
         yield from batch
+
+
+def _plain_batch_tokens(model: Any) -> int:
+    """`generate` encodes a whole batch's prompts in one pass."""
+    if model.device.type != "cuda":
+        return _HOST_BATCH_TOKENS
+    shape = Shape.of(model.config)
+    return int(_cache_budget(model) // ((shape.cached + shape.layer_activations) * model.dtype.itemsize))
 
 
 def _generate(model: Any, rows: list[Row], stop_ids: Collection[int], image_inputs: dict[str, Any]) -> None:

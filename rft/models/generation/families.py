@@ -1,4 +1,4 @@
-"""What each family of vision models needs. The family is read from the model's config, never its name."""
+"""What each family of models needs. The family is read from the model's config, never its name."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +7,13 @@ from rft.core.errors import InputError
 
 _PIXEL_LIMITS = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
 _INTERNVL_STOPS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|end|>")
+# Where Mistral's own files lie beside transformers', vLLM would pick those, which name layers otherwise.
+_NOT_MISTRALS_OWN = ("--config-format", "hf", "--tokenizer-mode", "hf", "--load-format", "hf")
+_GPT_OSS = (
+    "gpt-oss cannot be a policy: its MXFP4 weights cannot be trained, and it replies in channels. As a "
+    "reflector, serve it with `vllm serve`, and use reflector=server."
+)
+_RECURRENT_LAYERS = ("mamba", "linear_attention", "conv", "hybrid")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +23,6 @@ class Family:
     """Of the model, or of its vision tower."""
     processor_kwargs: dict[str, Any] = field(default_factory=dict)
     """For the image processor, in sampling and training alike. `model.processor_kwargs` overrides them."""
-    tokenizer_kwargs: dict[str, Any] = field(default_factory=dict)
     placeholder: str | None = None
     """Written into the text for each image, where the template takes only strings. `{number}` starts at 1."""
     stop_tokens: tuple[str, ...] = ()
@@ -80,10 +86,14 @@ _FAMILIES = (
         model_types=("pixtral",),
         # Its templates disagree on how the parts of a turn are spelled; all of them take a string.
         placeholder="[IMG]",
-        # Where Mistral's own files lie beside transformers', both libraries would pick those.
-        tokenizer_kwargs={"mistral_format": False},
-        vllm_args=("--config-format", "hf", "--tokenizer-mode", "hf", "--load-format", "hf"),
+        vllm_args=_NOT_MISTRALS_OWN,
     ),
+    Family(
+        name="Mistral",
+        model_types=("mistral", "ministral", "ministral3", "mixtral"),
+        vllm_args=_NOT_MISTRALS_OWN,
+    ),
+    Family(name="gpt-oss", model_types=("gpt_oss",), vllm_obstacle=_GPT_OSS, transformers_obstacle=_GPT_OSS),
     # Cut into tiles, one image would take up to 17 times the tokens.
     Family(
         name="SmolVLM", model_types=("idefics3", "smolvlm"), processor_kwargs={"do_image_splitting": False}
@@ -100,6 +110,13 @@ def family_of(config: Any) -> Family:
             if model_type in family.model_types:
                 return family
     return _DEFAULT
+
+
+def recurrent_layers(config: Any) -> set[str]:
+    """The kinds that it has. A family that is named hybrid may have plain members, as granite-4.0-350m is."""
+    text = config.get_text_config()
+    kinds = getattr(text, "layer_types", None) or getattr(text, "layers_block_type", None) or ()
+    return set(kinds) & set(_RECURRENT_LAYERS)
 
 
 def _as_pixel_limits(given: dict[str, Any]) -> dict[str, Any]:

@@ -80,6 +80,7 @@ class ServerPolicy(ServedPolicy):
                 concurrency=self.backend.concurrency or _IN_FLIGHT,
                 # It may run on a CPU, and its samples are not reproducible anyway.
                 seeded=False,
+                checks_adapters=self.backend.check_adapter,
                 trained_in_4bit=bool(self.model.quantization),
                 image_cure=f"Start it with {images} and the model's own chat template.",
                 on_cramped=lambda: self.progress.say(cramped),

@@ -123,7 +123,7 @@ def load_vision(settings: ModelSettings, config: Any, tokenizer: Any, key: str) 
     if family is PHI3_VISION:
         _refuse_unknown(settings, ("num_crops",))
         return _Phi3Vision(_load_processor(settings, config, key, kwargs), tokenizer, kwargs)
-    processor = _load_processor(settings, config, key, family.tokenizer_kwargs)
+    processor = _load_processor(settings, config, key, {"mistral_format": False})
     if known := getattr(processor.image_processor, "valid_kwargs", None):
         _refuse_unknown(settings, known.__annotations__)
     # A processor may add tokens, and often holds the only chat template.

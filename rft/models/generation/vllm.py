@@ -9,6 +9,7 @@ from pathlib import Path
 from rft.core.config.model import BackendSettings
 from rft.core.errors import InputError, ServerError
 from rft.models.generation.connection import Connection
+from rft.models.generation.families import recurrent_layers
 from rft.models.generation.vllm_client import (
     RENDERED_PROMPT,
     ServedPolicy,
@@ -22,6 +23,8 @@ from rft.models.weights import gpu_has_bfloat16, pick_device, pick_dtype
 _BASE = "base"
 # More requests than vLLM runs at once, so that it never waits for rft.
 _IN_FLIGHT = 512
+# Each needs a block of recurrent state, and vLLM does not start if it has too few (vllm#49064).
+_RECURRENT_SEQUENCES = 128
 
 
 @dataclass(eq=False, kw_only=True)
@@ -85,6 +88,7 @@ class VllmPolicy(ServedPolicy):
             context_length=self.context_length,
             concurrency=self.backend.concurrency or _IN_FLIGHT,
             seeded=self._on_gpu,
+            checks_adapters=self.backend.check_adapter,
             trained_in_4bit=bool(self.model.quantization),
             image_cure="Check model.processor_kwargs and backend.args, or use backend=transformers.",
         )
@@ -107,6 +111,8 @@ class VllmPolicy(ServedPolicy):
         if self.backend.data_parallel > 1:
             # Each copy would get a front end of its own, and vLLM loads adapters only behind a single one.
             options |= {"data-parallel-size": self.backend.data_parallel, "api-server-count": 1}
+        if recurrent_layers(self.chat.config):
+            options["max-num-seqs"] = _RECURRENT_SEQUENCES
         if self.chat.vision:
             options["chat-template"] = f"{{{{ {RENDERED_PROMPT} }}}}"
         command += [word for name, value in options.items() for word in (f"--{name}", str(value))]

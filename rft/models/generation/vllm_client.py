@@ -27,6 +27,7 @@ from rft.models.generation.connection import Connection, RefusalError
 from rft.models.generation.constraining import structured_outputs
 from rft.models.generation.parallel import in_parallel
 from rft.models.generation.pieces import Pieces
+from rft.models.generation.vision import has_vision
 from rft.models.weights import is_adapter
 
 ADAPTER_PREFIX = "rft-"
@@ -36,6 +37,8 @@ RENDERED_PROMPT = "rft_prompt"
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 # In nats per token. An adapter that moves less than this cannot be told from bfloat16's rounding.
 _PROBE_NOISE = 0.1
+# Beyond this it is not rounding, but another model.
+_MOST_NOISE = 0.5
 _PROBE_TOLERANCE = 0.5
 # Over other base weights an adapter acts otherwise, so it need only be nearer than no adapter would be.
 _4BIT_TOLERANCE = 1.0
@@ -52,9 +55,11 @@ class Fit:
     effect: float
     error: float
     inert: bool
+    noise: float
+    """How far the server's rounding is from the trainer's, without any adapter."""
 
     def within(self, tolerance: float) -> bool:
-        return self.error <= tolerance * self.effect + _PROBE_NOISE and not self.inert
+        return self.error <= tolerance * self.effect + max(_PROBE_NOISE, 2 * self.noise) and not self.inert
 
 
 @dataclass(kw_only=True)
@@ -67,6 +72,7 @@ class VllmClient:
     concurrency: int
     seeded: bool
     """On a CPU, vLLM's engine dies on a seeded request whose prompt it encodes in two chunks."""
+    checks_adapters: bool
     trained_in_4bit: bool
     image_cure: str
     on_cramped: Callable[[], None] = lambda: None
@@ -135,15 +141,17 @@ class VllmClient:
         moved = [after - before for after, before in zip(adapted, base, strict=True)]
         trained = [after - before for after, before in zip(probe["adapted"], probe["base"], strict=True)]
         effect, error = math.hypot(*trained) / count**0.5, math.dist(moved, trained) / count**0.5
-        return Fit(effect, error, inert=bool(effect) and not any(moved))
+        noise = 0 if self.trained_in_4bit else min(math.dist(base, probe["base"]) / count**0.5, _MOST_NOISE)
+        return Fit(effect, error, inert=bool(effect) and not any(moved), noise=noise)
 
     def _verify(self, adapter: Path, served: str) -> None:
         """An adapter whose module names do not match loads without an error, and without effect."""
-        fit = self.fit(adapter, served)
+        fit = self.fit(adapter, served) if self.checks_adapters else None
         if fit and not fit.within(_4BIT_TOLERANCE if self.trained_in_4bit else _PROBE_TOLERANCE):
             raise InputError(
                 f"vLLM does not apply {adapter} as it was trained: it should move log-probabilities by "
-                f"{fit.effect:.2f} and is off by {fit.error:.2f}. Go on with backend=transformers."
+                f"{fit.effect:.2f} and is off by {fit.error:.2f}. Go on with backend=transformers. "
+                "If you know that this is rounding, set backend.check_adapter=false."
             )
 
     def _encode(self, request: Request) -> list[int]:
@@ -262,8 +270,9 @@ def lora_arguments(rank: int) -> list[str]:
 
 def image_arguments(chat: ChatFormat, max_images: int) -> list[str]:
     """vLLM takes no processor settings from a request, unless it is told to trust all of them."""
-    if chat.vision is None:
-        return []
+    if chat.vision is None or not max_images:
+        # The tower is then not loaded, and its memory goes to the cache.
+        return ["--language-model-only"] * has_vision(chat.config)
     # Memory is set aside for whatever is allowed.
     words = ["--limit-mm-per-prompt", json.dumps({"image": max_images, "video": 0})]
     if chat.vision.processor_kwargs:

@@ -45,10 +45,10 @@ def freeze_all_but_language(model: Any) -> None:
 
 
 @torch.no_grad()
-def probe(model: Any, tokens: Sequence[int]) -> dict[str, Any]:
+def probe(model: Any, tokens: Sequence[int], device: torch.device | None = None) -> dict[str, Any]:
     """Log-probabilities with and without the adapter, by which a server can prove that it has loaded it."""
     scored = min(len(tokens) - 1, 2 * PROBE_TOKENS)
-    inputs = torch.tensor([tokens], device=model.device)
+    inputs = torch.tensor([tokens], device=device or model.device)
 
     def log_probabilities() -> list[float]:
         logits = model(input_ids=inputs, use_cache=False).logits[0, -scored - 1 : -1].float()

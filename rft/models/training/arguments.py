@@ -11,6 +11,9 @@ from rft.core.errors import InputError
 # Measured at this width. Wider models take smaller steps, in proportion.
 _LORA_RATE, _AT_WIDTH = 5e-4, 576
 _FULL_RATE_SHARE = 0.02
+# No wider model has been measured, so beyond this the rate falls faster, and is warmed up.
+_WIDEST_MEASURED = 1024
+_WARMUP_SHARE = 0.1
 
 _OWNED = {
     "output_dir": "run_dir",
@@ -53,7 +56,14 @@ def check_trackers(settings: DpoSettings) -> None:
 
 def default_learning_rate(hidden_size: int, lora: bool) -> float:
     """TRL's own default, 1e-6, barely moves an adapter."""
-    return _LORA_RATE * min(1, _AT_WIDTH / hidden_size) * (1 if lora else _FULL_RATE_SHARE)
+    narrowing = min(1, _AT_WIDTH / hidden_size) * min(1, _WIDEST_MEASURED / hidden_size)
+    return _LORA_RATE * narrowing * (1 if lora else _FULL_RATE_SHARE)
+
+
+def checkpoints(settings: DpoSettings, device: str) -> bool:
+    return (
+        device == "cuda" if settings.activation_checkpointing is None else settings.activation_checkpointing
+    )
 
 
 def trl_config(
@@ -65,12 +75,12 @@ def trl_config(
     learning_rate: float,
     micro_batch: int,
     device: str,
-    bf16: bool,
+    dtype: str,
+    width: int,
     seed: int,
 ) -> Any:
     from trl import DPOConfig, SFTConfig
 
-    checkpointing = settings.activation_checkpointing
     values = {
         "output_dir": str(folder),
         "learning_rate": learning_rate,
@@ -81,11 +91,14 @@ def trl_config(
         "max_length": None,
         # Its padding is for cuDNN's attention, which is off.
         "pad_to_multiple_of": None,
-        "bf16": bf16,
+        "bf16": dtype == "bfloat16",
+        # With loss scaling, which only a GPU has.
+        "fp16": dtype == "float16" and device == "cuda",
+        "warmup_steps": _WARMUP_SHARE if width > _WIDEST_MEASURED else 0,
         "use_cpu": device == "cpu",
         "dataloader_pin_memory": False,
         "ddp_find_unused_parameters": skips_layers,
-        "activation_checkpointing": device == "cuda" if checkpointing is None else checkpointing,
+        "activation_checkpointing": checkpoints(settings, device),
         "seed": seed,
         "logging_steps": 1,
         "save_strategy": "no",

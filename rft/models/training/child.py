@@ -19,7 +19,7 @@ from rft.models.weights import pick_device
 
 
 def tell(*event: object) -> None:
-    if os.environ["RANK"] == "0" or event[0] == "refused":
+    if os.environ.get("RANK", "0") == "0" or event[0] == "refused":
         # One write, which another process's output cannot cut in two.
         os.write(sys.stdout.fileno(), f"\n{EVENT}{json.dumps(event)}\n".encode())
 
@@ -38,7 +38,7 @@ def main(scratch: str) -> None:
     files = OrderFolder(scratch)
     order = files.order.read()
     if pick_device(order.model).type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     job = TrainingJob(
         start=Path(order.start) if order.start else None,
         folder=Path(order.folder),
@@ -54,8 +54,9 @@ def main(scratch: str) -> None:
     except InputError as error:
         tell("refused", str(error))
         raise
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

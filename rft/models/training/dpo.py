@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Any
@@ -23,8 +24,10 @@ from rft.core.types import PreferencePair
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.image_tokens import ImageTokens
+from rft.models.sizing import tokens_per_pass
 from rft.models.training.adapters import PROBE_TOKENS, freeze_all_but_language, lora_config, probe
-from rft.models.training.arguments import check_trackers, default_learning_rate, trl_config
+from rft.models.training.arguments import check_trackers, checkpoints, default_learning_rate, trl_config
+from rft.models.training.distribution import Distribution
 from rft.models.training.launch import check_processes, fit_in_processes
 from rft.models.training.protocol import TrainingJob
 from rft.models.training.rows import (
@@ -68,7 +71,7 @@ class DpoTrainer:
             rows = list(map(self.encode, job.pairs))
         else:
             rows = [demonstration_row(self.chat, one) for one in job.demonstrations]
-        if self.settings.processes > 1:
+        if self.settings.processes > 1 or self.settings.accelerate_config:
             fit_in_processes((self.model, self.lora, self.settings), job, rows, self.progress)
         else:
             self.fit(job, rows)
@@ -84,10 +87,12 @@ class DpoTrainer:
     def trial(self, prompt_length: int, answer_length: int) -> None:
         check_trackers(self.settings)
         check_processes(self.model, self.settings)
+        if Distribution.of(self.settings).sharded:
+            return  # one card may not hold the model
         # In a second step, the optimizer's state is held beside the activations.
         count, steps = self.settings.batch_size, 2
         # Shorter pairs together can fill a pass that the longest alone does not.
-        fullest = min(self.settings.token_budget, count * (prompt_length + 2 * answer_length))
+        fullest = min(self._token_budget(), count * (prompt_length + 2 * answer_length))
         room = self.chat.context_length - answer_length
         prompt_length = max(prompt_length, min(fullest - 2 * answer_length, room))
         activity = f"trying a pass of {prompt_length + 2 * answer_length:,} tokens"
@@ -99,7 +104,9 @@ class DpoTrainer:
         lengths = {"prompt_ids": prompt_length, "chosen_ids": answer_length, "rejected_ids": answer_length}
         rows = [{name: rng.choices(ordinary, k=size) for name, size in lengths.items()} for _ in range(count)]
         extra = self.settings.extra | {"max_steps": steps, "report_to": "none"}
-        one_step = replace(self, settings=replace(self.settings, extra=extra, processes=1))
+        one_step = replace(
+            self, settings=replace(self.settings, extra=extra, processes=1, accelerate_config=None)
+        )
         try:
             with self._explained(activity), tempfile.TemporaryDirectory() as folder:
                 trainer = one_step.build(TrainingJob(start=None, folder=Path(folder), seed=0), rows)
@@ -115,13 +122,15 @@ class DpoTrainer:
         return pair_row(self.chat, pair)
 
     def build(self, job: TrainingJob, rows: Sequence[Row]) -> TokenTrainer | TokenSftTrainer:
-        settings, supervised = self.settings, "rejected_ids" not in rows[0]
+        spread, supervised = Distribution.of(self.settings), "rejected_ids" not in rows[0]
+        settings = replace(self.settings, processes=spread.processes)
+        load = partial(load_model, self.model, on_host=spread.sharded and not self.model.quantization)
         # Updates to whole bfloat16 weights would be rounded away.
-        model = load_model(self.model, job.start, dtype=None if self.lora.enabled else torch.float32)
+        model = load(job.start, dtype=None if self.lora.enabled else torch.float32)
         options: dict[str, Any] = {"processing_class": self.chat.tokenizer, "vision": self.chat.vision}
         if not self.lora.enabled and not supervised:
             start = job.start if settings.reference == "previous" else None
-            options["ref_model"] = load_model(self.model, start)
+            options["ref_model"] = load(start)
         if self.chat.vision and model.config.model_type in IMAGE_TOKEN_FAMILIES:
             image_tokens = ImageTokens(model, self.chat.vision)
             rows = [with_image_tokens(row, image_tokens) for row in rows]
@@ -129,6 +138,8 @@ class DpoTrainer:
                 image_tokens.teach(options["ref_model"])
 
         obstacle = tree_obstacle(model, max(map(longest, rows))) if settings.pack else None
+        if spread.sharded and settings.pack:
+            obstacle = "sharded processes must make equally many passes"
         if obstacle:
             self.progress.say(f"Training on padded batches: {obstacle}.")
         options["packed"] = packed = settings.pack and not obstacle
@@ -142,9 +153,10 @@ class DpoTrainer:
             # Llama Vision has layers that only images pass through.
             skips_layers=model.config.model_type == "mllama",
             learning_rate=rate * (settings.later_rounds_factor if job.start else 1),
-            micro_batch=micro_batch_size(rows, per_process, settings.token_budget, packed),
+            micro_batch=micro_batch_size(rows, per_process, self._token_budget(), packed),
             device=pick_device(self.model).type,
-            bf16=pick_dtype(self.model) == torch.bfloat16,
+            dtype=str(pick_dtype(self.model)).removeprefix("torch."),
+            width=width,
             seed=job.seed,
         )
         if getattr(model.config, "num_local_experts", None) == 0:
@@ -163,7 +175,11 @@ class DpoTrainer:
     def _fit(self, job: TrainingJob, rows: Sequence[Row]) -> None:
         trainer = self.build(job, rows)
         arguments = trainer.args
-        if isinstance(trainer, TokenTrainer):
+        if isinstance(trainer, TokenTrainer) and Distribution.of(self.settings).sharded:
+            # The model runs only once training has sharded it, so TRL scores the reference as it goes.
+            if self.settings.reference == "base":
+                trainer.drop_reference_adapter()
+        elif isinstance(trainer, TokenTrainer):
             with self.progress.stage("reference", trainer.reference_passes) as tick:
                 trainer.fix_reference(without_adapter=self.settings.reference == "base", tick=tick)
         passes = math.ceil(len(rows) / arguments.per_device_train_batch_size / arguments.world_size)
@@ -172,22 +188,35 @@ class DpoTrainer:
             trainer.add_callback(snapshots)
             trainer.add_callback(Watcher(tick, job.on_step))
             trainer.train(resume_from_checkpoint=snapshots.latest())
+        self._save(trainer, job.folder, rows)
         if trainer.is_world_process_zero():
-            self._save(trainer, job.folder, rows)
             snapshots.clear()
 
+    def _token_budget(self) -> int:
+        checkpointing = checkpoints(self.settings, pick_device(self.model).type)
+        return self.settings.token_budget or tokens_per_pass(self.chat.config, self.model, checkpointing)
+
     def _save(self, trainer: Any, folder: Path, rows: Sequence[Row]) -> None:
-        model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
-        if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
+        """Every process takes part in gathering and probing, since each may hold only a slice."""
+        accelerator, is_sharded = trainer.accelerator, Distribution.of(self.settings).sharded
+        whole = accelerator.get_state_dict(trainer.model_wrapped) if is_sharded else None
+        model = accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
+        learned = [name for name, weight in model.named_parameters() if weight.requires_grad]
+        probed = probe(model, self._probe_tokens(rows), accelerator.device) if self.lora.enabled else None
+        if not trainer.is_world_process_zero():
+            return
+        weights = whole or model.state_dict()
+        if not all(weights[name].isfinite().all() for name in learned if name in weights):
             raise InputError("Training diverged. Lower dpo.learning_rate, in a new run_dir.")
         # Unless told, PEFT asks the Hub whether the vocabulary has changed.
-        save_weights(model, folder, **({"save_embedding_layers": False} if self.lora.enabled else {}))
+        of_adapter = {"save_embedding_layers": False, "selected_adapters": ["default"]}
+        save_weights(model, folder, state_dict=whole, **(of_adapter if self.lora.enabled else {}))
         if self.chat.vision and not self.lora.enabled:
             self.chat.vision.processor.save_pretrained(folder)
         self.chat.tokenizer.save_pretrained(folder)
         checkpoint = CheckpointFolder(folder)
-        if self.lora.enabled:
-            checkpoint.probe.write(probe(model, self._probe_tokens(rows)))
+        if probed:
+            checkpoint.probe.write(probed)
         steps = [step for step in trainer.state.log_history if "loss" in step]
         checkpoint.log.write(
             TrainingResult(

@@ -1,4 +1,4 @@
-"""Training in several processes (DDP), through `accelerate launch`.
+"""Training in several processes, through `accelerate launch`.
 
 The job goes to them as files in a private folder. The first process alone writes the checkpoint, and tells
 this one how far it is, in lines on its standard output.
@@ -6,6 +6,7 @@ this one how far it is, in lines on its standard output.
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from rft.core.errors import InputError, ServerError
 from rft.core.files import RecordFile, RecordStream
 from rft.core.progress import Progress
 from rft.models.generation import guardian
+from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import OnStep, TrainingJob
 from rft.models.training.rows import Row
 from rft.models.weights import pick_device
@@ -51,10 +53,16 @@ class OrderFolder:
 
 
 def check_processes(model: ModelSettings, settings: DpoSettings) -> None:
-    device, wanted = pick_device(model).type, settings.processes
+    (spread := Distribution.of(settings)).check_machines()
+    device, wanted = pick_device(model).type, spread.processes // spread.machines
     available = {"cuda": torch.cuda.device_count(), "cpu": wanted}.get(device, 1)
     if wanted > available:
-        raise InputError(f"dpo.processes={wanted} needs as many GPUs, and {available} are visible. Lower it.")
+        asked = (
+            f"num_processes in {settings.accelerate_config}"
+            if settings.accelerate_config
+            else "dpo.processes"
+        )
+        raise InputError(f"{asked} needs {wanted} GPUs here, and {available} are visible. Lower it.")
 
 
 def fit_in_processes(
@@ -65,16 +73,19 @@ def fit_in_processes(
 ) -> None:
     model, _, dpo = settings
     check_processes(model, dpo)
-    with tempfile.TemporaryDirectory(prefix="rft-training-") as scratch:
-        files, start = OrderFolder(scratch), str(job.start) if job.start else None
-        files.order.write(Order(*settings, start, str(job.folder), job.seed, job.learning_rate, job.epochs))
+    spread, folder = Distribution.of(dpo), job.folder.resolve()
+    # Other machines see the run's folder, but not this one's temporary files.
+    place = folder.parent if spread.machines > 1 else None
+    with tempfile.TemporaryDirectory(prefix="rft-training-", dir=place) as scratch:
+        files, start = OrderFolder(scratch), str(job.start.resolve()) if job.start else None
+        files.order.write(Order(*settings, start, str(folder), job.seed, job.learning_rate, job.epochs))
         files.rows.write(rows)
         # The guardian ends them all when this process ends, however it does.
-        command = [sys.executable, "-P", guardian.__file__, scratch, *_command(dpo.processes, scratch)]
+        command = [sys.executable, "-P", guardian.__file__, scratch, *_command(dpo, spread, scratch)]
         pipes: dict = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(
             command,
-            env=_environment(model, dpo),
+            env=_environment(model, spread.processes // spread.machines),
             text=True,
             errors="replace",
             start_new_session=True,
@@ -89,32 +100,42 @@ def fit_in_processes(
         raise ServerError("\n".join(["A training process failed. Its last lines:", *last_lines]))
 
 
-def _command(processes: int, scratch: str) -> list[str]:
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        port = unused.getsockname()[1]
-    # A config file of its own, so that the user's default one, for FSDP perhaps, does not apply.
-    config = Path(scratch, "accelerate.yaml")
-    config.write_text(
-        "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nmixed_precision: 'no'\n"
-    )
-    options = {"config_file": config, "num_processes": processes, "main_process_port": port}
+def _command(dpo: DpoSettings, spread: Distribution, scratch: str) -> list[str]:
+    options: dict[str, object] = {"config_file": dpo.accelerate_config}
+    if dpo.accelerate_config is None:
+        # A config file of its own, so that the user's default one, for FSDP perhaps, does not apply.
+        options = {
+            "config_file": (config := Path(scratch, "accelerate.yaml")),
+            "num_processes": dpo.processes,
+        }
+        config.write_text(
+            "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nmixed_precision: 'no'\n"
+        )
+    if spread.machines == 1:
+        with socket.socket() as unused:
+            unused.bind(("127.0.0.1", 0))
+            options["main_process_port"] = unused.getsockname()[1]
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    launch = [sys.executable, "-m", "accelerate.commands.launch", *words]
+    module = ["--module", "rft.models.training.child", scratch]
+    if not spread.needs_srun:
+        return [*launch, *module]
+    on_each = f'exec {shlex.join(launch)} --machine_rank "$SLURM_NODEID" {shlex.join(module)}'
     return [
-        sys.executable,
-        "-m",
-        "accelerate.commands.launch",
-        *words,
-        "--module",
-        "rft.models.training.child",
-        scratch,
+        "srun",
+        f"--nodes={spread.machines}",
+        "--ntasks-per-node=1",
+        "--kill-on-bad-exit",
+        "sh",
+        "-c",
+        on_each,
     ]
 
 
-def _environment(model: ModelSettings, dpo: DpoSettings) -> dict[str, str]:
+def _environment(model: ModelSettings, processes: int) -> dict[str, str]:
     if pick_device(model).type == "cuda":
         return dict(os.environ)
-    return {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // dpo.processes))} | dict(os.environ)
+    return {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // processes))} | dict(os.environ)
 
 
 def _follow(lines: Iterable[str], progress: Progress, on_step: OnStep) -> list[str]:

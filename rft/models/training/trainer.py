@@ -47,7 +47,7 @@ class TokenTrainer(DPOTrainer):
         Left alone, TRL takes a copy of an adapter that it is given as the reference, under the name `ref`.
         """
         if without_adapter:
-            self._drop_reference_adapter()
+            self.drop_reference_adapter()
         pairs = self.train_dataset.to_list()
         # In this order, neighbours share the most.
         order = sorted(range(len(pairs)), key=lambda index: pairs[index]["prompt_ids"])
@@ -65,9 +65,9 @@ class TokenTrainer(DPOTrainer):
             self.train_dataset: Dataset = self.train_dataset.add_column(name, column)
         self.precompute_ref_logps = True
         self.ref_model: Any = None
-        self._drop_reference_adapter()
+        self.drop_reference_adapter()
 
-    def _drop_reference_adapter(self) -> None:
+    def drop_reference_adapter(self) -> None:
         if "ref" in getattr(self.model, "peft_config", ()):
             self.model.delete_adapter("ref")
 

@@ -85,8 +85,10 @@ def _caveats(manifest: ModelManifest, memory_changed: bool) -> list[str]:
 def _without_rft(manifest: ModelManifest, chat: ChatFormat) -> list[str]:
     recipe = manifest.recipe
     system = "\n\n".join(filter(None, (recipe.instruction, *recipe.system)))
+    temperature, top_p = recipe.decoding.temperature, recipe.decoding.top_p
+    how = f"at temperature {temperature:g} and top_p {top_p:g}" if temperature else "greedily (temperature 0)"
     blocks = [
-        f"Without rft, decode greedily (temperature 0) for at most {recipe.max_tokens} tokens, as in "
+        f"Without rft, decode {how} for at most {recipe.max_tokens} tokens, as in "
         "`generation_config.json`. Put the question in the user's turn, "
         + ("after this system turn:" if system else "with no system turn.")
     ]

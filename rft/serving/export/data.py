@@ -27,7 +27,10 @@ from rft.serving.export.destination import Destination
 from rft.serving.export.rows import FEEDBACK, Rounds
 
 _CURES = {
-    "pairs": "A pair needs a wrong and a right answer to one problem. Supervised rounds make none.",
+    "pairs": (
+        "A pair needs a wrong and a right answer to one problem. Supervised rounds make none, and a model "
+        "that has started from the answers may make no mistakes: try warmup.answers=false."
+    ),
     "reflection-tuning": "A trace that corrects itself needs a wrong and a right answer to one problem.",
     "instructions": "They come from written reflections: use method=reflect, and a stronger reflector.",
 }

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
 from rft.runs.folder import RunFolder
 from rft.runs.model_manifest import ModelManifest
-from rft.runs.recipe import stored_config
+from rft.runs.recipe import Recipe, stored_config
 from rft.runs.trust import refuse_strange_code
 from rft.serving.export.card import model_card
 from rft.serving.export.destination import Destination
@@ -67,7 +67,7 @@ def export_model(
         elif checkpoint:
             _save_adapter(checkpoint, manifest, folder)
         _save_tokenizer(chat, str(base.name), folder)
-        _save_decoding(chat, manifest.recipe.max_tokens, folder)
+        _save_decoding(chat, manifest.recipe, folder)
         if kind == "merged" and not chat.vision:
             write_lines(folder / "Modelfile", modelfile(manifest.recipe, chat))
         changed = False
@@ -119,12 +119,13 @@ def _save_tokenizer(chat: ChatFormat, base: str, folder: Path) -> None:
             shutil.copyfile(own, folder / name)
 
 
-def _save_decoding(chat: ChatFormat, max_tokens: int, folder: Path) -> None:
+def _save_decoding(chat: ChatFormat, recipe: Recipe, folder: Path) -> None:
     padding = chat.tokenizer.pad_token_id
     settings = {
-        "do_sample": False,
+        "do_sample": bool(recipe.decoding.temperature),
+        **(asdict(recipe.decoding) | {"top_k": 0} if recipe.decoding.temperature else {}),
         "repetition_penalty": 1.0,
-        "max_new_tokens": max_tokens,
+        "max_new_tokens": recipe.max_tokens,
         "eos_token_id": sorted(chat.stop_ids),
         "pad_token_id": chat.end_of_turn if padding is None else padding,
     }

@@ -9,7 +9,8 @@ def modelfile(recipe: Recipe, chat: ChatFormat) -> list[str]:
     stops = (chat.tokenizer.decode([token]) for token in sorted(chat.stop_ids))
     lines = [
         "FROM ./model.gguf",
-        "PARAMETER temperature 0",
+        f"PARAMETER temperature {recipe.decoding.temperature:g}",
+        *[f"PARAMETER top_p {recipe.decoding.top_p:g}"] * bool(recipe.decoding.temperature),
         "PARAMETER repeat_penalty 1",
         f"PARAMETER num_predict {recipe.max_tokens}",
         *(f'PARAMETER stop "{stop}"' for stop in stops if stop.isprintable() and '"' not in stop),

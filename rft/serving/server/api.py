@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -142,16 +142,13 @@ class _Exchange:
         return head | {"choices": choices, **fields}
 
     def _request(self, prompt: Prompt) -> generation.Request:
-        chat = self.chat
+        chat, recipe = self.chat, self.service.folder.recipe
+        limit = chat.max_completion_tokens or chat.max_tokens or recipe.max_tokens
+        request = recipe.decoding.request(prompt.messages, limit, prompt.constraint)
+        if chat.temperature is None:
+            return request if chat.seed is None else replace(request, seed=chat.seed)
         seed = secrets.randbelow(2**31) if chat.seed is None and chat.temperature else chat.seed or 0
-        return generation.Request(
-            messages=prompt.messages,
-            max_tokens=chat.max_completion_tokens or chat.max_tokens or self.service.folder.recipe.max_tokens,
-            temperature=chat.temperature,
-            top_p=chat.top_p,
-            seed=seed,
-            constraint=prompt.constraint,
-        )
+        return replace(request, temperature=chat.temperature, top_p=chat.top_p, seed=seed)
 
 
 class _Reply(Response):

@@ -84,7 +84,7 @@ class ChatRequest(_Tolerant):
     stream_options: _StreamOptions = _StreamOptions()
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
-    temperature: float = Field(0, ge=0, le=2)
+    temperature: float | None = Field(None, ge=0, le=2)
     top_p: float = Field(1, gt=0, le=1)
     seed: int | None = None
     user: str = ""

@@ -60,6 +60,7 @@ class Measurement:
                 task=problems.task,
                 max_tokens=recipe.max_tokens,
                 form=recipe.form,
+                decoding=recipe.decoding,
             )
             for start in range(0, self.total, _AT_ONCE):
                 examples = splits.eval[start : start + _AT_ONCE]

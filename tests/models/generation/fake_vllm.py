@@ -8,6 +8,8 @@ import os
 import socketserver
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -64,6 +66,8 @@ class FakeVllm:
         return Reply(first | {"choices": choices[::-1]})
 
     def _score(self, served):
+        if self.fault == "rounds coarsely":
+            return -3.2 if served == "base" else -2.8
         if served == "base" or self.fault == "ignores adapters":
             return -3.0
         return float(Path(self.adapters[served], "score").read_text())
@@ -84,6 +88,8 @@ class FakeVllm:
 
 
 def main(records, fault):
+    turn = threading.Lock()
+
     def record(**entry):
         with records.open("a") as file:
             file.write(json.dumps(entry) + "\n")
@@ -91,6 +97,11 @@ def main(records, fault):
     def script(route, body):
         if body:
             record(route=route, body=body)
+            if fault == "hangs once" and len(records.read_text().splitlines()) == 2:
+                time.sleep(60)
+            if fault == "queues":
+                with turn:
+                    time.sleep(0.3)
             if fault == "dies":
                 print("RuntimeError: the engine is dead", flush=True)
                 os._exit(1)

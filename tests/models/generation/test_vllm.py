@@ -23,7 +23,7 @@ from rft.models.generation.families import Family
 from rft.models.generation.vllm import VllmPolicy
 from rft.models.generation.vllm_process import VllmProcess
 from tests.models.generation.fake_vllm import save_adapter
-from tests.tiny import save_picture
+from tests.tiny import HYBRIDS, save_picture
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("fake_vllm.py")), "serve"]
 REQUEST = Request(messages=[{"role": "user", "content": "is it"}], max_tokens=8, n=3, temperature=0.8, seed=5)
@@ -38,10 +38,12 @@ def recorded(tmp_path, monkeypatch):
 
 @pytest.fixture
 def make_policy(tiny_model, tmp_path, monkeypatch, recorded, request):
-    def make(fault="", family="llama", **backend):
+    def make(fault="", family="llama", max_images=8, **backend):
         monkeypatch.setenv("FAKE_VLLM_FAULT", fault)
         model, backend = (
-            ModelSettings(name=tiny_model(family), dtype="float32"),
+            ModelSettings(
+                name=tiny_model(family, **HYBRIDS.get(family, {})), dtype="float32", max_images=max_images
+            ),
             BackendSettings(command=shlex.join(COMMAND), **backend),
         )
         policy = VllmPolicy(
@@ -221,3 +223,40 @@ def test_the_child_loads_adapters_and_reports_no_usage(make_policy, monkeypatch)
     monkeypatch.setattr("rft.models.generation.vllm.VllmProcess", recording)
     list(make_policy().generate([REQUEST]))
     assert (seen["VLLM_ALLOW_RUNTIME_LORA_UPDATING"], seen["VLLM_NO_USAGE_STATS"]) == ("True", "1")
+
+
+@pytest.mark.parametrize(
+    ("family", "max_images", "words"),
+    [
+        ("llama", 0, ()),
+        ("idefics3", 8, ()),
+        ("idefics3", 0, ("--language-model-only",)),
+        ("qwen3_5_text", 8, ("--max-num-seqs 128",)),
+        ("lfm2", 8, ("--max-num-seqs 128",)),
+    ],
+)
+def test_hybrids_and_idle_towers_get_their_flags(make_policy, recorded, family, max_images, words):
+    list(make_policy(family=family, max_images=max_images).generate([REQUEST]))
+    command = " ".join(recorded("argv")[0]["argv"])
+    assert tuple(one for one in ("--language-model-only", "--max-num-seqs 128") if one in command) == words
+
+
+@pytest.mark.parametrize(
+    ("fault", "score", "check"), [("rounds coarsely", -2.95, True), ("ignores adapters", -1.0, False)]
+)
+def test_rounding_passes_the_adapter_check_and_a_user_may_overrule_it(
+    make_policy, tmp_path, fault, score, check
+):
+    policy = make_policy(fault, check_adapter=check)
+    policy.use(save_adapter(tmp_path / "1", score))
+    assert len(dict(policy.generate([REQUEST]))[0]) == 3
+
+
+def test_a_request_that_hangs_on_the_socket_is_sent_again(make_policy, recorded):
+    assert len(dict(make_policy("hangs once", timeout=1).generate([REQUEST]))[0]) == 3
+    assert len(recorded("body")) == 2
+
+
+def test_a_request_that_waits_its_turn_is_not(make_policy, recorded):
+    assert len(dict(make_policy("queues", timeout=2).generate([REQUEST] * 10))) == 10
+    assert len(recorded("body")) == 10

@@ -42,6 +42,7 @@ def run(scripted_run):
     return RunFolder(scripted_run(ScriptedPolicy(lambda request, rng: "loan", reflect), rounds=1).run_dir)
 
 
+@pytest.mark.from_base_model
 def test_repeated_broken_and_leaking_pairs_are_removed_and_counted(run, tmp_path, capsys):
     pairs, held_out = list(run.round(1).pairs), next(iter(run.split("eval")))
     bad = [
@@ -59,6 +60,7 @@ def test_repeated_broken_and_leaking_pairs_are_removed_and_counted(run, tmp_path
     assert "Removed: 1 repeat, 1 empty, 1 same_answers, 1 held_out_problem." in capsys.readouterr().out
 
 
+@pytest.mark.from_base_model
 def test_traces_are_balanced_and_instructions_cite_nothing_unseen(run, tmp_path):
     labels = Counter(one.answer for one in run.split("train"))
     wrong = labels["card"] + labels["pin"]
@@ -109,6 +111,7 @@ def test_balancing_only_thins_a_majority_and_by_at_most_half(kinds):
         assert after[kind] == (max(others, -(-count // 2)) if cut else count)
 
 
+@pytest.mark.from_base_model
 def test_only_an_earlier_export_is_replaced_and_only_by_a_whole_one(run, tmp_path, monkeypatch, capsys):
     def state():
         return {path: path.read_bytes() for path in (tmp_path / "to").rglob("*") if path.is_file()}

@@ -1,0 +1,101 @@
+"""For `rft check`: what is known of the model, and roughly how much memory and time its run will take."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from rft.loop.stages.start import epochs_for
+from rft.method.exploration import DEFAULT_CASES, retries_per_problem
+from rft.models import sizing, support
+from rft.models.prefix_tree import common_length
+from rft.models.training.arguments import checkpoints
+from rft.models.weights import outline, pick_device, pick_dtype, tree_obstacle
+from rft.runs.limits import TokenLimits
+from rft.tasks.references import known_response
+
+_LIBRARY_BYTES = 1e9
+# A trained weight in float32, its gradient, and Adam's two moments.
+_BYTES_PER_TRAINED_WEIGHT = 16
+# Of the device's arithmetic. A CPU's is measured; a GPU's is a guess.
+_SHARE = {"cpu": 0.35}
+_OTHER_SHARE = 0.1
+# Forward and backward; and a pair's two answers, with their reference scores.
+_PASSES, _PAIR_PASSES = 3, 4
+_UNSOLVED_SHARE = {"waves": 0.7, "answers": 0.5}
+_ROWS_SAMPLED = 200
+
+
+def trained_weights(limits: TokenLimits) -> int:
+    config, chat = limits.config, limits.chat
+    assert chat is not None
+    if config.lora.enabled:
+        return sizing.Shape.of(chat.config).adapter_weights(config.lora.rank)
+    return sizing.count_weights(chat.config, config.model)
+
+
+def forecast(limits: TokenLimits) -> Iterator[str]:
+    config, chat = limits.config, limits.chat
+    if chat is None or chat.family.transformers_obstacle:
+        return
+    yield f"\nThe model {support.standing(chat.config, config.model)}."
+    if chat.thinks:
+        yield "It is taken to think before it answers. If it does not, set model.thinks=false."
+    obstacle = tree_obstacle(outline(chat.config, config.model), limits.context_length)
+    yield (
+        f"It takes the slow path: {obstacle}." if obstacle else "It takes the fast path, and shares prefixes."
+    )
+    device, needed, card = pick_device(config.model).type, _bytes(limits), sizing.card_bytes(config.model)
+    minutes = _operations(limits, not obstacle) / sizing.multiply_rate(config.model) / 60
+    minutes /= _SHARE.get(device, _OTHER_SHARE)
+    time = f"{max(1, minutes):,.0f} min" if minutes < 120 else f"{minutes / 60:,.0f} h"
+    yield f"On this machine's {device}, expect very roughly {needed / 1e9:,.1f} GB and {time}."
+    if card and needed > card:
+        yield f"The GPU has {card / 1e9:.0f} GB. Try model.quantization=4bit, or dpo.accelerate_config."
+
+
+def _bytes(limits: TokenLimits) -> float:
+    config, chat = limits.config, limits.chat
+    assert chat is not None
+    held = _LIBRARY_BYTES + sizing.weight_bytes(chat.config, config.model)
+    if not config.trains:
+        return held
+    checkpointing = checkpoints(config.dpo, pick_device(config.model).type)
+    tokens = config.dpo.token_budget or sizing.tokens_per_pass(chat.config, config.model, checkpointing)
+    activations = tokens * sizing.Shape.of(chat.config).activations(checkpointing)
+    trained = trained_weights(limits) * _BYTES_PER_TRAINED_WEIGHT
+    return held + activations * pick_dtype(config.model).itemsize + trained
+
+
+def _operations(limits: TokenLimits, shares_prefixes: bool) -> float:
+    """Of a typical run, not of the worst."""
+    config, problems, chat = limits.config, limits.problems, limits.chat
+    assert chat is not None
+    splits, some = problems.splits, problems.splits.train[:_ROWS_SAMPLED]
+    prompts = [chat.encode_prompt(problems.prompt_builder.bare(example)) for example in some]
+    shared = common_length(prompts) * shares_prefixes
+    question = fmean(map(len, prompts)) - shared
+    known = (
+        [] if problems.checker_only or chat.thinks else [known_response(problems.task, one) for one in some]
+    )
+    lengths = [chat.count_tokens(text) + 1 for text in known if text]
+    answer = fmean(lengths) if lengths else limits.answer_tokens / 6
+    with_cases = question + config.remembers * (config.memory.k or DEFAULT_CASES) * (question + answer)
+
+    rows, n = min(len(splits.train), config.sampling.max_problems or len(splits.train)), config.sampling.n
+    waves = problems.retries_in_waves(config)
+    unsolved = rows * _UNSOLVED_SHARE["waves" if waves else "answers"]
+    tries = retries_per_problem(config.sampling) / 2 if waves else 1
+    each_round = rows * (question + n * answer) + unsolved * tries * (with_cases + 2 * answer)
+    each_round += (
+        config.trains * unsolved * _PAIR_PASSES * (question + 2 * answer + shared / config.dpo.batch_size)
+    )
+    measured = len(splits.eval) + (config.last_round + 1) * len(splits.validation)
+    tokens = config.last_round * each_round + measured * 2 * (question + with_cases + 2 * answer)
+    if limits.starts_from_answers:
+        tokens += (
+            2
+            * epochs_for(config, rows)
+            * rows
+            * _PASSES
+            * (question + answer + shared / config.dpo.batch_size)
+        )
+    return 2 * sizing.count_weights(chat.config, config.model) * tokens
