@@ -23,6 +23,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
     parser.add_argument("--trust-remote-code", action="store_true", help="let the model's own code run")
     parser.add_argument("--image", action="append", default=[], metavar="FILE", help="for the first message")
+    parser.add_argument(
+        "--tools", metavar="FILE", help="for task=tools: a JSON list; by default the run's own"
+    )
     for name, default, meaning in (
         ("reflection", False, "show the thinking and the reflection"),
         ("lessons", True, "show the lessons retrieved"),
@@ -34,6 +37,7 @@ def main(argv: list[str]) -> int:
     from rft.core.progress import noise_to
     from rft.serving.conversation import Conversation
     from rft.serving.model import load
+    from rft.tasks.tools.task import read_tools
 
     keys = ("arm", "url", "api_key_env", "device", "dtype", "base_model", "trust_remote_code")
     with noise_to(None), load(arguments.run, **{key: getattr(arguments, key) for key in keys}) as model:
@@ -42,6 +46,7 @@ def main(argv: list[str]) -> int:
             show_reflection=arguments.reflection,
             show_lessons=arguments.lessons,
             keep_history=arguments.history,
+            tools=read_tools(arguments.tools) if arguments.tools else [],
         )
         for path in arguments.image:
             conversation.attach(path)

@@ -10,13 +10,14 @@ from pathlib import Path
 from rft.core.errors import InputError, ServerError, nearest
 from rft.core.images import image_id
 from rft.core.terminal import printable, remark
-from rft.core.types import Message
+from rft.core.types import Message, Tool
 from rft.serving.model import MEMORY_CHANGED, Answer, Model
 from rft.serving.sections import Sections
 
 _HELP = """\
 /image FILE     add an image to the next message
 /send           send the images without any text
+/result TEXT    give the model what its call returned; once for each call
 /fix ANSWER     save the right answer to your last message in the memory
 /lesson ADVICE  save advice for messages like your last one
 /reflection     show or hide the thinking and the reflection
@@ -53,6 +54,8 @@ class Conversation:
     show_reflection: bool = False
     show_lessons: bool = True
     keep_history: bool = True
+    tools: list[Tool] = field(default_factory=list)
+    _open_calls: int = 0
     _history: tuple[Message, ...] = ()
     _images: list[str] = field(default_factory=list)
     _last: tuple[str, list[str]] | None = None
@@ -115,11 +118,13 @@ class Conversation:
             case "/help":
                 remark(_HELP)
             case "/new":
-                self._history, self._images = (), []
+                self._history, self._images, self._open_calls = (), [], 0
             case "/image":
                 self.attach(argument)
             case "/send":
                 self._ask("")
+            case "/result":
+                self._give_result(argument)
             case "/reflection":
                 self.show_reflection = not self.show_reflection
                 remark(f"The reflection is {'shown' if self.show_reflection else 'hidden'}.")
@@ -139,9 +144,12 @@ class Conversation:
 
     def _ask(self, question: str) -> None:
         images, self._images, writer = self._images, [], _Writer(self.show_reflection)
-        answer = self.model.answer(question, images=images, history=self._history, stream=writer.write)
+        answer = self.model.answer(
+            question, images=images, history=self._history, tools=self.tools, stream=writer.write
+        )
         writer.write("", last=True)
-        self._last = question, images
+        self._last = (question, images) if question or images else None
+        self._open_calls = len(answer.tool_calls) * self.keep_history
         if answer.finish == "overflow":
             remark("That message is too long for the model, and has no answer. Shorten it, or try /new.")
             return
@@ -155,11 +163,21 @@ class Conversation:
         if self.show_lessons:
             _list_lessons(answer)
 
+    def _give_result(self, text: str) -> None:
+        if not self._open_calls:
+            raise InputError("No call is waiting for its result.")
+        self._history, self._open_calls = (
+            (*self._history, Message(role="tool", content=text)),
+            self._open_calls - 1,
+        )
+        if not self._open_calls:
+            self._ask("")
+
     def _remember(self, answer: str = "", lesson: str = "") -> None:
         if self._last is None:
             raise InputError("There is no message to correct yet. Ask something first.")
         question, images = self._last
-        saved = self.model.remember(question, answer=answer, lesson=lesson, images=images)
+        saved = self.model.remember(question, answer=answer, lesson=lesson, images=images, tools=self.tools)
         if answer and self._history:
             # Or the model would go on from its own wrong answer, which is nearer than any lesson.
             self._history = (*self._history[:-1], Message(role="assistant", content=saved.response))

@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -89,6 +90,15 @@ def test_the_openai_client_calls_and_goes_on_with_the_result(run, serve, stream)
     )
     del messages[1:]
     assert reply().choices[0].message.tool_calls[0].function.arguments == '{"n": 2}'
+
+
+def test_the_chat_calls_and_goes_on_with_a_result(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("borrow interest debt\n/result 9\n/result 10\n"))
+    capsys.readouterr()
+    assert main(["chat", str(run.path), "--arm", "memory", "--tools", str(tmp_path / "tools.json")]) == 2
+    answers, remarks = capsys.readouterr()
+    assert answers == write_calls([Call("loan", {"n": 1})]) + "\nIt is 9.\n"
+    assert "Line 3: No call is waiting" in remarks
 
 
 def test_trl_takes_the_exported_pairs(run, tmp_path, tiny_model):

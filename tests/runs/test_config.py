@@ -172,7 +172,7 @@ def test_a_mapping_and_a_list_mean_the_same():
     "overrides",
     [
         "given=[seed]",
-        "warmup.epochs=2",
+        "method=plain_dpo warmup.epochs=2",
         "diagnose.rounds=2",
         "task.threshold=0.5",
         "method=memory_only evaluation.with_memory=false",

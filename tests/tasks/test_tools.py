@@ -42,7 +42,6 @@ def grade(make_task):
 @pytest.mark.parametrize(
     ("right", "given"),
     [
-        (weather(days=2), weather(days=2.0)),
         (weather(days=1), weather()),
         (weather(), weather(days=1)),
         (weather(), weather(metric=None)),
@@ -58,6 +57,7 @@ def test_calls_that_do_the_same_are_right(grade, right, given):
     ("right", "given", "feedback"),
     [
         ([weather(days=2)], [weather(days="2")], 'days is "2", and should be 2'),
+        ([weather(days=2)], [weather(days=2.0)], "days is 2.0, and should be 2"),
         ([weather(days=2)], [weather()], "days is missing"),
         ([weather(metric=True)], [weather(metric=1)], "metric is 1"),
         ([weather()], [weather(city="oslo")], 'city is "oslo"'),

@@ -29,9 +29,15 @@ def pack_forward(model: Any) -> None:
         if not kwargs.get("fused_lm_head"):
             return padded_forward(*args, **kwargs)
         tokens, labels = kwargs["input_ids"], kwargs["labels"][:, 1:]
-        # Rows are padded on the right. A row's last token is scored, but nothing is predicted from it.
-        lengths = kwargs["attention_mask"].sum(1).tolist()
-        rows = [row[: length - 1] for row, length in zip(tokens.tolist(), lengths, strict=True)]
+        starts, lengths = (
+            kwargs["attention_mask"].argmax(1).tolist(),
+            kwargs["attention_mask"].sum(1).tolist(),
+        )
+        # A row's last token is scored, but nothing is predicted from it.
+        rows = [
+            row[start : start + length - 1]
+            for row, start, length in zip(tokens.tolist(), starts, lengths, strict=True)
+        ]
         targets = labels.tolist()
 
         scores = defaultdict(list)
@@ -41,7 +47,9 @@ def pack_forward(model: Any) -> None:
         for tree in grow_trees(rows, model.config.get_text_config().hidden_size):
             edges: dict[tuple[int, int], int] = {}
             for row, path in tree.paths.items():
-                for position, edge in enumerate(zip(path, targets[row], strict=False)):
+                for position, edge in enumerate(
+                    zip(path, targets[row][starts[row] :], strict=False), starts[row]
+                ):
                     if edge[1] != UNSCORED:
                         places[row][position] = edges.setdefault(edge, scored + len(edges))
             scored += len(edges)

@@ -101,6 +101,8 @@ def _same(given: Any, right: Any, schema: Mapping[str, Any], listed: bool) -> bo
         )
     if isinstance(right, str) and isinstance(given, str):
         return _plain(given, listed) == _plain(right, listed)
+    if schema.get("type") == "integer" and isinstance(given, float) and not isinstance(right, float):
+        return False  # a tool in a typed language would refuse 5.0
     return isinstance(given, bool) == isinstance(right, bool) and given == right
 
 

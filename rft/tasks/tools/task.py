@@ -107,12 +107,12 @@ def build(setup: TaskSetup) -> ToolsTask:
     return ToolsTask(
         instruction=setup.instruction(),
         reasoning=setup.reasoning,
-        tools=_read_tools(settings.tools) if settings.tools and setup.grades else [],
+        tools=read_tools(settings.tools) if settings.tools and setup.grades else [],
         function=custom.build(setup) if settings.function else None,
     )
 
 
-def _read_tools(name: str) -> list[Tool]:
+def read_tools(name: str) -> list[Tool]:
     try:
         return as_tools(json.loads(read_text(Path(name).expanduser())))
     except (ValueError, RecursionError) as error:

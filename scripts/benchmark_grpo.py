@@ -1,0 +1,166 @@
+"""TRL's GRPO as a control: a finished run's model, problems and checker, and as many samples as it drew.
+
+The rewards, advantages, loss and optimizer are TRL's. So that it fits on a CPU, rft's sampler writes the
+completions, shared prefixes are encoded once, and completions without an advantage, which have no gradient,
+are not encoded at all. Run it again with the same folder to go on.
+"""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from rft.core.process import prepare_process
+
+prepare_process()
+os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+
+import torch
+from datasets import Dataset
+from transformers import set_seed
+from transformers.trainer_utils import get_last_checkpoint
+from trl import GRPOConfig, GRPOTrainer
+
+from rft.core.files import RecordStream
+from rft.core.generation import Request
+from rft.core.identity import derive_seed
+from rft.core.types import Attempt
+from rft.method.sampling import Draw, Sampler
+from rft.models.generation.decoding import decode_shared
+from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.picking import Job
+from rft.models.training.adapters import lora_config
+from rft.models.training.packing import pack_forward
+from rft.models.weights import load_model, pick_device, pick_dtype, tree_obstacle
+from rft.runs.display import verdict
+from rft.runs.evaluation import compare, measure
+from rft.runs.folder import RunFolder
+from rft.runs.limits import TokenLimits
+from rft.runs.manifest import stored_splits
+from rft.runs.problems import Problems
+from rft.runs.recipe import finished_summary, stored_config
+from rft.tasks.protocol import grade_all
+
+GROUP, PROMPTS_PER_STEP = 8, 8
+
+
+class SparingTrainer(GRPOTrainer):
+    def _compute_loss(self, model: Any, inputs: dict[str, Any]) -> torch.Tensor:
+        """The loss is a sum over tokens, divided by a count that is made before this."""
+        moves = inputs["advantages"] != 0
+        moves[0] = True  # with none, there would be no graph
+        kept = {
+            name: value[moves] if torch.is_tensor(value) and value.shape[:1] == moves.shape else value
+            for name, value in inputs.items()
+        }
+        return super()._compute_loss(model, kept)
+
+
+def samples_of(run: RunFolder) -> int:
+    rounds = map(run.round, range(1, run.rounds_begun() + 1))
+    return sum(1 for files in rounds for stream in (files.attempts, files.retries) for _ in stream)
+
+
+def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float) -> None:
+    config, problems, chat = limits.config, limits.problems, limits.chat
+    assert chat is not None
+    examples, model = problems.splits.train, load_model(config.model)
+    if obstacle := tree_obstacle(model, limits.context_length):
+        raise SystemExit(f"This script needs the fast path, but {obstacle}.")
+
+    def rollout(prompts: list[Any], trainer: GRPOTrainer) -> dict[str, Any]:
+        jobs, limit = [], limits.answer_tokens
+        for index, messages in enumerate(prompts[::GROUP]):
+            seed = derive_seed(config.seed, trainer.state.global_step, index)
+            request = Request(
+                messages=messages, max_tokens=limit, n=GROUP, temperature=trainer.temperature, seed=seed
+            )
+            jobs.append(Job.of(index, request, chat.encode_prompt(messages), limit))
+        list(decode_shared(model, jobs, chat.stop_ids, len(prompts)))
+        return {
+            "prompt_ids": [job.prompt for job in jobs for _ in job.samples],
+            "completion_ids": [sample.tokens for job in jobs for sample in job.samples],
+            "logprobs": None,
+        }
+
+    def checker(completion_ids: list[list[int]], row: list[int], **_: object) -> list[float]:
+        written = list(map(chat.completion, completion_ids))
+        grades = grade_all(
+            problems.task, [(examples[at], one.text) for at, one in zip(row, written, strict=True)]
+        )
+        return [
+            float(grade.correct and one.finish == "stop") for grade, one in zip(grades, written, strict=True)
+        ]
+
+    arguments = GRPOConfig(
+        str(folder),
+        max_steps=-(-samples // (GROUP * PROMPTS_PER_STEP)),
+        num_generations=GROUP,
+        per_device_train_batch_size=GROUP * PROMPTS_PER_STEP,
+        max_completion_length=limits.answer_tokens,
+        learning_rate=learning_rate,
+        loss_type="dapo",
+        beta=0.0,
+        bf16=pick_dtype(config.model) == torch.bfloat16,
+        use_cpu=pick_device(config.model).type == "cpu",
+        activation_checkpointing=False,
+        seed=config.seed,
+        save_steps=10,
+        save_total_limit=1,
+        report_to="none",
+        disable_tqdm=True,
+    )
+    if getattr(model.config, "num_local_experts", None) == 0:
+        arguments.router_aux_loss_coef = 0.0
+    set_seed(config.seed)
+    rows = [{"prompt": problems.prompt_builder.bare(one), "row": at} for at, one in enumerate(examples)]
+    trainer = SparingTrainer(
+        model,
+        reward_funcs=checker,
+        args=arguments,
+        train_dataset=Dataset.from_list(rows),
+        processing_class=chat.tokenizer,
+        peft_config=lora_config(model, config.lora),
+        rollout_func=rollout,
+    )
+    pack_forward(model)
+    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder))
+    trainer.model.save_pretrained(folder / "adapter")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("folder", type=Path, help="for the adapter and its answers")
+    parser.add_argument("--learning-rate", type=float, default=1e-4)
+    parser.add_argument("--samples", type=int, help="by default as many as the run drew")
+    parser.add_argument("--validation-only", action="store_true", help="for choosing the learning rate")
+    options = parser.parse_args()
+    run, folder = RunFolder(options.run), options.folder
+    config, samples = stored_config(run), options.samples or samples_of(run)
+    folder.mkdir(parents=True, exist_ok=True)
+    with Problems.of(config, stored_splits(run)) as problems:
+        limits = TokenLimits(config, problems)
+        assert limits.chat is not None
+        if not (folder / "adapter").exists():
+            train(limits, folder, samples, options.learning_rate)
+        policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
+        policy.use(folder / "adapter")
+        sampler = Sampler(policy=policy, task=problems.task, max_tokens=limits.answer_tokens)
+        for split in ("validation", "eval")[: 2 - options.validation_only]:
+            examples, answers = (
+                getattr(problems.splits, split),
+                RecordStream(folder / f"{split}.jsonl", Attempt),
+            )
+            draws = [Draw(example=one, messages=problems.prompt_builder.bare(one)) for one in examples]
+            answers.write(sampler.run(draws, lambda: None))
+            score = measure(examples, answers, problems.task)
+            print(f"GRPO, {samples:,} samples, {split}: {score.correct}/{score.total} {score.ci95}")
+    if not options.validation_only:
+        arm = str(finished_summary(run).recommended)
+        change = compare(answers, run.arm(arm))
+        print(f"Against it, {arm} is {verdict(change)}, p = {change.p_value:.2g}.")
+
+
+if __name__ == "__main__":
+    main()
