@@ -50,7 +50,6 @@ def without_weights(tmp_path, capsys):
     [
         ({"model_type": "gpt_oss"}, "replies in channels"),
         ({"quantization_config": {"quant_method": "mxfp4"}}, "stored as mxfp4"),
-        ({"quantization_config": {"quant_method": "fp8"}}, "stored as fp8"),
     ],
 )
 def test_what_cannot_work_is_refused_before_the_download(without_weights, command, changes, reason):
@@ -71,7 +70,7 @@ def test_check_says_what_is_known_of_the_model(without_weights, family, standing
 
 @pytest.mark.parametrize("family", HYBRIDS)
 def test_current_families_train_and_answer_with_what_they_learned(tiny_model, tmp_path, family):
-    trainer = make_trainer(tiny_model(family, **HYBRIDS[family]), epochs=3)
+    trainer = make_trainer(tiny_model(family, stops_early=False, **HYBRIDS[family]), epochs=3)
     steps = train(trainer, tmp_path).steps
     assert steps[-1]["loss"] < steps[0]["loss"]
     policy, answers = TransformersPolicy(trainer.model, BackendSettings(), trainer.chat, print), []

@@ -48,4 +48,5 @@ def thinks(name: str, marks: Marks, prompt: Callable[..., str]) -> bool:
         with suppress(jinja2.TemplateError):
             if prompt(**{switch: on}) != (switched_off := prompt(**{switch: off})):
                 return usual != switched_off
-    return bool(_NAMED_THINKER.search(PurePath(name).name))
+    # An effort that cannot be none is written into the prompt.
+    return "reasoning_effort" in usual or bool(_NAMED_THINKER.search(PurePath(name).name))
