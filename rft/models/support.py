@@ -6,7 +6,7 @@ from typing import Any
 
 from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
-from rft.models.generation.families import recurrent_layers
+from rft.models.families import recurrent_layers
 from rft.models.weights import TREE_FAMILIES, gpu_has_bfloat16, pick_device
 
 _RUN = {"granite-4.0-350m", "SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct", "SmolVLM-256M-Instruct"}

@@ -17,7 +17,7 @@ from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.hub import offline_if_unreachable
 from rft.models.checkpoint import CheckpointFolder
-from rft.models.generation.families import recurrent_layers
+from rft.models.families import recurrent_layers
 
 # Families whose tree-packed results the tests compare with the plain ones.
 TREE_FAMILIES = frozenset(

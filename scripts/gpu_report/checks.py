@@ -80,7 +80,10 @@ def tree_attention(bench: Bench) -> Iterator[str]:
             loss += backward(hidden[nodes], [rows[index] for index in tree.paths])
         return loss
 
-    sides = {"padded": ("sdpa", padded), "dense mask": ("sdpa", partial(as_tree, False))}
+    sides: dict[str, tuple[str, Callable[[], float]]] = {
+        "padded": ("sdpa", padded),
+        "dense mask": ("sdpa", partial(as_tree, False)),
+    }
     if bench.device.type == "cuda":
         sides["FlexAttention"] = ("flex_attention", partial(as_tree, True))
     operations = 4 * base.num_parameters(exclude_embeddings=True) * sum(len(tree.tokens) for tree in trees)

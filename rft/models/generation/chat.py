@@ -19,8 +19,8 @@ from rft.core.generation import Completion
 from rft.core.hub import cached_revision, offline_if_unreachable
 from rft.core.images import data_url
 from rft.core.types import Message, Tool, images_of, user_turn
+from rft.models.families import family_of
 from rft.models.generation.calling import Calling
-from rft.models.generation.families import family_of
 from rft.models.generation.thinking import END_THINK, THINK, Marks, thinks
 from rft.models.generation.vision import NoProcessorError, Vision, has_vision, load_vision
 

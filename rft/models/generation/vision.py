@@ -10,7 +10,7 @@ from rft.core import errors
 from rft.core.config.model import ModelSettings
 from rft.core.errors import InputError
 from rft.core.images import ImageError, open_image
-from rft.models.generation.families import INTERNVL_ORIGINAL, PHI3_VISION, family_of
+from rft.models.families import INTERNVL_ORIGINAL, PHI3_VISION, family_of
 
 # Whatever a processor returns beside these is about the images.
 _TEXT_INPUTS = ("input_ids", "attention_mask")

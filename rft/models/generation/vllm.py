@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rft.core.config.model import BackendSettings
 from rft.core.errors import InputError, ServerError
+from rft.models.families import recurrent_layers
 from rft.models.generation.connection import Connection
-from rft.models.generation.families import recurrent_layers
 from rft.models.generation.vllm_client import (
     RENDERED_PROMPT,
     ServedPolicy,

@@ -10,8 +10,8 @@ from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import InputError
 from rft.core.generation import Request
 from rft.core.types import images_of, user_turn
+from rft.models.families import family_of
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.families import family_of
 from rft.models.generation.local import TransformersPolicy
 from rft.models.weights import load_model
 from tests.models.generation import tiny_families

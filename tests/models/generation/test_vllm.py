@@ -18,8 +18,8 @@ from rft.core.errors import ServerError
 from rft.core.generation import Request
 from rft.core.progress import Progress
 from rft.core.types import user_turn
+from rft.models.families import Family
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.families import Family
 from rft.models.generation.vllm import VllmPolicy
 from rft.models.generation.vllm_process import VllmProcess
 from tests.models.generation.fake_vllm import save_adapter
