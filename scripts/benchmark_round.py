@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -42,6 +42,7 @@ from rft.models.weights import load_model, pick_device, pick_dtype
 from rft.runs.compose import load_config
 from rft.runs.limits import TokenLimits
 from rft.runs.problems import Problems
+from scripts.llama_cpp import llama_server
 
 SAMPLES, TEMPERATURE, PAIRS_PER_STEP = 4, 0.8, 8
 Result = TypeVar("Result")
@@ -57,6 +58,8 @@ class Workload:
     stock_prompts: int
     stock_pairs: int
     """The stock side's batch sizes: docs/speed.md says how they were chosen."""
+    gguf: Path = Path()
+    llama_slots: int = 16
 
 
 WORKLOADS = {
@@ -130,6 +133,20 @@ class Bench:
         cache = ContinuousBatchingConfig(page_size=32, num_blocks=768, max_batch_tokens=512)
         outputs = load_model(self.config.model).generate_batch(inputs, settings, cache, progress_bar=False)
         return sum(len(output.generated_tokens) for output in outputs.values())
+
+    def sample_llama(self) -> int:
+        work, prompts = self.workload, list(map(self.chat.encode_prompt, self.prompts))
+        context = max(map(len, prompts)) + work.max_tokens
+        settings = {"n_cmpl": SAMPLES, "n_predict": work.max_tokens, "temperature": TEMPERATURE}
+        settings |= {"top_k": 0, "top_p": 1, "min_p": 0}
+        with llama_server(work.gguf, work.llama_slots, context, torch.get_num_threads()) as client:
+
+            def generated(prompt: list[int]) -> int:
+                reply = client.post("/completion", json=settings | {"prompt": prompt}).raise_for_status()
+                return sum(one["tokens_predicted"] for one in reply.json())
+
+            with ThreadPoolExecutor(work.llama_slots // SAMPLES) as pool:
+                return sum(pool.map(generated, prompts))
 
     def train_rft(self) -> int:
         # A pass may hold as many tokens as the stock side's largest.
@@ -228,7 +245,8 @@ def measure(config: Config, workload: Workload, stage: str, side: str) -> dict[s
     torch.manual_seed(0)
     seconds, tokens = timed(getattr(bench, f"{stage}_{side}"))
     assert isinstance(tokens, int)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    who = resource.RUSAGE_CHILDREN if side == "llama" else resource.RUSAGE_SELF
+    resident = resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else resident
     model = load_model(bench.config.model)
     body, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
@@ -261,8 +279,10 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--stages", nargs="+", choices=("sample", "train"), default=["sample", "train"])
     parser.add_argument(
-        "--sides", nargs="+", choices=("stock", "rft", "continuous"), default=["stock", "rft"]
+        "--sides", nargs="+", choices=("stock", "rft", "continuous", "llama"), default=["stock", "rft"]
     )
+    parser.add_argument("--gguf", type=Path, help="for the side `llama`: the model, at the same precision")
+    parser.add_argument("--llama-slots", type=int, default=Workload.llama_slots)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--scale", type=float, default=1, help="multiplies the problems and pairs; raise it on a GPU"
@@ -272,6 +292,8 @@ def main() -> None:
         "--stock-pairs", type=int, choices=(1, 2, 4, 8), help="pairs per pass of the stock trainer"
     )
     options = parser.parse_args()
+    if "llama" in options.sides and not options.gguf:
+        parser.error("The side `llama` needs --gguf, and llama-server on the PATH.")
 
     def config_for(workload: Workload) -> Config:
         source = {
@@ -297,9 +319,11 @@ def main() -> None:
             pairs=math.ceil(usual.pairs * options.scale),
             stock_prompts=options.stock_prompts or usual.stock_prompts,
             stock_pairs=options.stock_pairs or usual.stock_pairs,
+            gguf=options.gguf or usual.gguf,
+            llama_slots=options.llama_slots,
         )
         for stage in options.stages:
-            sides = [side for side in options.sides if stage == "sample" or side != "continuous"]
+            sides = [side for side in options.sides if stage == "sample" or side in ("stock", "rft")]
             runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
             for side in sides * options.repeats:
                 runs[side].append(in_new_process(measure, config_for(workload), workload, stage, side))

@@ -238,6 +238,7 @@ def test_a_full_disk_is_named_whichever_library_meets_it(tmp_path):
             write()
 
 
+@pytest.mark.from_base_model
 def test_weights_that_do_not_fit_on_the_disk_cost_no_finished_work(scripted_run, command):
     class TooLarge(AdapterTrainer):
         def train(self, job):

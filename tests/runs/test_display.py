@@ -2,11 +2,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from rft.core.progress import Progress
 from rft.runs.display import summary_lines
 from tests.loop.test_from_run import QUICK
 
 
+@pytest.mark.from_base_model
 def test_advice_that_held_out_data_contradicts_is_not_left_standing(scripted_run, capsys):
     summary = scripted_run(**QUICK)
     printed = capsys.readouterr().out
@@ -18,6 +21,7 @@ def test_advice_that_held_out_data_contradicts_is_not_left_standing(scripted_run
     assert any("memory is clearly better. To use it, give --arm memory" in line for line in misled)
 
 
+@pytest.mark.from_base_model
 def test_a_written_lesson_is_shown_where_the_model_saw_it(scripted_run, capsys):
     scripted_run(**QUICK | {"memory__written": True})
     assert "  lesson   Weigh every word" in capsys.readouterr().out

@@ -52,6 +52,7 @@ def test_a_strangers_grader_waits_for_the_flag(run, as_another_user, capsys):
     assert main(["resume", "run"]) == 0
 
 
+@pytest.mark.from_base_model
 def test_what_runs_no_grader_needs_no_flag(run, as_another_user):
     as_another_user()
     assert main(["report", "run"]) == main(["export", "run", "--as", "pairs", "--to", "pairs"]) == 0

@@ -49,6 +49,7 @@ def test_ask_and_correct_by_keyboard_alone(page):
     assert page.texts("main img, main b") == []
 
 
+@pytest.mark.from_base_model
 def test_search_edit_retire_and_restore(page, run):
     memory = rft.Memory.open(run.path)
     lesson = next(one for one in memory.lessons() if one.helpful and one.answer == "pin")
@@ -83,6 +84,7 @@ def test_search_edit_retire_and_restore(page, run):
     assert (now.status, now.lesson, now.response) == ("active", MARKUP, "pin")
 
 
+@pytest.mark.from_base_model
 def test_the_queue_has_wrong_answers_and_unsolved_problems(browser, serve, finished):
     run = finished(**{"memory.min_similarity": 0.99})
     served = serve(run.path)
