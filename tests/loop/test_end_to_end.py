@@ -98,7 +98,7 @@ def test_the_tokens_trained_on_are_the_tokens_sampled(
 
 @pytest.mark.slow
 def test_the_adapter_and_the_pairs_work_without_rft(overrides, tmp_path):
-    summary = rft.train([*overrides, f"run_dir={tmp_path / 'run'}"])
+    summary = rft.train([*overrides, "rounds=2", f"run_dir={tmp_path / 'run'}"])
     assert [bool(one.trained_pairs) for one in summary.rounds] == [True, True]
     command = [sys.executable, "-I", "-c", STOCK_LIBRARIES_ONLY, tmp_path / "run"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -83,6 +83,7 @@ def test_even_a_faint_adapter_is_refused_if_vllm_ignores_it(tmp_path):
         seeded=False,
         trained_in_4bit=False,
         image_cure="",
+        checks_adapters=True,
     )
     client.score = lambda served, tokens: [-3.0, -3.0]
     # Its whole effect is within what the check allows for rounding.

@@ -48,6 +48,7 @@ def lessons_of(path):
 
 
 @pytest.mark.slow
+@pytest.mark.from_base_model
 def test_thousands_of_rows(scripted_run, tmp_path):
     summary = scripted_run(rows=topic_rows(3000), **QUICK)
     run, (first,) = RunFolder(tmp_path / "run"), summary.rounds

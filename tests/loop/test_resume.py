@@ -66,7 +66,7 @@ def test_a_run_stopped_at_every_write_ends_like_an_unbroken_one(scripted_run, tm
 
     monkeypatch.setattr(files.Path, "replace", stopping_replace)
     monkeypatch.setattr(Ledger, "transaction", stopping_transaction)
-    while True:
+    for _ in range(300):
         with contextlib.suppress(KeyboardInterrupt):
             scripted_run(ScriptedPolicy(noisy), **SMALL, run_dir=tmp_path / "stopped")
             break

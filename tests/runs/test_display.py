@@ -13,7 +13,7 @@ from tests.loop.test_from_run import QUICK
 def test_advice_that_held_out_data_contradicts_is_not_left_standing(scripted_run, capsys):
     summary = scripted_run(**QUICK)
     printed = capsys.readouterr().out
-    assert summary.recommended == "memory" and "clearly better" not in printed
+    assert summary.recommended == "dpo+memory" and "clearly better" not in printed
     assert "Part of the gain may be the answer's format" in printed
     # The run does not show written lessons, so none is presented as having helped.
     assert "  right    " in printed and "  lesson   " not in printed

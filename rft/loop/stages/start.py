@@ -22,6 +22,8 @@ _ROWS_TO_SEE, _MOST_EPOCHS = 1200, 3
 
 def remember_answers(round: Round) -> None:
     if round.config.remembers and not round.files.lessons.exists():
+        # The run has then begun, so that one with other data cannot inherit these cases.
+        round.files.path.mkdir(parents=True, exist_ok=True)
         run_id = round.context.run_id
         cases = (
             to_lesson(one, Reflection(example_id=one.id, wrong_answer=""), (), round.task, run_id, 1)
