@@ -6,6 +6,8 @@ are not encoded at all. Run it again with the same folder to go on.
 """
 
 import argparse
+import itertools
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -83,14 +85,17 @@ def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float)
             "logprobs": None,
         }
 
-    def checker(completion_ids: list[list[int]], row: list[int], **_: object) -> list[float]:
+    def checker(
+        completion_ids: list[list[int]], row: list[int], trainer_state: Any, **_: object
+    ) -> list[float]:
         written = list(map(chat.completion, completion_ids))
         grades = grade_all(
             problems.task, [(examples[at], one.text) for at, one in zip(row, written, strict=True)]
         )
-        return [
-            float(grade.correct and one.finish == "stop") for grade, one in zip(grades, written, strict=True)
-        ]
+        right = [grade.correct and one.finish == "stop" for grade, one in zip(grades, written, strict=True)]
+        step = {"samples": len(row), "solved": sorted(set(itertools.compress(row, right)))}
+        (folder / "steps" / f"{trainer_state.global_step:05d}.json").write_text(json.dumps(step))
+        return list(map(float, right))
 
     arguments = GRPOConfig(
         str(folder),
@@ -138,7 +143,7 @@ def main() -> None:
     options = parser.parse_args()
     run, folder = RunFolder(options.run), options.folder
     config, samples = stored_config(run), options.samples or samples_of(run)
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "steps").mkdir(parents=True, exist_ok=True)
     with Problems.of(config, stored_splits(run)) as problems:
         limits = TokenLimits(config, problems)
         assert limits.chat is not None

@@ -373,6 +373,7 @@ def test_a_broken_stream_is_an_error_and_is_not_written_twice(connect, ending):
     assert pieces == ["a"]
 
 
+@pytest.mark.from_base_model
 def test_a_run_reflects_on_a_server_and_keeps_no_key(scripted_run, tmp_path, capfd):
     reflection = answer(f"{REFLECTION} Signed {KEY}", usage={"prompt_tokens": 90, "completion_tokens": 20})
     with serving(in_turn(answer("OK"), refusal(f"Busy, {KEY}", 503), reflection)) as server:
