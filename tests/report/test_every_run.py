@@ -33,6 +33,7 @@ def watch(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.from_base_model
 def test_there_is_a_page_at_every_moment_of_a_run(scripted_run, tmp_path, watch):
     texts = watch(tmp_path / "run", "manifest.json")
     later = write_rows(tmp_path / "later.csv", topic_rows(30)[24:])

@@ -4,7 +4,7 @@ import os
 
 if "LOCAL_RANK" in os.environ:
     from accelerate import DistributedType, FullyShardedDataParallelPlugin
-    from accelerate.state import AcceleratorState
+    from accelerate.state import AcceleratorState, PartialState
 
     set_up = AcceleratorState.__init__
 
@@ -12,5 +12,6 @@ if "LOCAL_RANK" in os.environ:
         set_up(self, *args, fsdp_plugin=fsdp_plugin, **options)
         if isinstance(fsdp_plugin, FullyShardedDataParallelPlugin):
             self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
+            PartialState._shared_state["distributed_type"] = self.distributed_type
 
     AcceleratorState.__init__ = with_fsdp
