@@ -94,9 +94,8 @@ def refuse_idle_keys(config: Config) -> None:
             f"task={config.task.name} needs your problems: give data.train=FILE. Without it the quickstart's "
             "data is used, whose answers are calls."
         )
-    may_warm_up = config.warms_up(1) or bool(
-        config.warmup.answers and config.trains and not config.does.imitates
-    )
+    wants_start = config.remembers if config.warmup.answers == "auto" else config.warmup.answers
+    may_warm_up = config.warms_up(1) or (wants_start and config.trains and not config.does.imitates)
     needs = {
         "diagnose.": (False, "`rft diagnose`"),
     } | dict.fromkeys(("warmup.epochs", "warmup.learning_rate"), (may_warm_up, "a warm-up"))

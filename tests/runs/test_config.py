@@ -185,8 +185,7 @@ def test_a_key_that_would_have_no_effect_is_refused(overrides):
 
 
 def test_an_experiments_own_keys_may_be_left_idle():
-    refuse_idle_keys(load_config(["experiment=reflection_tuning", "warmup.traces=false"]))
+    cold = ["experiment=reflection_tuning", "warmup.traces=false", "warmup.answers=false"]
+    refuse_idle_keys(load_config(cold))
     with pytest.raises(InputError, match="only with a warm-up"):
-        refuse_idle_keys(
-            load_config(["experiment=reflection_tuning", "warmup.traces=false", "warmup.epochs=3"])
-        )
+        refuse_idle_keys(load_config([*cold, "warmup.epochs=3"]))

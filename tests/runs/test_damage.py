@@ -7,6 +7,7 @@ import random
 import re
 import resource
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -47,7 +48,8 @@ DAMAGE = {
 
 class AdapterTrainer(MemorisingTrainer):
     def train(self, job):
-        super().train(job)
+        # The start learns little, so that the run has mistakes and pairs as well.
+        super().train(replace(job, demonstrations=job.demonstrations[:2]) if job.demonstrations else job)
         (job.folder / "adapter_config.json").write_text('{"r": 2}')
         save_file({"lora_A": np.arange(99.0)}, job.folder / "adapter_model.safetensors")
 
