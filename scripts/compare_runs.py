@@ -24,7 +24,7 @@ class Side:
     """Training problems solved, by samples drawn."""
 
 
-def sides_of(path: Path, every_arm: bool = False) -> list[Side]:
+def sides_of(path: Path, every_arm: bool = False, arm: str | None = None) -> list[Side]:
     run = RunFolder(path)
     if not run.config.exists():
         steps = [json.loads(file.read_text()) for file in sorted(path.glob("steps/*.json"))]
@@ -34,10 +34,10 @@ def sides_of(path: Path, every_arm: bool = False) -> list[Side]:
             curve.append((curve[-1][0] + step["samples"], len(solved)))
         return [Side(path.name, list(RecordStream(path / "eval.jsonl", Attempt)), curve)]
     summary = finished_summary(run)
-    first = str(summary.recommended)
+    first = arm or str(summary.recommended)
     curve = [(point.x, point.y) for point in solved_curve(summary.rounds)]
-    others = [arm for arm in summary.eval if every_arm and arm != first]
-    return [Side(f"{path.name}: {arm}", list(run.arm(arm)), curve) for arm in (first, *others)]
+    others = [name for name in summary.eval if every_arm and name != first]
+    return [Side(f"{path.name}: {name}", list(run.arm(name)), curve) for name in (first, *others)]
 
 
 def new_templates(run: RunFolder, train: Path, held_out: Path) -> set[str]:
@@ -71,10 +71,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("controls", type=Path, nargs="*")
+    parser.add_argument("--arm", help="the run's, in place of the recommended one")
     parser.add_argument("--templates", type=Path, nargs=2, metavar=("TRAIN", "HELD_OUT"))
     parser.add_argument("--plot", type=Path, help="an image of problems solved by samples; needs matplotlib")
     options = parser.parse_args()
-    own = sides_of(options.run, every_arm=True)
+    own = sides_of(options.run, every_arm=True, arm=options.arm)
     controls = [side for path in options.controls for side in sides_of(path)]
     new = new_templates(RunFolder(options.run), *options.templates) if options.templates else None
     for side in (*own, *controls):

@@ -22,3 +22,5 @@ memory:
   form: turns
 dpo:
   learning_rate: 1e-3
+warmup:
+  epochs: 2
