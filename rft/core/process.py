@@ -30,8 +30,6 @@ def tune_process() -> None:
     # machine, that makes sampling many times slower.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    # NumPy's threads likewise, after each search of the memory, which slows the next embedding.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
 
 
 def keep_freed_memory() -> None:
