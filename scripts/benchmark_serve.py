@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -150,14 +151,14 @@ def timed(name: str, act: Callable[[int], object], count: int) -> None:
 
 def corrections(run: RunFolder, arm: str, *overrides: str) -> None:
     new = {words.format(n): call.format(n) for n in range(1, 9) for words, call in NEW_WORDINGS.items()}
-    corrected: dict[str, str] = {}
-    with serving(run, arm) as client:
-        for question, right in new.items():
-            if len(corrected) < CORRECTIONS and (answer := ask(client, arm, question))[1] != right:
-                client.post(
-                    "/feedback", body={"id": answer[0], "correct": False, "answer": right}, cast_to=object
-                )
-                corrected[question] = right
+    with serving(run, arm) as client, ThreadPoolExecutor(CLIENTS) as pool:
+        # All are asked before any is corrected, since one correction mends its neighbours.
+        first = dict(zip(new, pool.map(partial(ask, client, arm), new), strict=True))
+        wrong = [question for question, right in new.items() if first[question][1] != right]
+        corrected = {question: new[question] for question in wrong[:CORRECTIONS]}
+        for question, right in corrected.items():
+            feedback = {"id": first[question][0], "correct": False, "answer": right}
+            client.post("/feedback", body=feedback, cast_to=object)
         at_once = sum(ask(client, arm, question)[1] == right for question, right in corrected.items())
     print(f"Right at once: {at_once}/{len(corrected)}")
     summary = rft.train(
