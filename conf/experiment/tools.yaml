@@ -21,3 +21,7 @@ memory:
   per_answer: 1
   written: false
   form: turns
+  solved_share: 0
+warmup:
+  epochs: 1
+  learning_rate: 6e-4
