@@ -147,9 +147,13 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
         began_from_answers=manifest.get("starts_from_answers", False),
         began_checker_only=manifest.get("checker_only", False),
         form=stored_form(manifest),
-        began_decoding=Decoding(**manifest.get("decoding", {})),
+        began_decoding=stored_decoding(manifest),
         began_answer_tokens=manifest.get("answer_tokens"),
     )
+
+
+def stored_decoding(manifest: dict[str, Any]) -> Decoding:
+    return Decoding(**manifest.get("decoding", {}))
 
 
 def stored_form(manifest: dict[str, Any]) -> Constraint | None:

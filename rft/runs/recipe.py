@@ -19,7 +19,7 @@ from rft.runs.damage import refuse_damage
 from rft.runs.folder import RunFolder
 from rft.runs.inventory import Parts
 from rft.runs.limits import TokenLimits
-from rft.runs.manifest import stored_form, stored_splits, stored_values
+from rft.runs.manifest import stored_decoding, stored_form, stored_splits, stored_values
 from rft.runs.problems import Problems
 from rft.runs.validation import to_config
 from rft.tasks.build import build_task
@@ -70,7 +70,7 @@ class Recipe:
             prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
             max_tokens=manifest["answer_tokens"],
             form=stored_form(manifest),
-            decoding=Decoding(**manifest.get("decoding", {})),
+            decoding=stored_decoding(manifest),
             tools=manifest.get("tools", []),
             memory=replace(config.memory, bank=None),
             presentation=run.presentation.get() if config.measures_memory else None,

@@ -30,9 +30,7 @@ def gpus_needed(config: Config) -> int:
         return 0
     backend = config.backend
     spread = Distribution.of(config.dpo)
-    return max(
-        spread.processes // spread.machines, backend.data_parallel, *(index + 1 for index in backend.devices)
-    )
+    return max(spread.per_machine, backend.data_parallel, *(index + 1 for index in backend.devices))
 
 
 @contextmanager

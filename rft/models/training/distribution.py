@@ -41,6 +41,10 @@ class Distribution:
         sharded = values.get("distributed_type") in ("FSDP", "DEEPSPEED")
         return cls(processes, machines, sharded, needs_srun=machines > 1 and launcher == "standard")
 
+    @property
+    def per_machine(self) -> int:
+        return self.processes // self.machines
+
     def check_machines(self) -> None:
         if self.needs_srun and not ("SLURM_JOB_ID" in os.environ and shutil.which("srun")):
             raise InputError(

@@ -54,7 +54,7 @@ class OrderFolder:
 
 def check_processes(model: ModelSettings, settings: DpoSettings) -> None:
     (spread := Distribution.of(settings)).check_machines()
-    device, wanted = pick_device(model).type, spread.processes // spread.machines
+    device, wanted = pick_device(model).type, spread.per_machine
     available = {"cuda": torch.cuda.device_count(), "cpu": wanted}.get(device, 1)
     if wanted > available:
         asked = (
@@ -85,7 +85,7 @@ def fit_in_processes(
         pipes: dict = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(
             command,
-            env=_environment(model, spread.processes // spread.machines),
+            env=_environment(model, spread.per_machine),
             text=True,
             errors="replace",
             start_new_session=True,
