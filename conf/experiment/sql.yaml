@@ -17,3 +17,5 @@ sampling:
   n: 2
   retries: 6
   max_tokens: 64
+pairs:
+  truncated: true  # no query about this database needs so many tokens

@@ -52,7 +52,7 @@ def with_inherited_settings(config: Config) -> Config:
         # The same problems again, so what suited them stands.
         shown = {f"memory.{key}": value for key, value in _presentation(config, run).items()}
         earlier |= shown
-        carried += ("rounds", "sampling.", "dpo.learning_rate", "reflector.max_", *shown)
+        carried += ("rounds", "sampling.", "pairs.truncated", "dpo.learning_rate", "reflector.max_", *shown)
         earlier["task.name"] = settled_name(earlier["task.name"])
     merged = on_top_of(
         earlier,

@@ -23,6 +23,8 @@ _RETRIES_PER_SAMPLE = 2
 _SMALLEST_WAVE = 32
 _POOR_YIELD = 0.04
 _POOR_WAVES = 2
+# A reflector that has not been tried is taken to have solved one problem of five.
+_TRUST_SOLVED, _TRUST_TRIED = 1, 5
 _COMMON_SHARE, _COMMON_COUNT = 0.05, 4
 
 
@@ -80,13 +82,17 @@ class Frontier:
         return [step for step in self.steps if not step.by_reflector]
 
     @property
+    def waves_run(self) -> int:
+        return sum(bool(wave.samples) for wave in self.waves)
+
+    @property
     def calls(self) -> int:
         return sum(step.samples for step in self.steps if step.by_reflector)
 
     @property
     def wave_size(self) -> int:
         """Problems for the next wave. The budget is spread out, so that late successes are passed on too."""
-        waves_left = self.most_waves - sum(bool(wave.samples) for wave in self.waves)
+        waves_left = self.most_waves - self.waves_run
         tries_left = (self.budget - sum(wave.samples for wave in self.waves)) // SAMPLES_PER_TRY
         if waves_left <= 0 or not self.open:
             return 0
@@ -103,6 +109,15 @@ class Frontier:
                 break
             poor += 1 if step.problems else _POOR_WAVES
         return poor >= _POOR_WAVES
+
+    @property
+    def corrections_pay_better(self) -> bool:
+        """The last step was a wave, and solved a smaller share of its problems than the reflector does."""
+        if not self.steps or (last := self.steps[-1]).by_reflector:
+            return False
+        own = [step for step in self.steps if step.by_reflector]
+        solved, tried = sum(step.solved for step in own), sum(step.problems for step in own)
+        return last.solved * (tried + _TRUST_TRIED) < (solved + _TRUST_SOLVED) * last.problems
 
     @property
     def fruitless_corrections(self) -> int:

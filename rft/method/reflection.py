@@ -101,7 +101,7 @@ def read_reflection(mistake: Mistake, prompt: Sequence[Message], completion: Com
     for heading, body in zip(rest[::2], rest[1::2], strict=True):
         sections.setdefault(heading.lower(), " ".join(body.split()))
     text = sections.get("reflection") or " ".join(opening.split())
-    lesson = sections.get("lesson") or text
+    lesson = _before_echo(sections.get("lesson") or text, prompt)
     lesson_ended = "lesson" in sections and rest[-2].lower() != "lesson"
     screened = screen(lesson, prompt, cut_off=completion.finish != "stop" and not lesson_ended)
     named = re.search("|".join(ERROR_TYPES), sections.get("error type", "").lower())
@@ -146,6 +146,12 @@ def screen(lesson: str, prompt: Sequence[Message], cut_off: bool) -> str | None:
     if sum(phrase in shown for phrase in phrases) > 0.7 * len(phrases):
         return "echo"
     return None
+
+
+def _before_echo(lesson: str, prompt: Sequence[Message]) -> str:
+    """A small model often runs on from its lesson into the request that it has just read."""
+    request = prompt[-1]["content"].strip().rpartition("\n")[2].partition(". ")[0]
+    return lesson.partition(f" {request}")[0] if len(_words(request)) > _MIN_LESSON_WORDS else lesson
 
 
 def _words(text: str) -> list[str]:

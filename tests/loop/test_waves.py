@@ -122,11 +122,18 @@ def test_a_reflector_starts_waves_that_would_not_start(climb, tmp_path, monkeypa
         climber(unaided=()), trainer, reflector="model", reflector__name=tiny_model(), reflector__max_calls=60
     )
     found = summary.rounds[0].exploration
+    assert found.waves[0].by_reflector
     corrected = sum(step.solved for step in found.waves if step.by_reflector)
     assert 0 < corrected == summary.rounds[0].pairs["correction"] < found.solved == 36
     assert sum(request.n for request in reflector.requests) <= 60
     assert sum(map(is_reflection, reflector.requests)) == corrected
     assert sum(bool(one.lesson) for one in lessons_of(tmp_path / "run")) == corrected
+
+    # The policy solves nothing unaided, so every other success goes back to one correction.
+    followers = [id for chain in found.chains for id in chain.followers]
+    assert len(found.chains) == corrected and len(followers) == len(set(followers)) == 36 - corrected
+    assert all(ladder.rung_of(chain.question) <= 1 for chain in found.chains)
+    assert found.chains[0].question in Page(tmp_path / "run" / "report.html").text
 
 
 def test_a_result_that_many_wrong_responses_share_is_not_taught(scripted_run, tmp_path):

@@ -17,8 +17,10 @@ from rft.method.retrieval import to_lesson
 from rft.method.retry import credits
 from rft.method.sampling import Tick, by_problem, failures, solved
 from rft.models.generation.journal import Journalled
+from rft.runs.carrying_over import chosen_values
 
 _CREDITS_PER_COMMIT = 4096
+_PROBLEMS_PER_UNUSED_LESSON, _FEWEST_CALLS = 16, 8
 
 
 def reflect(round: Round) -> None:
@@ -34,7 +36,7 @@ def reflect(round: Round) -> None:
     }
     new = [one.example.id for one in _mistakes(round) if (one.example.id, one.wrong_answer) not in seen]
     new.sort(key=lambda example_id: unit_hash(round.seed("reflect"), example_id))
-    asked = set(new[: round.config.reflector.max_calls] if context.reflector else ())
+    asked = set(new[: _most_calls(round)] if context.reflector else ())
 
     def work(batch: list[Mistake], tick: Tick) -> Iterator[Reflection]:
         chosen = [one for one in batch if one.example.id in asked]
@@ -50,6 +52,16 @@ def reflect(round: Round) -> None:
         context.run_stage("reflect", files.reflections, lambda: _mistakes(round), work)
     warn_of_silence(round, [not one.text for one in files.reflections if one.example_id in asked])
     files.replies.unlink(missing_ok=True)
+
+
+def _most_calls(round: Round) -> int | None:
+    """Where the policy will never see its own written lessons, a few are enough for the reader."""
+    config, shown = round.config, round.context.run.presentation.get()
+    may_be_shown = shown.written if shown else config.memory.written is not False
+    may_be_used = may_be_shown or round.context.problems.answers_can_be_masked
+    if may_be_used or config.reflector.kind != "self" or "reflector.max_calls" in chosen_values(config):
+        return config.reflector.max_calls
+    return max(_FEWEST_CALLS, len(round.examples) // _PROBLEMS_PER_UNUSED_LESSON)
 
 
 def warn_of_silence(round: Round, is_empty: Sequence[bool]) -> None:

@@ -50,7 +50,7 @@ class _Waves:
         frontier = self._frontier(given)
         unsolved = [problem.example for problem in frontier.open.values()]
         for number in itertools.count(1):
-            by_reflector = self.config.does.retries_with_memory and frontier.has_stalled
+            by_reflector = self._is_reflectors_turn(number, frontier)
             size = self._corrections_wanted(frontier) if by_reflector else frontier.wave_size
             if not size:
                 break
@@ -77,6 +77,17 @@ class _Waves:
         retries = exploration.retries_per_problem(sampling)
         waves = exploration.DEFAULT_WAVES if sampling.waves is None else sampling.waves
         return Frontier(problems, budget=retries * len(problems), most_waves=waves)
+
+    def _is_reflectors_turn(self, number: int, frontier: Frontier) -> bool:
+        if frontier.has_stalled:
+            return self.config.does.retries_with_memory
+        # A step that began with more problems than the reflector takes is resumed as the wave that it is.
+        begun = sum(1 for _ in self.round.files.wave(number).retrieved)
+        return frontier.corrections_pay_better and self._help_on_offer(frontier) >= max(1, begun)
+
+    def _help_on_offer(self, frontier: Frontier) -> int:
+        """Corrections by a model other than the policy."""
+        return 0 if self.config.reflector.kind == "self" else self._corrections_wanted(frontier)
 
     def _corrections_wanted(self, frontier: Frontier) -> int:
         settings = self.config.reflector
@@ -106,7 +117,7 @@ class _Waves:
             def work(batch: list[Draw], tick: Tick) -> list[Attempt]:
                 return self._stamped(self.round.sampler(f"wave {number}").run(batch, tick), number)
 
-            title = f"wave {len(frontier.waves) + 1} ({len(frontier.open):,} unsolved)"
+            title = f"wave {frontier.waves_run + 1} ({len(frontier.open):,} unsolved)"
             self.context.run_stage("retry", files.attempts, lambda: draws, work, title)
         attempts = list(files.attempts)
         self._keep(attempts)
@@ -117,6 +128,8 @@ class _Waves:
     def _promising(self, frontier: Frontier, size: int) -> list[Retrieval]:
         """Those with the nearest new cases, and then those that have had the fewest tries, with others."""
         problems = list(frontier.open.values())
+        if self._help_on_offer(frontier) and not len(self.context.memory):
+            return []  # a stall: more unaided samples would only repeat those that solved nothing
         if not self.config.does.retries_with_memory or not len(self.context.memory):
             problems.sort(key=lambda problem: (problem.tries, -problem.best_score))
             return [Retrieval(example_id=one.example.id, solved=False, cases=()) for one in problems[:size]]

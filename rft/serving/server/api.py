@@ -146,9 +146,10 @@ class _Exchange:
         limit = chat.max_completion_tokens or chat.max_tokens or recipe.max_tokens
         request = recipe.decoding.request(prompt.messages, limit, prompt.constraint)
         if chat.temperature is None:
-            return request if chat.seed is None else replace(request, seed=chat.seed)
+            seed = request.seed if chat.seed is None else chat.seed
+            return replace(request, top_p=chat.top_p or request.top_p, seed=seed)
         seed = secrets.randbelow(2**31) if chat.seed is None and chat.temperature else chat.seed or 0
-        return replace(request, temperature=chat.temperature, top_p=chat.top_p, seed=seed)
+        return replace(request, temperature=chat.temperature, top_p=chat.top_p or 1, seed=seed)
 
 
 class _Reply(Response):

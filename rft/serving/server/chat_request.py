@@ -85,7 +85,7 @@ class ChatRequest(_Tolerant):
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float = Field(1, gt=0, le=1)
+    top_p: float | None = Field(None, gt=0, le=1)
     seed: int | None = None
     user: str = ""
     """Names the caller to the host, and asks for nothing."""

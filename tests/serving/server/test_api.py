@@ -100,6 +100,8 @@ def test_bad_requests_are_refused_in_openais_shape(served, policy):
     assert not policy.requests
     assert served.ask(QUESTION, n=1, frequency_penalty=0, stop=None, max_tokens=3, temperature=0.5).choices
     assert (policy.requests[0].max_tokens, policy.requests[0].temperature) == (3, 0.5)
+    assert served.ask(QUESTION, top_p=0.4).choices
+    assert [one.top_p for one in policy.requests] == [1, 0.4]
 
 
 def test_an_image_comes_as_a_data_url(finished, tiny_model, serve, policy):

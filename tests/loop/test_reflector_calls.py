@@ -1,0 +1,41 @@
+import pytest
+
+from rft.runs.folder import RunFolder
+from tests.loop import ladder
+from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, is_reflection
+
+pytestmark = pytest.mark.from_base_model
+
+
+def test_unused_lessons_take_few_calls_and_change_nothing(scripted_run, tmp_path):
+    def run(name, **settings):
+        policy, trainer = ScriptedPolicy(copies_nearest_case), MemorisingTrainer()
+        settings = {"rounds": 1, "memory.written": False, "run_dir": tmp_path / name} | settings
+        folder = RunFolder(scripted_run(policy, trainer, **settings).run_dir)
+        answers = [list(folder.arm(arm)) for arm in ("memory", "dpo", "dpo+memory")]
+        return sum(map(is_reflection, policy.requests)), (list(folder.round(1).pairs), answers)
+
+    calls, results = run("reflect")
+    assert calls == 8 and results[0]
+    assert run("cases", method="cases_only") == (0, results)
+    assert run("asked", reflector__max_calls=2000)[0] > 16
+    assert run("shown", **{"memory.written": True})[0] > 16
+
+
+@pytest.mark.parametrize(("luck", "is_asked"), [(0.05, True), (1.0, False)])
+def test_a_reflector_takes_turns_with_waves_that_solve_little(
+    scripted_run, tmp_path, monkeypatch, tiny_model, luck, is_asked
+):
+    def script(request, rng):
+        asked = request.messages[-1]["content"]
+        is_right = rng.random() < (luck if ladder.shown_questions(request) else 0.1)
+        return ladder.response(asked) if is_right else f"miss {asked.split()[-1]}"
+
+    reflector = ladder.climber(unaided=(0,))
+    monkeypatch.setattr("rft.loop.build.open_reflector", lambda *args, **kwargs: reflector)
+    settings = ladder.settings(tmp_path, 90, 1) | {"reflector": "model", "reflector.name": tiny_model()}
+    steps = scripted_run(ScriptedPolicy(script), **settings).rounds[0].exploration.waves
+    assert steps[0].solved > 0.04 * steps[0].problems
+    assert [step.by_reflector for step in steps[:4]] == (
+        [False, True] * 2 if is_asked else [False] * len(steps[:4])
+    )
