@@ -1,7 +1,8 @@
-"""What a model is worth as the reflector of a finished run with waves, on that run's training problems.
+"""What reflection is worth, with a model and a finished run that had waves.
 
-`prompts` asks it for corrections in three ways. `successes` asks it whether each of the policy's successes is
-right, and prints them, to be compared with a reader's judgement of which are luck.
+`prompts` asks the model for corrections of training problems in three ways. `successes` asks it whether each
+of the policy's successes is right, and prints them, to be compared with a reader's judgement of which are
+luck. `lessons` repeats the run's `memory` arm with the written lessons shown; name the run's own model.
 """
 
 import argparse
@@ -10,7 +11,8 @@ from dataclasses import replace
 from rft.core.identity import unit_hash
 from rft.core.process import prepare_process
 from rft.core.progress import Progress
-from rft.core.types import Message, user_turn
+from rft.core.results import Comparison
+from rft.core.types import Example, Message, user_turn
 from rft.diagnosis.reading import read_verdict
 from rft.method.exploration import best_first
 from rft.method.reflection import replies
@@ -23,6 +25,7 @@ from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits
 from rft.runs.problems import Problems
 from rft.runs.recipe import stored_config
+from rft.tasks.presentation import Presentation
 from rft.tasks.references import is_teachable
 
 _VERDICT_TOKENS = 4
@@ -34,11 +37,9 @@ def try_prompts(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: in
     first = zip(train, by_problem(train, run.round(1).attempts), strict=True)
     failed = [(one, failures(best_first(own))[0]) for one, own in first if not best_success(own)]
     failed = sorted(failed, key=lambda pair: unit_hash("probe", pair[0].id))[:count]
-    retriever = make_retriever(limits, open_memory(run.path, limits.config), sampler.policy.count_tokens)
-    found = retriever.cases([one for one, _ in failed], shown)
+    plain = _with_cases(run, limits, [one for one, _ in failed], shown)
     ways: dict[str, list[Draw]] = {"afresh": [], "with the wrong attempt": [], "with the reference": []}
-    for (example, wrong), cases in zip(failed, found, strict=True):
-        draw = Draw.with_cases(problems.prompt_builder, example, cases, shown)
+    for (example, wrong), draw in zip(failed, plain, strict=True):
         *before, question = draw.messages
         again = user_turn(problems.prompts.render("correct_again", feedback=wrong.grade.feedback))
         prompts = (
@@ -52,8 +53,7 @@ def try_prompts(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: in
     attempts = sampler.run([draw for draws in ways.values() for draw in draws], lambda: None)
     for place, way in enumerate(ways):
         own = attempts[place * len(failed) : (place + 1) * len(failed)]
-        solved, change = sum(map(is_teachable, own)), compare(attempts[: len(failed)], own)
-        print(f"{way}: {solved}/{len(own)} {wilson(solved, len(own))}, p = {change.p_value:.2g}")
+        _print_share(way, list(map(is_teachable, own)), compare(attempts[: len(failed)], own))
 
 
 def judge_successes(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: int) -> None:
@@ -75,8 +75,28 @@ def judge_successes(run: RunFolder, limits: TokenLimits, sampler: Sampler, count
         print(read_verdict(reply.text), repr(example.question), repr(response), sep=" | ")
 
 
+def show_lessons(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: int) -> None:
+    asked, shown = limits.problems.splits.eval[:count], replace(run.presentation.read(), written=True)
+    answers = sampler.run(_with_cases(run, limits, asked, shown), lambda: None)
+    without = list(run.arm("memory"))[:count]
+    for name, own in {"cases alone": without, "with written lessons": answers}.items():
+        _print_share(name, [one.grade.correct for one in own], compare(without, own))
+
+
+def _with_cases(run: RunFolder, limits: TokenLimits, asked: list[Example], shown: Presentation) -> list[Draw]:
+    assert limits.chat is not None
+    retriever = make_retriever(limits, open_memory(run.path, limits.config), limits.chat.count_tokens)
+    found = zip(asked, retriever.cases(asked, shown), strict=True)
+    return [Draw.with_cases(limits.problems.prompt_builder, one, cases, shown) for one, cases in found]
+
+
+def _print_share(name: str, outcomes: list[bool], change: Comparison) -> None:
+    count, total = sum(outcomes), len(outcomes)
+    print(f"{name}: {count}/{total} {wilson(count, total)}, p = {change.p_value:.2g}")
+
+
 def main() -> None:
-    probes = {"prompts": try_prompts, "successes": judge_successes}
+    probes = {"prompts": try_prompts, "successes": judge_successes, "lessons": show_lessons}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("probe", choices=probes)
     parser.add_argument("run", type=RunFolder)

@@ -16,7 +16,7 @@ from rft.method.retry import mask_answer
 from rft.method.sampling import by_problem
 from rft.runs.folder import RoundFolder
 from rft.runs.problems import Problems
-from rft.tasks.references import known_response
+from rft.tasks.references import is_teachable, known_response
 
 
 class _HasKind(Protocol):
@@ -55,13 +55,14 @@ def _traces(
     pool = [replace(one, response=trace.output) if (trace := parts_of(one.response)) else one for one in pool]
     usable = [one for one in pool if one.aid == "none" or not cites_help(example, one)]
     usable = [one for one in usable if not has_trace_tags(one.response)]
-    right = next((one.response for one in usable if one.grade.correct), None)
+    right = next((one.response for one in usable if is_teachable(one)), None)
     right = right or (known_response(task, example) if gold_is_used(gold, task, example) else None)
     if right is None:
         yield "no_correct_answer"
         return
     kinds: dict[Literal["kept", "corrected"], Trace] = {"kept": kept(right, problems.prompts)}
-    if wrong := next((one for one in usable if one.grade.verdict == "wrong"), None):
+    own = (one for one in usable if one.aid != "correction")
+    if wrong := next((one for one in own if one.grade.verdict == "wrong"), None):
         advice = _safe_advice(example, reflection, problems)
         check = problems.prompts.render("trace_corrected", lesson=advice)
         kinds["corrected"] = Trace(wrong.response.strip(), check, right.strip())

@@ -219,3 +219,24 @@ def test_supervised_training_is_refused_without_responses(climb):
             sampling__n=4,
             sampling__retries=None,
         )
+
+
+def test_traces_end_in_a_verified_correction_and_never_in_a_doubtful_success(
+    climb, tmp_path, monkeypatch, tiny_model
+):
+    (tmp_path / "doubting.py").write_text(
+        "def grade(response, question):\n"
+        "    said = response.split('<output>')[-1]\n"
+        "    right = 'step ' + question.split()[-1] in said\n"
+        "    return {'correct': right, 'doubt': 'A guess.' * ('maybe' in said)}\n"
+    )
+
+    def guesser(request, rng):
+        asked = request.messages[-1]["content"]
+        return f"maybe {ladder.response(asked)}" if rng.random() < 0.5 else "miss"
+
+    monkeypatch.setattr("rft.loop.build.open_reflector", lambda *args, **kwargs: climber())
+    settings = {"reflector": "model", "reflector.name": tiny_model(), "warmup.traces": True}
+    climb(ScriptedPolicy(guesser), size=(6, 1), task__function=f"{tmp_path}/doubting.py:grade", **settings)
+    traces = [one.completion[0]["content"] for one in RunFolder(tmp_path / "run").round(1).traces]
+    assert any("miss" in one for one in traces) and not any("maybe" in one for one in traces)

@@ -82,3 +82,11 @@ def test_the_mask_hides_every_spelling_and_keeps_the_questions_numbers(spelling)
     assert masked.startswith("Multiply 3 by 6 to get ")
     assert not set(masked.removeprefix("Multiply 3 by 6")) & set("0123456789")
     assert "eighteen" not in masked
+
+
+def test_a_lesson_ends_where_it_runs_on_into_the_request():
+    prompt = [
+        {"role": "user", "content": "Problem: 3 times 6\n\nReview these attempts in four lines. Be brief."}
+    ]
+    reply = Completion("Lesson: Multiply equal groups.\nReview these attempts in four lines. Be", "stop")
+    assert read_reflection(mistake("9"), prompt, reply).lesson == "Multiply equal groups."
