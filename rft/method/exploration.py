@@ -112,10 +112,14 @@ class Frontier:
 
     @property
     def corrections_pay_better(self) -> bool:
-        """The last step was a wave, and solved a smaller share of its problems than the reflector does."""
+        """The last step was a wave, and solved a smaller share of its problems than the reflector does.
+
+        Once the waves are spent, a reflector that has not been tried is.
+        """
         if not self.steps or (last := self.steps[-1]).by_reflector:
             return False
-        own = [step for step in self.steps if step.by_reflector]
+        if not (own := [step for step in self.steps if step.by_reflector]) and not self.wave_size:
+            return True
         solved, tried = sum(step.solved for step in own), sum(step.problems for step in own)
         return last.solved * (tried + _TRUST_TRIED) < (solved + _TRUST_SOLVED) * last.problems
 

@@ -199,7 +199,9 @@ class TokenLimits:
 
     @property
     def correction_tokens(self) -> int:
-        return max(self.answer_tokens, self.reflection_tokens)
+        """Another model may think, or write at more length, than the policy does."""
+        is_policy = self.config.reflector.kind == "self"
+        return self.answer_tokens if is_policy else max(self.answer_tokens, self.reflection_tokens)
 
     @property
     def context_length(self) -> int:

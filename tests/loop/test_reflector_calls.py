@@ -39,3 +39,11 @@ def test_a_reflector_takes_turns_with_waves_that_solve_little(
     assert [step.by_reflector for step in steps[:4]] == (
         [False, True] * 2 if is_asked else [False] * len(steps[:4])
     )
+
+
+def test_a_reflector_is_tried_on_what_the_last_wave_leaves(scripted_run, tmp_path, monkeypatch, tiny_model):
+    monkeypatch.setattr("rft.loop.build.open_reflector", lambda *args, **kwargs: ladder.climber(range(3)))
+    settings = {"reflector": "model", "reflector.name": tiny_model(), "sampling.waves": 1}
+    summary = scripted_run(ladder.climber(), **ladder.settings(tmp_path, 6, 3) | settings)
+    steps = summary.rounds[0].exploration.waves
+    assert [(step.by_reflector, step.solved) for step in steps] == [(False, 6), (True, 6)]
