@@ -10,6 +10,7 @@ from rft.cli import main
 from rft.data.tables import read_rows
 from rft.data.writing import writer_for
 from rft.runs.folder import RunFolder
+from rft.runs.recipe import stored_config
 from tests.loop import ladder
 from tests.loop.ladder import climber
 from tests.scripted import MemorisingTrainer, topic_rows, write_rows
@@ -23,7 +24,7 @@ def worked(path, rows):
 
 def test_from_a_run_that_solved_nothing_through_a_review_to_one_that_does(scripted_run, tmp_path, capsys):
     trainer, run, sheet = MemorisingTrainer(), str(tmp_path / "run"), tmp_path / "review.xlsx"
-    scripted_run(climber(unaided=()), trainer, **ladder.settings(tmp_path) | WIDE)
+    scripted_run(climber(unaided=()), trainer, pairs__truncated=True, **ladder.settings(tmp_path) | WIDE)
     assert main(["review", run, "--count", "6", "--to", str(sheet)]) == 0
 
     book = openpyxl.load_workbook(sheet)
@@ -44,6 +45,7 @@ def test_from_a_run_that_solved_nothing_through_a_review_to_one_that_does(script
     assert "accepts 1 of 2" in said and f"{rows[1][0].row} is not taught" in said
     assert summary.rounds[0].pairs["worked"] == 1 and summary.rounds[0].exploration.solved == 36
     assert "step wrong" not in repr(trainer.jobs)
+    assert stored_config(RunFolder(tmp_path / "next")).pairs.truncated is True
     assert list(RunFolder(tmp_path / "next").split("eval")) == list(RunFolder(run).split("eval"))
 
     assert main(["review", str(tmp_path / "next"), "--to", str(tmp_path / "none.csv")]) == 0
