@@ -43,7 +43,12 @@ def test_a_summary_has_the_further_evidence(scripted_run, tmp_path, capsys):
     rows = topic_rows(120)
     later = write_rows(tmp_path / "later.csv", [*topic_rows(126)[120:], *rows[:40]])
     summary = scripted_run(
-        ScriptedPolicy(knows_cards), rows=rows, evaluation__pass_at=3, evaluation__sets__later=later, **QUICK
+        ScriptedPolicy(knows_cards),
+        rows=rows,
+        reflector__max_calls=100,
+        evaluation__pass_at=3,
+        evaluation__sets__later=later,
+        **QUICK,
     )
 
     base = {label: (part.correct["base"], part.total) for label, part in summary.by_label.items()}
