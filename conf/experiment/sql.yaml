@@ -19,3 +19,5 @@ sampling:
   max_tokens: 64
 pairs:
   truncated: true  # no query about this database needs so many tokens
+dpo:
+  epochs: 3

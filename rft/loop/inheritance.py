@@ -36,6 +36,14 @@ _UNLESS_SET: tuple[str, ...] = (
     *("model.quantization", "model.max_images", "prompts", "memory.embedder", "memory.image_embedder"),
     *COLUMN_KEYS,
 )
+_WITH_THE_DATA = (
+    "rounds",
+    "sampling.",
+    "pairs.truncated",
+    "dpo.learning_rate",
+    "dpo.epochs",
+    "reflector.max_",
+)
 
 
 def with_inherited_settings(config: Config) -> Config:
@@ -52,7 +60,7 @@ def with_inherited_settings(config: Config) -> Config:
         # The same problems again, so what suited them stands.
         shown = {f"memory.{key}": value for key, value in _presentation(config, run).items()}
         earlier |= shown
-        carried += ("rounds", "sampling.", "pairs.truncated", "dpo.learning_rate", "reflector.max_", *shown)
+        carried += (*_WITH_THE_DATA, *shown)
         earlier["task.name"] = settled_name(earlier["task.name"])
     merged = on_top_of(
         earlier,

@@ -27,7 +27,7 @@ from rft.tasks.references import known_response
 _PROMPTS_AT_ONCE = 256
 _REMINDERS_PER_PAIR = 2
 # Waves may solve few problems, and one pass over those is too few steps.
-_ROWS_TO_SEE, _MOST_EPOCHS = 400, 3
+_ROWS_TO_SEE, _MOST_EPOCHS = 400, 6
 
 
 def pair(round: Round) -> None:
