@@ -114,7 +114,7 @@ class Frontier:
     def corrections_pay_better(self) -> bool:
         """The last step was a wave, and solved a smaller share of its problems than the reflector does.
 
-        Once the waves are spent, a reflector that has not been tried is.
+        After the last wave, a reflector that has had no turn gets one whatever that wave solved.
         """
         if not self.steps or (last := self.steps[-1]).by_reflector:
             return False
