@@ -81,9 +81,10 @@ class _Waves:
     def _is_reflectors_turn(self, number: int, frontier: Frontier) -> bool:
         if frontier.has_stalled:
             return self.config.does.retries_with_memory
+        if not frontier.corrections_pay_better or not (offered := self._help_on_offer(frontier)):
+            return False
         # A step that began with more problems than the reflector takes is resumed as the wave that it is.
-        begun = sum(1 for _ in self.round.files.wave(number).retrieved)
-        return frontier.corrections_pay_better and self._help_on_offer(frontier) >= max(1, begun)
+        return sum(1 for _ in self.round.files.wave(number).retrieved) <= offered
 
     def _help_on_offer(self, frontier: Frontier) -> int:
         """Corrections by a model other than the policy."""
