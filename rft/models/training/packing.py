@@ -1,8 +1,7 @@
 """Running a DPO batch as a prefix tree, behind the model's forward.
 
 TRL passes a padded batch and gets back per-token scores in the batch's shape, as it expects. In between, each
-distinct prefix is encoded once, and TRL's own head scores each distinct answer token once. Every loss
-remains TRL's.
+distinct prefix is encoded once, and each distinct answer token is scored once. Every loss remains TRL's.
 """
 
 import functools
@@ -13,6 +12,7 @@ import torch
 from trl.trainer.utils import FusedCausalLMOutput
 
 from rft.models.prefix_tree import PrefixTree, grow_trees
+from rft.models.training.frozen_head import has_frozen_head, score_tokens
 from rft.models.training.rows import UNSCORED
 from rft.models.tree_attention import TREE_ATTENTION
 
@@ -53,28 +53,29 @@ def pack_forward(model: Any) -> None:
                     if edge[1] != UNSCORED:
                         places[row][position] = edges.setdefault(edge, scored + len(edges))
             scored += len(edges)
-            output = score_edges(tree, torch.tensor(list(edges), device=tokens.device))
-            for name in _PER_TOKEN:
-                if (values := getattr(output, name)) is not None:
-                    scores[name].append(values[0])
+            for name, values in score_edges(tree, torch.tensor(list(edges), device=tokens.device)).items():
+                scores[name].append(values)
 
         index, mask = torch.tensor(places, device=tokens.device), labels != UNSCORED
         spread = {name: torch.cat(parts)[index].masked_fill(~mask, 0) for name, parts in scores.items()}
         return FusedCausalLMOutput(**spread, label_mask=mask)
 
-    def score_edges(tree: PrefixTree, edges: torch.Tensor) -> Any:
+    def score_edges(tree: PrefixTree, edges: torch.Tensor) -> dict[str, torch.Tensor]:
         nodes, targets = edges.T
+        inputs = {
+            "input_ids": torch.tensor([tree.tokens], device=edges.device),
+            "position_ids": torch.tensor([tree.depths], device=edges.device),
+            "attention_mask": tree.visibility(edges.device)[None, None],
+        }
+        if has_frozen_head(model):
+            hidden = model.base_model(**inputs, use_cache=False).last_hidden_state
+            return score_tokens(model, hidden[0, nodes], targets)
 
         def keep_scored_nodes(_module: Any, _inputs: Any, output: Any) -> None:
             output.last_hidden_state = output.last_hidden_state[:, nodes]
 
         with model.base_model.register_forward_hook(keep_scored_nodes):
-            return padded_forward(
-                input_ids=torch.tensor([tree.tokens], device=edges.device),
-                position_ids=torch.tensor([tree.depths], device=edges.device),
-                attention_mask=tree.visibility(edges.device)[None, None],
-                shift_labels=targets[None],
-                fused_lm_head=True,
-            )
+            output = padded_forward(**inputs, shift_labels=targets[None], fused_lm_head=True)
+        return {name: output[name][0] for name in _PER_TOKEN if name in output}
 
     model.forward = forward

@@ -11,6 +11,7 @@ from transformers import PrinterCallback, TrainerCallback
 from trl import DPOTrainer, SFTTrainer
 
 from rft.models.generation.vision import Vision
+from rft.models.training.fused_lora import fuse_adapters
 from rft.models.training.packing import pack_forward
 from rft.models.training.protocol import OnStep
 from rft.models.training.rows import ImageCollator, Row, labelled
@@ -102,6 +103,7 @@ def _fit_out(trainer: Any, vision: Vision | None, learned: dict[str, torch.Tenso
     if trainer.packed:
         model = trainer.model
         pack_forward(model.get_base_model() if hasattr(model, "peft_config") else model)
+        fuse_adapters(model)
     if vision and "pictures" in trainer.train_dataset.column_names:
         trainer.args.remove_unused_columns = False
         trainer.data_collator = ImageCollator(trainer.data_collator, vision)

@@ -1,0 +1,68 @@
+import copy
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+from trl.trainer.utils import add_fused_lm_head
+
+from rft.models.training.frozen_head import has_frozen_head, score_tokens
+from rft.models.training.fused_lora import fuse_adapters
+
+FIELDS = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
+TOKENS = torch.arange(10, 50)[None]
+PRECISIONS = [(torch.float32, 1e-4), (torch.bfloat16, 0.05)]
+
+
+def adapted(folder, dtype=torch.float32, **options):
+    torch.manual_seed(0)
+    config = LoraConfig(r=4, lora_alpha=12, target_modules="all-linear", init_lora_weights=False, **options)
+    return get_peft_model(AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), config)
+
+
+def gradient(model, scores):
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    return torch.cat([part.flatten() for part in torch.autograd.grad(scores.sum(), weights)])
+
+
+def distance(found, expected):
+    return ((found.float() - expected.float()).norm() / expected.float().norm()).item()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
+@pytest.mark.parametrize("family", ["llama", "granitemoehybrid"])
+def test_the_frozen_head_gives_trls_scores_and_gradient(tiny_model, monkeypatch, family, dtype, tolerance):
+    model = adapted(tiny_model(family), dtype).get_base_model()
+    monkeypatch.setattr("rft.models.training.frozen_head._LOGITS_AT_ONCE", 16 * model.config.vocab_size)
+    add_fused_lm_head(model, outputs=FIELDS)
+    targets = torch.where(TOKENS % 2 == 0, model(TOKENS, use_cache=False).logits.argmax(-1), TOKENS + 1)
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        expected = model(input_ids=TOKENS, shift_labels=targets, fused_lm_head=True)
+        found = score_tokens(
+            model, model.base_model(TOKENS, use_cache=False).last_hidden_state[0], targets[0]
+        )
+    for name in FIELDS:
+        assert distance(found[name], expected[name][0]) < tolerance, name
+    assert distance(gradient(model, found["log_probs"]), gradient(model, expected.log_probs)) < tolerance
+
+
+def test_a_head_that_is_trained_or_capped_is_left_to_trl(tiny_model):
+    assert not has_frozen_head(AutoModelForCausalLM.from_pretrained(tiny_model()))
+    model = adapted(tiny_model()).get_base_model()
+    assert has_frozen_head(model)
+    model.config.final_logit_softcapping = 30.0
+    assert not has_frozen_head(model)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
+def test_fused_adapters_equal_pefts_and_can_be_turned_off(tiny_model, dtype, tolerance):
+    stock = adapted(tiny_model("qwen2"), dtype)
+    fused = copy.deepcopy(stock)
+    fuse_adapters(fused)
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        expected, found = stock(TOKENS).logits, fused(TOKENS).logits
+    assert distance(found, expected) < tolerance
+    assert distance(gradient(fused, found), gradient(stock, expected)) < tolerance
+    with stock.disable_adapter(), fused.disable_adapter():
+        assert torch.equal(fused(TOKENS).logits, stock(TOKENS).logits)
+        assert distance(fused(TOKENS).logits, expected) > 2 * tolerance
