@@ -61,7 +61,8 @@ def _most_calls(round: Round) -> int | None:
     may_be_used = may_be_shown or round.context.problems.answers_can_be_masked
     if may_be_used or config.reflector.kind != "self" or "reflector.max_calls" in chosen_values(config):
         return config.reflector.max_calls
-    return max(_FEWEST_CALLS, len(round.examples) // _PROBLEMS_PER_UNUSED_LESSON)
+    few = max(_FEWEST_CALLS, len(round.examples) // _PROBLEMS_PER_UNUSED_LESSON)
+    return min(few, config.reflector.max_calls or few)
 
 
 def warn_of_silence(round: Round, is_empty: Sequence[bool]) -> None:
