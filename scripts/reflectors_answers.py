@@ -3,12 +3,12 @@ called it. The accepted answers go into a file for `method=sft_gold data.worked=
 """
 
 import argparse
-import json
 from pathlib import Path
 
 from rft.core.identity import unit_hash
 from rft.core.process import prepare_process
 from rft.core.progress import Progress
+from rft.data.writing import writer_for
 from rft.method.retrieval import best_success
 from rft.method.sampling import Draw, Sampler, by_problem
 from rft.method.setup import open_reflector
@@ -32,9 +32,10 @@ def calls_of(run: RunFolder) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=RunFolder, help="one with reflector=model or reflector=server")
-    parser.add_argument("to", type=Path, help="a .jsonl file")
+    parser.add_argument("to", type=Path, help="a new .jsonl, .csv or .xlsx file")
     options = parser.parse_args()
     prepare_process()
+    write = writer_for(options.to)
     config, calls = stored_config(options.run), calls_of(options.run)
     with Problems.of(config, stored_splits(options.run)) as problems:
         limits = TokenLimits(config, problems)
@@ -64,7 +65,7 @@ def main() -> None:
             for one, found in zip(asked, best, strict=True)
             if found
         ]
-    options.to.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write(rows)
     print(f"{calls} calls solved {len(rows)} of {len(asked)} problems.")
 
 

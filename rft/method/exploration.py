@@ -111,6 +111,14 @@ class Frontier:
         return poor >= _POOR_WAVES
 
     @property
+    def stalled_early(self) -> bool:
+        """Nothing is solved, and the policy has not had the waves that it would get without a reflector."""
+        is_exhausted = bool(self.steps) and not self.steps[-1].by_reflector and not self.steps[-1].problems
+        return (
+            not is_exhausted and self.waves_run < _POOR_WAVES and not any(step.solved for step in self.steps)
+        )
+
+    @property
     def corrections_pay_better(self) -> bool:
         """The last step was a wave, and solved a smaller share of its problems than the reflector does.
 

@@ -57,7 +57,9 @@ def exploration_line(found: Exploration, problems: int) -> str:
         "known before": found.known,
         "by the first samples": sum(step.solved for step in found.first_samples),
         f"in {len(waves)} wave{'s' * (len(waves) != 1)}": sum(step.solved for step in waves),
-        f"by {sum(step.samples for step in calls):,} reflector calls": sum(step.solved for step in calls),
+        f"by {sum(step.samples for step in calls):,} calls for corrections": sum(
+            step.solved for step in calls
+        ),
     }
     line = f"{found.solved:,} of {problems:,} solved"
     if found.solved:

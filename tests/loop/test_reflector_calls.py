@@ -47,3 +47,17 @@ def test_a_reflector_is_tried_on_what_the_last_wave_leaves(scripted_run, tmp_pat
     summary = scripted_run(ladder.climber(), **ladder.settings(tmp_path, 6, 3) | settings)
     steps = summary.rounds[0].exploration.waves
     assert [(step.by_reflector, step.solved) for step in steps] == [(False, 6), (True, 6)]
+
+
+def test_after_a_reflector_that_solves_nothing_the_policy_gets_its_waves(
+    scripted_run, tmp_path, monkeypatch, tiny_model
+):
+    def steps(name, **settings):
+        settings |= ladder.settings(tmp_path, 30, 2) | {"run_dir": tmp_path / name}
+        found = scripted_run(ladder.climber(()), **settings).rounds[0].exploration.waves
+        return [step.by_reflector or step.samples for step in found]
+
+    alone = steps("alone", method="cases_only")
+    assert len(alone) == 2
+    monkeypatch.setattr("rft.loop.build.open_reflector", lambda *args, **kwargs: ladder.climber(()))
+    assert steps("helped", reflector="model", reflector__name=tiny_model()) == [True] * 3 + alone

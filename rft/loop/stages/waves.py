@@ -80,6 +80,8 @@ class _Waves:
 
     def _is_reflectors_turn(self, number: int, frontier: Frontier) -> bool:
         if frontier.has_stalled:
+            if frontier.stalled_early and not self._corrections_wanted(frontier):
+                return False
             return self.config.does.retries_with_memory
         if not frontier.corrections_pay_better or not (offered := self._help_on_offer(frontier)):
             return False
