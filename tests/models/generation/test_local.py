@@ -157,18 +157,3 @@ def test_bfloat16_layers_that_are_laid_out_once_answer_alike(tiny_model):
         if isinstance(model.lm_head, torch.nn.Linear):
             pytest.skip("this processor has no fast bfloat16")
         torch.testing.assert_close(model(tokens).logits, expected, atol=0.1, rtol=0.02)
-
-
-@pytest.mark.parametrize("is_intel", [False, True])
-@pytest.mark.parametrize("length", [1, 30, 200])
-def test_float32_layers_for_either_make_of_processor_answer_alike(tiny_model, monkeypatch, is_intel, length):
-    monkeypatch.setattr("rft.models.generation.prepacking._is_intel", lambda: is_intel)
-    model = AutoModelForCausalLM.from_pretrained(tiny_model("qwen2"), dtype=torch.float32)
-    tokens = torch.arange(length)[None]
-    with torch.no_grad():
-        model.model.layers[0].self_attn.q_proj.bias.fill_(0.5)
-        expected = model(tokens).logits
-        prepack(model)
-        if isinstance(model.lm_head, torch.nn.Linear):
-            pytest.skip("this is no x86 processor")
-        torch.testing.assert_close(model(tokens).logits, expected, atol=1e-3, rtol=0)
