@@ -62,13 +62,15 @@ def test_two_rounds_and_the_adapters_log_probabilities(tmp_path):
             "backend.args": ["--enforce-eager"],
             "data": {"train_limit": 12, "validation_limit": 4, "eval_limit": 4},
             "reflector": {"max_calls": 2, "max_tokens": 16, "max_prompt_tokens": 512},
-            "memory": {"k": 2, "background": 0, "max_tokens": 256},
+            "memory": {"k": 2, "background": 0, "max_tokens": 256, "per_answer": 2},
+            "memory.written": False,
+            "memory.form": "turns",
             "dpo.batch_size": 2,
         }
     )
     with build_context(config, Progress()) as parts:
         summary = run_loop(parts)
-        run, chat = parts.run, parts.plan.chat
+        run, chat = parts.run, parts.limits.chat
         example = parts.problems.splits.eval[0]
         tokens = chat.encode_prompt(parts.problems.prompt_builder.bare(example)) + (
             answer := chat.encode_answer(example.answer)
@@ -82,6 +84,8 @@ def test_two_rounds_and_the_adapters_log_probabilities(tmp_path):
     assert len(children) >= 3
     assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
     assert all(one.trained_pairs for one in summary.rounds)
+    answered = [*run.arm("base"), *run.arm("dpo"), *run.round(1).attempts, *run.round(1).retries]
+    assert "unreadable" not in {attempt.grade.verdict for attempt in answered}
     assert any(attempt.token_ids[-1] == chat.end_of_turn for attempt in run.round(2).attempts)
 
     for checkpoint, scores in served.items():
