@@ -35,10 +35,15 @@ class Progress:
             self.console.print(printable(text))
 
     @contextmanager
-    def stage(self, name: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:
-        """Yields the function to call as each of `total` items is finished."""
+    def stage(
+        self, name: str, total: int | None = None, done: int = 0, in_turn: bool = False
+    ) -> Iterator[Callable[[], None]]:
+        """Yields the function to call as each of `total` items is finished, one at a time if `in_turn`."""
         title = f"{self.heading} {name}".strip()
-        columns = (bars.TextColumn(title, markup=False), bars.BarColumn(), _StandingColumn(done))
+        # Early in a batch, most of the work so far is in items that are not finished yet.
+        settled = min(_SETTLED_AFTER, (total or 0) / (10 if in_turn else 4))
+        standing = _Standing(done, settled)
+        columns = (bars.TextColumn(title, markup=False), bars.BarColumn(), standing)
         live = self.console.is_terminal
         with bars.Progress(
             *columns,
@@ -49,17 +54,17 @@ class Progress:
         ) as bar:
             bar.add_task(name, total=total, completed=done)
             (task,) = bar.tasks
-            with nullcontext() if live else self._in_lines(title, task):
+            with nullcontext() if live else self._in_lines(title, task, standing):
                 yield lambda: bar.advance(task.id)
 
     @contextmanager
-    def _in_lines(self, title: str, task: bars.Task) -> Iterator[None]:
+    def _in_lines(self, title: str, task: bars.Task, standing: "_Standing") -> Iterator[None]:
         """By the clock, since a large batch can take minutes to finish its first item."""
         ended, done = threading.Event(), task.completed
 
         def beat() -> None:
             while not ended.wait(_SECONDS_BETWEEN_LINES):
-                self.console.print(f"  {title}: {_standing(task, done)}")
+                self.console.print(f"  {title}: {standing.render(task)}")
 
         self.console.print(f"  {title}" + (f": {done}/{task.total}" if task.total else ""))
         threading.Thread(target=beat, daemon=True).start()
@@ -69,24 +74,19 @@ class Progress:
             ended.set()
 
 
-class _StandingColumn(bars.ProgressColumn):
+class _Standing(bars.ProgressColumn):
     """rich's own estimate goes by recent ticks, and a batch's ticks all come at once."""
 
-    def __init__(self, done_before: int) -> None:
+    def __init__(self, done_before: int, settled_after: float) -> None:
         super().__init__()
-        self._done_before = done_before
+        self._done_before, self._settled_after = done_before, settled_after
 
     def render(self, task: bars.Task) -> str:
-        return _standing(task, self._done_before)
-
-
-def _standing(task: bars.Task, done_before: float) -> str:
-    elapsed, done = task.elapsed or 0, task.completed - done_before
-    count = f"{task.completed:.0f}/{task.total}, " if task.total else ""
-    # Early on, most of the work so far is in problems that are not finished yet.
-    if task.total and done >= min(_SETTLED_AFTER, task.total / 4):
-        return f"{count}{timedelta(seconds=round(elapsed / done * (task.remaining or 0)))} left"
-    return f"{count}{timedelta(seconds=round(elapsed))} so far"
+        elapsed, done = task.elapsed or 0, task.completed - self._done_before
+        count = f"{task.completed:.0f}/{task.total}, " if task.total else ""
+        if task.total and done >= self._settled_after:
+            return f"{count}{timedelta(seconds=round(elapsed / done * (task.remaining or 0)))} left"
+        return f"{count}{timedelta(seconds=round(elapsed))} so far"
 
 
 def quieten_libraries() -> None:

@@ -1,8 +1,10 @@
+import io
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 from rft.core.progress import Progress
 from rft.runs.display import summary_lines
@@ -35,3 +37,22 @@ def test_a_log_shows_life_before_any_item_has_finished(monkeypatch, capsys):
             time.sleep(0.01)
             printed += capsys.readouterr().err
     assert "retry: 0/120, 0:00:" in printed
+
+
+@pytest.mark.parametrize(
+    ("total", "done_before", "in_turn", "ticks", "shown"),
+    [
+        (100, 0, True, 10, "10/100, 0:09:00 left"),
+        (100, 50, True, 10, "60/100, 0:04:00 left"),
+        (100, 0, False, 10, "10/100, 0:01:00 so far"),
+        (1000, 0, False, 100, "100/1000, 0:09:00 left"),
+    ],
+)
+def test_time_left_goes_by_the_work_since_the_start(monkeypatch, total, done_before, in_turn, ticks, shown):
+    monkeypatch.setattr("rich.progress.Task.elapsed", 60)
+    progress = Progress()
+    progress.console = Console(file=io.StringIO(), force_terminal=True, width=100, _environ={})
+    with progress.stage("train", total, done_before, in_turn) as tick:
+        for _ in range(ticks):
+            tick()
+    assert shown in progress.console.file.getvalue()

@@ -29,8 +29,10 @@ class Relay(Progress):
         tell("say", *texts)
 
     @contextmanager
-    def stage(self, name: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:
-        tell("stage", name, total)
+    def stage(
+        self, name: str, total: int | None = None, done: int = 0, in_turn: bool = False
+    ) -> Iterator[Callable[[], None]]:
+        tell("stage", name, total, in_turn)
         yield lambda: tell("tick")
 
 

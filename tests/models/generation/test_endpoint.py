@@ -18,7 +18,7 @@ from rft.core.generation import Completion, Request
 from rft.core.types import user_turn
 from rft.models.generation.api_key import ApiKey
 from rft.models.generation.endpoint import Endpoint
-from tests.models.generation.mock_server import Reply, answer, refusal, serving
+from tests.models.generation.mock_server import Reply, ScriptedHandler, answer, refusal, serving
 from tests.scripted import REFLECTION, ScriptedPolicy, copies_nearest_case
 
 KEY = "sk-test/0123456789abcdef"
@@ -438,3 +438,18 @@ def test_counts_that_cannot_be_read_are_estimated(connect, usage):
 def test_a_message_that_is_text_is_named(connect):
     with pytest.raises(InputError, match="not OpenAI's protocol"):
         only(connect(in_turn(Reply({"choices": [{"message": "Because"}]})))[0])
+
+
+def test_a_connection_is_never_kept_for_another_thread(connect, monkeypatch):
+    clients, reply = [], ScriptedHandler.do_POST
+
+    def keep_alive(handler):
+        clients.append(handler)
+        reply(handler)
+
+    body = json.dumps(answer("So.").body)
+    monkeypatch.setattr(ScriptedHandler, "protocol_version", "HTTP/1.1")
+    monkeypatch.setattr(ScriptedHandler, "do_POST", keep_alive)
+    endpoint, server = connect(in_turn(Reply(body, headers={"Content-Length": len(body)})), concurrency=8)
+    assert [one.text for _, (one,) in endpoint.generate([ask()] * 32)] == ["So."] * 32
+    assert len(set(clients)) == len(clients) == 32 and server.headers["connection"] == "close"
