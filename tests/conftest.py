@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # rft collects garbage whenever it drops a model, which would walk all that the libraries hold.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
