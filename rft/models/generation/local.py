@@ -155,8 +155,11 @@ class TransformersPolicy:
         if is_adapter(self._checkpoint):
             from peft import PeftModel
 
+            from rft.models.fused_lora import fuse_adapters
+
             adapted = PeftModel.from_pretrained(model, str(self._checkpoint), torch_device="cpu")
             model = adapted.merge_and_unload() if exact else adapted.get_base_model()
+            fuse_adapters(model)
         # Other families may read a layer's weights directly.
         if self.backend.share_prefixes and tree_obstacle(model, 1) is None:
             prepack(model)

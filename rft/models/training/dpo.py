@@ -146,6 +146,10 @@ class DpoTrainer:
         width = model.config.get_text_config().hidden_size
         rate = job.learning_rate or settings.learning_rate or default_learning_rate(width, self.lora.enabled)
         per_process = settings.batch_size // settings.processes
+        micro_batch = micro_batch_size(rows, per_process, self._token_budget(), packed)
+        # Several processes must make equally many passes.
+        if supervised and packed and spread.processes == 1:
+            micro_batch, options["token_budget"] = per_process, self._token_budget()
         options["args"] = arguments = trl_config(
             replace(settings, epochs=job.epochs or settings.epochs),
             job.folder,
@@ -153,7 +157,7 @@ class DpoTrainer:
             # Llama Vision has layers that only images pass through.
             skips_layers=model.config.model_type == "mllama",
             learning_rate=rate * (settings.later_rounds_factor if job.start else 1),
-            micro_batch=micro_batch_size(rows, per_process, self._token_budget(), packed),
+            micro_batch=micro_batch,
             device=pick_device(self.model).type,
             dtype=str(pick_dtype(self.model)).removeprefix("torch."),
             width=width,

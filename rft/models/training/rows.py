@@ -120,3 +120,19 @@ def micro_batch_size(rows: Sequence[Row], batch_size: int, token_budget: int, pa
         shared, costs = 0, [(1 + ("rejected_ids" in rows[0])) * max(map(longest, rows))] * len(rows)
     sizes = [size for size in range(1, batch_size + 1) if batch_size % size == 0]
     return max((size for size in sizes if shared + sum(costs[:size]) <= token_budget), default=1)
+
+
+def passes_within(sequences: Sequence[list[int]], token_budget: int) -> list[list[int]]:
+    """The sequences' places, in groups whose trees keep within the budget. A longer one goes alone."""
+    passes: list[list[int]] = []
+    previous: list[int] = []
+    used = 0
+    for place in sorted(range(len(sequences)), key=sequences.__getitem__):
+        sequence = sequences[place]
+        used += len(sequence) - shared_length(previous, sequence)
+        if not passes or used > token_budget:
+            passes.append([])
+            used = len(sequence)
+        passes[-1].append(place)
+        previous = sequence
+    return passes

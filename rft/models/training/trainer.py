@@ -10,11 +10,11 @@ from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback
 from trl import DPOTrainer, SFTTrainer
 
+from rft.models.fused_lora import fuse_adapters
 from rft.models.generation.vision import Vision
-from rft.models.training.fused_lora import fuse_adapters
 from rft.models.training.packing import pack_forward
 from rft.models.training.protocol import OnStep
-from rft.models.training.rows import ImageCollator, Row, labelled
+from rft.models.training.rows import ImageCollator, Row, labelled, passes_within
 
 _REFERENCE_BATCHES = 4
 
@@ -74,13 +74,34 @@ class TokenTrainer(DPOTrainer):
 
 
 class TokenSftTrainer(SFTTrainer):
+    """With a `token_budget`, each batch takes as many passes as its own rows need."""
+
     def __init__(
-        self, model: Any, rows: Sequence[Row], *, packed: bool, vision: Vision | None = None, **options: Any
+        self,
+        model: Any,
+        rows: Sequence[Row],
+        *,
+        packed: bool,
+        token_budget: int | None = None,
+        vision: Vision | None = None,
+        **options: Any,
     ) -> None:
         learned = _adapter_weights(model)
         super().__init__(model=model, train_dataset=_dataset(list(map(labelled, rows))), **options)
-        self.packed = packed
+        self.packed, self._token_budget = packed, token_budget
         _fit_out(self, vision, learned)
+
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Any:
+        """TRL divides each pass's loss by the whole batch's tokens, so the passes add up to one."""
+        step = super().training_step
+        if self._token_budget is None:
+            return step(model, inputs, num_items_in_batch)
+        padded = zip(inputs["input_ids"], inputs["attention_mask"], strict=True)
+        passes = passes_within([row[mask.bool()].tolist() for row, mask in padded], self._token_budget)
+        return sum(
+            step(model, {name: value[rows] for name, value in inputs.items()}, num_items_in_batch)
+            for rows in passes
+        )
 
 
 def _dataset(rows: Sequence[Row]) -> Dataset:

@@ -6,8 +6,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 from trl.trainer.utils import add_fused_lm_head
 
+from rft.models.fused_lora import fuse_adapters
 from rft.models.training.frozen_head import has_frozen_head, score_tokens
-from rft.models.training.fused_lora import fuse_adapters
 
 FIELDS = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
 TOKENS = torch.arange(10, 50)[None]
