@@ -60,7 +60,7 @@ def choose_presentation(context: RunContext) -> Presentation:
     """What the user set stands. The rest is chosen once, for the base model, on validation data."""
     if not context.run.presentation.exists():
         given = {key: value for key in LEVERS if (value := getattr(context.config.memory, key)) is not None}
-        best, levers = Presentation(**given), LEVERS
+        best, levers = Presentation(**given, by_vote=context.problems.kind.has_labels), LEVERS
         if context.problems.retries_in_waves(context.config):
             # The memory is still all but empty, so trials would show nothing.
             fixed = context.config.does.fixed_cases

@@ -14,11 +14,12 @@ from rft.core.trace_format import parts_of
 from rft.core.types import EVERY_PROBLEM, Attempt, Case, Example, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.memory.records import Hit, Query
+from rft.method.voting import by_vote
 from rft.tasks.presentation import Presentation
 from rft.tasks.protocol import Equipped, Task
 from rft.tasks.references import is_teachable, known_response
 
-# So many hits are ranked again by word order.
+# So many hits are ranked again.
 _SHORTLIST = 48
 _BACKGROUND_POOL = 500
 _TURN_TOKENS = 12
@@ -91,7 +92,7 @@ class Retriever:
         if not shown.k and not self.fixed:
             return [() for _ in examples]
         queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
-        found = self._candidates(queries, max(_SHORTLIST, shown.k)) if shown.k else [[] for _ in queries]
+        found = self._candidates(queries, shown) if shown.k else [[] for _ in queries]
         if seen is not None:
             found = [_varied(cases, ids, 2 * shown.k) for cases, ids in zip(found, seen, strict=True)]
         background = self._background(shown.background)
@@ -106,13 +107,15 @@ class Retriever:
             return cases
         return [case for case in cases if self.task.suits(example, case.response)]
 
-    def _candidates(self, queries: list[Query], count: int) -> list[list[Case]]:
+    def _candidates(self, queries: list[Query], shown: Presentation) -> list[list[Case]]:
+        count = max(_SHORTLIST, shown.k)
         if self.random_seed is None:
             found = self.memory.retrieve(queries, k=count, min_similarity=self.min_similarity)
-            return [
-                [as_case(hit.lesson, hit.similarity) for hit in by_word_order(query.text, hits)]
+            ranked = (
+                self._voted(hits) if shown.by_vote else by_word_order(query.text, hits)
                 for query, hits in zip(queries, found, strict=True)
-            ]
+            )
+            return [[as_case(hit.lesson, hit.similarity) for hit in hits] for hits in ranked]
         lessons = self.memory.lessons(status="active")
 
         def drawn(query: Query) -> list[Case]:
@@ -121,6 +124,12 @@ class Retriever:
             return [as_case(lesson, None) for lesson in some if not is_own(lesson, query)]
 
         return list(map(drawn, queries))
+
+    def _voted(self, hits: list[Hit]) -> list[Hit]:
+        with self.memory.indexed() as index:
+            # Another process may have purged one since the search.
+            hits = [hit for hit in hits if hit.lesson.id in index.positions]
+            return by_vote(hits, index.vectors[[index.positions[hit.lesson.id] for hit in hits]])
 
     def _select(
         self,

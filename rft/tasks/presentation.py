@@ -27,6 +27,8 @@ class Presentation:
     """Whether a case comes with its written lesson. A lesson that has no case is always shown."""
     per_answer: int = 100
     """How many cases may have the same answer."""
+    by_vote: bool = False
+    """Whether cases are ranked by their answers' votes, and not by the order of their words."""
 
     def advice(self, case: Case) -> str:
         return case.lesson if self.written or not case.response else ""
