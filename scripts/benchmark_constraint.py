@@ -40,7 +40,8 @@ def main() -> None:
         for name, form in (("free", None), ("constrained", limits.form))
     }
     samplers["constrained"].run(draws[:1], lambda: None)  # loads the model
-    milliseconds, verdicts = defaultdict(list), defaultdict(Counter)
+    milliseconds = defaultdict(list)
+    verdicts: dict[str, Counter[str]] = defaultdict(Counter)
     for repeat in range(options.repeats):
         # Other questions each time, since a question's grammar is compiled only once.
         some = draws[repeat :: options.repeats]
