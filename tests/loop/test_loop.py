@@ -232,7 +232,8 @@ def test_a_model_that_ignores_lessons_gives_them_no_net_credit(scripted_run, tmp
     assert abs(helpful - harmful) < 0.1 * uses
 
 
-def test_a_banks_wrong_lessons_lose_credit_and_held_out_ones_stay_out(scripted_run, tmp_path):
+@pytest.mark.parametrize("outvoted", [True, False])
+def test_a_banks_wrong_lessons_lose_credit_and_held_out_ones_stay_out(scripted_run, tmp_path, outvoted):
     rows = topic_rows(90)
     bank = Memory.open(tmp_path / "bank", create=True, embedder=WordEmbedder())
     wrong = [
@@ -240,11 +241,14 @@ def test_a_banks_wrong_lessons_lose_credit_and_held_out_ones_stay_out(scripted_r
         for label, words in TOPICS.items()
     ]
     bank.add([*wrong, *(Lesson(lesson="", question=question, answer=answer) for question, answer in rows)])
-    scripted_run(rows=rows, method="memory_only", rounds=1, memory__bank=str(tmp_path / "bank"))
+    ranking = {} if outvoted else {"task": "exact"}
+    scripted_run(rows=rows, method="memory_only", rounds=1, memory__bank=str(tmp_path / "bank"), **ranking)
 
     run, lessons = RunFolder(tmp_path / "run"), lessons_of(tmp_path / "run")
-    retired = {one.question for one in lessons if one.status == "retired"}
-    assert retired == {one.question for one in wrong}
+    bad = {one.question for one in wrong}
+    shown_again = {one.question for one in lessons if one.question in bad and one.uses > 1}
+    assert shown_again == (set() if outvoted else bad)
+    assert {one.question for one in lessons if one.status == "retired"} == (set() if outvoted else bad)
     held_out = {one.question for name in ("validation", "eval") for one in run.split(name)}
     assert held_out.isdisjoint(one.question for one in lessons)
     assert run.bank.read()["left_out"] == len(held_out)
