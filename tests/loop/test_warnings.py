@@ -55,7 +55,8 @@ def test_gold_pairs_are_advised_only_where_they_would_help(scripted_run, tmp_pat
 @pytest.mark.from_base_model
 def test_a_reflector_that_writes_nothing_is_named(scripted_run, capsys):
     scripted_run(ScriptedPolicy(copies_nearest_case, lambda request, rng: ""), **QUICK)
-    assert re.search(r"reflector wrote nothing in (\d+) of its \1 replies", capsys.readouterr().err)
+    said = capsys.readouterr().err
+    assert re.search(r"reflector wrote nothing in (\d+) of its \1 replies.* the policy itself", said)
 
 
 @pytest.mark.from_base_model

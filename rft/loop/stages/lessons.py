@@ -67,9 +67,14 @@ def _most_calls(round: Round) -> int | None:
 
 def warn_of_silence(round: Round, is_empty: Sequence[bool]) -> None:
     if 2 * sum(is_empty) > len(is_empty):
+        cure = (
+            "It is the policy itself; name another with reflector=model reflector.name=MODEL"
+            if round.config.reflector.kind == "self"
+            else "Check reflector.name"
+        )
         round.context.progress.say(
             f"The reflector wrote nothing in {sum(is_empty):,} of its {len(is_empty):,} replies, so those "
-            "calls teach nothing. Check reflector.name, and raise reflector.max_tokens if it reasons."
+            f"calls teach nothing. {cure}, and raise reflector.max_tokens if it reasons."
         )
 
 
