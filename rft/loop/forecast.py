@@ -93,7 +93,7 @@ def _operations(limits: TokenLimits, shares_prefixes: bool) -> float:
     if limits.starts_from_answers:
         tokens += (
             2
-            * epochs_for(config, rows)
+            * epochs_for(config, limits.problems.kind, rows)
             * rows
             * _PASSES
             * (question + answer + shared / config.dpo.batch_size)

@@ -60,6 +60,16 @@ def test_a_run_starts_from_the_answers_and_then_works_on_what_is_still_wrong(
     assert main(["resume", summary.run_dir, "rounds=2"]) == 0 and len(run.summary.read().rounds) == 2
 
 
+@pytest.mark.parametrize(
+    ("settings", "epochs"),
+    [({"task": "labels"}, 3), ({"task": "exact"}, 6), ({"task": "exact", "warmup.epochs": 1}, 1)],
+)
+def test_the_start_is_longer_where_no_vote_gives_the_answer(scripted_run, settings, epochs):
+    trainer = MemorisingTrainer()
+    run = RunFolder(scripted_run(ScriptedPolicy(copies_nearest_case), trainer, **SHOWN, **settings).run_dir)
+    assert sum(one.kind == "gold" for one in trainer.jobs[1]) == epochs * len(run.split("train"))
+
+
 def test_the_start_is_delivered_where_no_round_improves_on_it(scripted_run):
     summary = scripted_run(**SHOWN)
     run = RunFolder(summary.run_dir)

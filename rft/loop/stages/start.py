@@ -15,9 +15,12 @@ from rft.loop.round import Round
 from rft.loop.stages import lessons
 from rft.method.retrieval import to_lesson
 from rft.runs.carrying_over import chosen_values
+from rft.tasks.kinds import TaskKind
 from rft.tasks.references import known_response
 
-_ROWS_TO_SEE, _MOST_EPOCHS = 1200, 3
+_ROWS_TO_SEE, _MOST_EPOCHS = 2400, 6
+# With labels the cases' vote gives most of the accuracy, and the weights little.
+_SHARE_FOR_LABELS = 0.5
 
 
 def remember_answers(round: Round) -> None:
@@ -33,14 +36,15 @@ def remember_answers(round: Round) -> None:
 
 
 def epochs(round: Round) -> int:
-    return epochs_for(round.config, len(round.examples))
+    return epochs_for(round.config, round.context.problems.kind, len(round.examples))
 
 
-def epochs_for(config: Config, rows: int) -> int:
+def epochs_for(config: Config, kind: TaskKind, rows: int) -> int:
     """One pass over a few rows is too few steps."""
     if "warmup.epochs" in chosen_values(config):
         return math.ceil(config.warmup.epochs)
-    return min(_MOST_EPOCHS, max(1, _ROWS_TO_SEE // rows))
+    share = _SHARE_FOR_LABELS if kind.has_labels else 1
+    return max(1, int(share * min(_MOST_EPOCHS, _ROWS_TO_SEE / rows)))
 
 
 def with_cases(round: Round) -> Iterator[Demonstration]:
