@@ -19,6 +19,7 @@ from rft.runs.folder import RunFolder
 from rft.runs.limits import TokenLimits
 from rft.runs.manifest import stored_splits, stored_values
 from rft.runs.problems import Problems
+from rft.runs.recipe import finished_summary
 from rft.runs.validation import to_config
 from rft.tasks.presentation import Presentation
 
@@ -61,18 +62,19 @@ def main() -> None:
     config = to_config(stored_values(run))
     limits = TokenLimits(config, Problems.of(config, stored_splits(run)))
     assert limits.chat is not None
-    arm, draws = (
-        ("memory", nearest(limits, options.k)) if options.control == "nearest" else ("dpo", shuffled(limits))
-    )
+    is_shuffled = options.control == "shuffled"
+    draws = shuffled(limits) if is_shuffled else nearest(limits, options.k)
     policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
-    policy.use(run.adapter if arm == "dpo" else None)
+    policy.use(run.adapter if is_shuffled else None)
     task = limits.problems.task
     answers = Sampler(policy=policy, task=task, max_tokens=limits.answer_tokens, form=limits.form).run(
         draws, lambda: None
     )
-    score, change = measure(limits.problems.splits.eval, answers, task), compare(answers, run.arm(arm))
+    score = measure(limits.problems.splits.eval, answers, task)
     print(f"{options.control}: {score.correct}/{score.total} {score.ci95}")
-    print(f"Against it, {arm} is {verdict(change)}, p = {change.p_value:.2g}.")
+    for arm in finished_summary(run).eval:
+        change = compare(answers, run.arm(arm))
+        print(f"Against it, {arm} is {verdict(change)}, p = {change.p_value:.2g}.")
 
 
 if __name__ == "__main__":
