@@ -67,7 +67,7 @@ def test_a_run_starts_from_the_answers_and_then_works_on_what_is_still_wrong(
 def test_the_start_is_longer_where_no_vote_gives_the_answer(scripted_run, settings, epochs):
     trainer = MemorisingTrainer()
     run = RunFolder(scripted_run(ScriptedPolicy(copies_nearest_case), trainer, **SHOWN, **settings).run_dir)
-    assert sum(one.kind == "gold" for one in trainer.jobs[1]) == epochs * len(run.split("train"))
+    assert sum(one.kind == "gold" for one in trainer.jobs[1]) == epochs * len(list(run.split("train")))
 
 
 def test_the_start_is_delivered_where_no_round_improves_on_it(scripted_run):
