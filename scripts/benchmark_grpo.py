@@ -34,6 +34,7 @@ from rft.models.generation.picking import Job
 from rft.models.training.adapters import lora_config
 from rft.models.training.packing import pack_forward
 from rft.models.weights import load_model, pick_device, pick_dtype, tree_obstacle
+from rft.report.curves import solved_curve
 from rft.runs.display import verdict
 from rft.runs.evaluation import compare, measure
 from rft.runs.folder import RunFolder
@@ -56,11 +57,6 @@ class SparingTrainer(GRPOTrainer):
             for name, value in inputs.items()
         }
         return super()._compute_loss(model, kept)
-
-
-def samples_of(run: RunFolder) -> int:
-    rounds = map(run.round, range(1, run.rounds_begun() + 1))
-    return sum(1 for files in rounds for stream in (files.attempts, files.retries) for _ in stream)
 
 
 def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float) -> None:
@@ -142,7 +138,10 @@ def main() -> None:
     parser.add_argument("--validation-only", action="store_true", help="for choosing the learning rate")
     options = parser.parse_args()
     run, folder = RunFolder(options.run), options.folder
-    config, samples = stored_config(run), options.samples or samples_of(run)
+    config, samples = (
+        stored_config(run),
+        options.samples or int(solved_curve(finished_summary(run).rounds)[-1].x),
+    )
     (folder / "steps").mkdir(parents=True, exist_ok=True)
     with Problems.of(config, stored_splits(run)) as problems:
         limits = TokenLimits(config, problems)

@@ -44,7 +44,7 @@ def new_templates(run: RunFolder, train: Path, held_out: Path) -> set[str]:
     """The held-out problems whose `template` no training row has."""
     old, new = ([json.loads(line) for line in file.read_text().splitlines()] for file in (train, held_out))
     seen = {row["template"] for row in old}
-    questions = {row["question"] for row in new if row["template"] not in seen}
+    questions = {row["question"].strip() for row in new if row["template"] not in seen}
     return {one.id for one in run.split("eval") if one.question in questions}
 
 

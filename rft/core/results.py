@@ -87,6 +87,8 @@ class Wave:
     samples: int
     solved: int
     """Doubtful successes do not count."""
+    reuses: int = 0
+    """Cases' responses that were adapted and checked. A step that has any draws no samples."""
 
 
 @dataclass(frozen=True, kw_only=True)

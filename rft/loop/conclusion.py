@@ -17,13 +17,13 @@ from rft.loop.transfer.named_sets import measure_other_sets
 from rft.method.controls import copy_nearest
 from rft.method.rules import MOST_TRIED
 from rft.runs.evaluation import (
+    best_round,
     compare,
     measure,
     pass_at,
     possibly_mislabelled,
     recommend,
     slices,
-    trained_score,
 )
 from rft.runs.inventory import MEMORY, RESULTS, VALIDATION, forget, take_stock
 from rft.tasks.presentation import Presentation
@@ -50,8 +50,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     run, splits = context.run, context.problems.splits
     start = run.round(0).result.get()
     trained = [result for result in (start, *rounds) if result and DPO.name in result.validation]
-    # A tie goes to the later round, which has been taught more.
-    best = max(reversed(trained), key=trained_score, default=None)
+    best = best_round(trained)
     checkpoint = context.checkpoint_after(best.round if best else -1)
     if checkpoint and context.config.trains and not run.adapter.exists():
         copy_folder(checkpoint, run.adapter)

@@ -31,6 +31,7 @@ _CITATION = re.compile(
 _SOURCE_OF_AID: dict[Aid, Source] = {
     "none": "own",
     "lesson": "lesson",
+    "reuse": "lesson",
     "reflection": "reflection",
     "correction": "correction",
 }

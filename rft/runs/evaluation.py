@@ -105,17 +105,29 @@ def recommend(validation: Mapping[str, Accuracy]) -> str | None:
     arms = [arm for arm in _USUALLY_BEST_FIRST if arm in validation]
     if not arms:
         return None
-    best = max(arms, key=lambda arm: validation[arm].correct)
-    if BASE.name in arms and validation[BASE.name].correct == validation[best].correct:
+    best = max((validation[arm] for arm in arms), key=lambda score: score.correct)
+    if BASE.name in arms and validation[BASE.name].correct == best.correct:
         return BASE.name
+    return next(arm for arm in arms if _is_close(validation[arm].correct, best.correct, best.total))
 
-    def is_close(arm: str) -> bool:
-        own, top = validation[arm], validation[best]
-        # Two arms can differ on no more problems than they get wrong, or right, between them.
-        differing = min(own.correct + top.correct, own.total + top.total - own.correct - top.correct)
-        return top.correct - own.correct <= max(1, math.sqrt(differing / _SHARED_ERRORS))
 
-    return next(filter(is_close, arms))
+def best_round(trained: Sequence[RoundResult]) -> RoundResult | None:
+    """By validation data. A later round has been taught more, so it wins a tie.
+
+    If it has solved more problems, it also wins when it is no more than a standard error behind.
+    """
+    best = max(reversed(trained), key=trained_score, default=None)
+    if best is None or best.exploration is None:
+        return best
+    solved, total = best.exploration.solved, best.validation[DPO.name].total
+    further = (one for one in reversed(trained) if one.exploration and one.exploration.solved > solved)
+    return next((one for one in further if _is_close(trained_score(one), trained_score(best), total)), best)
+
+
+def _is_close(own: float, top: float, total: int) -> bool:
+    # Two arms can differ on no more problems than they get wrong, or right, between them.
+    differing = min(own + top, 2 * total - own - top)
+    return top - own <= max(1, math.sqrt(differing / _SHARED_ERRORS))
 
 
 def trained_score(result: RoundResult) -> float:

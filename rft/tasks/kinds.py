@@ -35,6 +35,8 @@ class TaskKind:
     """It can grade the quickstart's answers, which are calls."""
     needs_judge: bool = False
     """The reflector's model grades."""
+    reusable: bool = False
+    """A response with other names in it often answers another question, and is quick to check."""
     response_tokens: int = 0
     """The least room for a response, where the answer column need not show how long one is."""
 
@@ -82,6 +84,7 @@ TASKS = {
         keys=("database", "ordered", "duplicates"),
         needs=RowNeeds(verbatim=True),
         own_format=True,
+        reusable=True,
         response_tokens=192,
     ),
     "python": TaskKind(

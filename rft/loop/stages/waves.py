@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,13 +12,14 @@ from rft.core.results import Chain, Exploration, Wave
 from rft.core.types import Attempt, Case, Example, Reflection, Retrieval
 from rft.loop.round import Round
 from rft.loop.stages import lessons
-from rft.method import corrections, exploration
+from rft.method import corrections, exploration, reuse
 from rft.method.exploration import SAMPLES_PER_TRY, Frontier, OpenProblem, best_first, with_doubt
 from rft.method.mistakes import Mistake
 from rft.method.reflection import unreflected
 from rft.method.retrieval import best_success, to_case
 from rft.method.sampling import Draw, Sampler, Tick, by_problem, failures, solved
 from rft.runs.folder import WaveFolder
+from rft.tasks.presentation import Presentation
 from rft.tasks.prompted import brief
 from rft.tasks.references import is_teachable
 
@@ -39,6 +41,7 @@ class _Waves:
         self.attempts: dict[str, list[Attempt]] = defaultdict(list)
         self.reflections: dict[str, Reflection] = {}
         self.retrievals: dict[str, Retrieval] = {}
+        self.reused: set[tuple[str, str]] = set()
 
     def run(self) -> None:
         round, first = self.round, [with_doubt(one, self.common) for one in self.round.files.attempts]
@@ -49,21 +52,18 @@ class _Waves:
         self._remember(round.files.wave(0), first, round.given_responses)
         frontier = self._frontier(given)
         unsolved = [problem.example for problem in frontier.open.values()]
-        for number in itertools.count(1):
-            by_reflector = self._is_reflectors_turn(number, frontier)
-            size = self._corrections_wanted(frontier) if by_reflector else frontier.wave_size
-            if not size:
-                break
-            frontier.record(self._step(number, frontier, size, by_reflector), by_reflector)
-        self._join(len(frontier.steps))
+        steps: list[Wave] = []
+        while step := self._reuse(len(steps) + 1, frontier) or self._next_step(len(steps) + 1, frontier):
+            steps.append(step)
+        self._join(len(steps))
         round.files.exploration.write(
             Exploration(
                 known=len(given),
                 first_samples=list(_one_at_a_time(one for one in first if one.example_id not in given)),
-                waves=[step for step in frontier.steps if step.samples],
+                waves=[step for step in steps if step.samples or step.reuses],
                 control=self._resample(unsolved, frontier),
                 doubtful=sum(solved(self.attempts[example_id]) for example_id in frontier.open),
-                chains=self._chains(len(frontier.steps)),
+                chains=self._chains(len(steps)),
             )
         )
 
@@ -77,6 +77,48 @@ class _Waves:
         retries = exploration.retries_per_problem(sampling)
         waves = exploration.DEFAULT_WAVES if sampling.waves is None else sampling.waves
         return Frontier(problems, budget=retries * len(problems), most_waves=waves)
+
+    def _reuse(self, number: int, frontier: Frontier) -> Wave | None:
+        """None if no case offers a response that has not been tried."""
+        files = self.round.files.wave(number)
+        if not self.context.problems.kind.reusable or not self.config.does.retries_with_memory:
+            return None
+        # A resumed run repeats its steps as they were, although the memory holds later ones' cases by now.
+        if files.retrieved.exists():
+            return None
+        if not files.reuses.exists():
+            with self.context.timed("retry"):
+                made = list(reuse.reuse(self.round.task, self._within_reach(frontier), self.reused))
+            if not made:
+                return None
+            files.reuses.write(self._stamped(made, number))
+        tried = list(files.reuses)
+        self.reused.update((one.example_id, one.response) for one in tried)
+        # The failures are not the policy's, and are left out of its record.
+        found = {one.example_id: one for one in reversed(tried) if is_teachable(one)}
+        self._keep(found.values())
+        self._remember(files, list(found.values()), {})
+        for example_id in found:
+            del frontier.open[example_id]
+        problems = len({one.example_id for one in tried})
+        return Wave(by_reflector=False, problems=problems, samples=0, solved=len(found), reuses=len(tried))
+
+    def _within_reach(self, frontier: Frontier) -> list[tuple[Example, Sequence[Case]]]:
+        problems = list(frontier.open.values())
+        # These cases go into no prompt.
+        retriever = replace(self.context.retriever, max_tokens=sys.maxsize)
+        found = retriever.cases([one.example for one in problems], Presentation(k=reuse.MOST_CASES))
+        return [
+            (problem.example, cases if problem.tries else cases[: reuse.NEAREST_CASES])
+            for problem, cases in zip(problems, found, strict=True)
+        ]
+
+    def _next_step(self, number: int, frontier: Frontier) -> Wave | None:
+        by_reflector = self._is_reflectors_turn(number, frontier)
+        if not (size := self._corrections_wanted(frontier) if by_reflector else frontier.wave_size):
+            return None
+        frontier.record(self._step(number, frontier, size, by_reflector), by_reflector)
+        return frontier.steps[-1]
 
     def _is_reflectors_turn(self, number: int, frontier: Frontier) -> bool:
         if frontier.has_stalled:
@@ -244,13 +286,14 @@ class _Waves:
             files.lessons.write(one for number in range(steps + 1) for one in files.wave(number).lessons)
 
     def _chains(self, steps: int) -> list[Chain]:
-        waves = [self.round.files.wave(number) for number in range(steps + 1)]
         source_of: dict[str, str] = {}
-        for wave in waves:
-            found = {one.example_id for one in wave.attempts if is_teachable(one)}
+        made: list[Attempt] = []
+        for wave in map(self.round.files.wave, range(steps + 1)):
+            made += (own := [*wave.attempts, *wave.reuses])
+            found = {one.example_id for one in own if is_teachable(one)}
             for lesson in wave.lessons:
                 source_of.setdefault(lesson.id, next(filter(found.__contains__, lesson.sources), ""))
-        chains = corrections.followers((one for wave in waves for one in wave.attempts), source_of)
+        chains = corrections.followers(made, source_of)
         return [
             Chain(question=brief(self.examples[id].question), followers=tuple(own))
             for id, own in sorted(chains.items(), key=lambda chain: -len(chain[1]))

@@ -1,0 +1,88 @@
+import contextlib
+import itertools
+import json
+import re
+import sqlite3
+
+import pytest
+
+from rft.core import files
+from rft.runs.folder import RunFolder
+from tests.report.folders import Page
+from tests.scripted import MemorisingTrainer, ScriptedPolicy
+
+TOWNS = {f"town{letter}": 100 + place for place, letter in enumerate("abcdefghijklmnop")}
+TRAIN = list(TOWNS)[:12]
+
+
+def query(town):
+    return f"SELECT people FROM towns WHERE name = '{town}'"
+
+
+def knows_one_town(request, rng):
+    return query("towna") if "towna" in request.messages[-1]["content"] else "SELECT name FROM towns"
+
+
+@pytest.fixture
+def run_towns(scripted_run, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "towns.sqlite")) as database, database:
+        database.execute("CREATE TABLE towns (name TEXT, people INT)")
+        database.executemany("INSERT INTO towns VALUES (?, ?)", TOWNS.items())
+    rows = [{"question": f"how many live in {town}", "answer": [[n]]} for town, n in TOWNS.items()]
+    impossible = {"question": "how many live in no town", "answer": [[7]]}
+    settings = {"task": "sql", "task__database": tmp_path / "towns.sqlite", "rounds": 1}
+    for name, own in {
+        "train": [*rows[:12], impossible],
+        "validation": rows[12:14],
+        "eval": rows[14:],
+    }.items():
+        settings[f"data__{name}"] = path = tmp_path / f"{name}.jsonl"
+        path.write_text("".join(json.dumps(row) + "\n" for row in own))
+
+    def run(policy=None, trainer=None, **more):
+        return scripted_run(policy or ScriptedPolicy(knows_one_town), trainer, **settings | more)
+
+    return run
+
+
+def test_one_success_solves_its_form_without_a_sample(run_towns, tmp_path, capsys):
+    trainer = MemorisingTrainer()
+    found = run_towns(None, trainer).rounds[0].exploration
+    first = found.waves[0]
+    assert (first.samples, first.reuses, first.solved, found.solved) == (0, 12, 11, 12)
+    assert all(wave.problems == 1 for wave in found.waves[1:])
+    taught = {pair.prompt[-1]["content"].split()[-1]: pair.chosen[0]["content"] for pair in trainer.jobs[-1]}
+    assert taught == {town: query(town) for town in TRAIN[1:]}
+    kept = [one for one in RunFolder(tmp_path / "run").round(1).retries if one.aid == "reuse"]
+    assert len(kept) == 11 and all(one.grade.correct for one in kept)
+    assert "11 by reusing a case" in "".join(capsys.readouterr())
+    assert re.search(r"11\s+in 12 checks", Page(tmp_path / "run" / "report.html").text)
+
+
+@pytest.mark.parametrize("method", ["rejection_sampling", "no_waves"])
+def test_a_control_reuses_nothing(run_towns, method):
+    assert run_towns(method=method).rounds[0].exploration.solved == 1
+
+
+@pytest.mark.slow
+def test_a_run_stopped_inside_a_reuse_ends_like_an_unbroken_one(run_towns, tmp_path, monkeypatch):
+    def run(name):
+        summary, own = run_towns(run_dir=tmp_path / name), RunFolder(tmp_path / name).round(1)
+        return summary.rounds, summary.lessons, list(own.retries), list(own.pairs)
+
+    unbroken, replace = run("unbroken"), files.Path.replace
+    written = set()
+
+    def stopping_replace(self, target):
+        done = replace(self, target)
+        if "waves" in target.parts and target.name in ("reuses.jsonl", "lessons.jsonl"):
+            written.add(target)
+            raise KeyboardInterrupt
+        return done
+
+    monkeypatch.setattr(files.Path, "replace", stopping_replace)
+    for _ in itertools.count():
+        with contextlib.suppress(KeyboardInterrupt):
+            assert run("broken") == unbroken
+            break
+    assert {"reuses.jsonl", "lessons.jsonl"} == {path.name for path in written}
