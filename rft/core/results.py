@@ -87,8 +87,10 @@ class Wave:
     samples: int
     solved: int
     """Doubtful successes do not count."""
-    reuses: int = 0
-    """Cases' responses that were adapted and checked. A step that has any draws no samples."""
+    shortcut: str | None = None
+    """`mend` or `reuse`, for a step that draws no samples."""
+    checks: int = 0
+    """The responses that such a step tried."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 Verdict = Literal["correct", "wrong", "unreadable", "truncated", "unknown"]
-Source = Literal["own", "lesson", "reflection", "gold", "correction", "worked"]
-Aid = Literal["none", "lesson", "reflection", "correction", "reuse"]
+Source = Literal["own", "lesson", "reflection", "gold", "correction", "worked", "mend"]
+Aid = Literal["none", "lesson", "reflection", "correction", "mend", "reuse"]
 LessonStatus = Literal["active", "retired", "deleted"]
 
 FAILURES: tuple[Verdict, ...] = ("wrong", "unreadable", "truncated")
@@ -112,7 +112,7 @@ class Attempt:
     response: str
     grade: Grade
     aid: Aid = "none"
-    """What the prompt held beside the question. A correction is the reflector's; a reuse, a case's."""
+    """What the prompt held beside the question. The policy did not write a correction, mend or reuse."""
     wave: int | None = None
     """Which step of the round's waves it came from."""
     lesson_ids: tuple[str, ...] = ()

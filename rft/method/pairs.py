@@ -1,8 +1,8 @@
 """Pair: a correct response against a failed one, under the bare prompt.
 
 The chosen response comes from the best source that has one: the user's worked row; the policy unaided, with
-other problems' lessons, or with its own masked reflection; the reflector; or the data's answer. The grader
-has accepted each. What the model found with help is thus trained into it as if it had needed none.
+other problems' lessons, or with its own masked reflection; a mend; the reflector; or the data's answer.
+The grader has accepted each. What was found with help is thus trained in as if it had needed none.
 """
 
 import itertools
@@ -33,6 +33,7 @@ _SOURCE_OF_AID: dict[Aid, Source] = {
     "lesson": "lesson",
     "reuse": "lesson",
     "reflection": "reflection",
+    "mend": "mend",
     "correction": "correction",
 }
 

@@ -51,13 +51,14 @@ def round_line(result: RoundResult) -> str:
 
 
 def exploration_line(found: Exploration, problems: int) -> str:
-    waves = [step for step in found.waves if not step.by_reflector and not step.reuses]
+    waves = [step for step in found.waves if not step.by_reflector and not step.shortcut]
     calls = [step for step in found.waves if step.by_reflector]
     ways = {
         "known before": found.known,
         "by the first samples": sum(step.solved for step in found.first_samples),
         f"in {len(waves)} wave{'s' * (len(waves) != 1)}": sum(step.solved for step in waves),
-        "by reusing a case": sum(step.solved for step in found.waves if step.reuses),
+        "by mending a query": sum(step.solved for step in found.waves if step.shortcut == "mend"),
+        "by reusing a case": sum(step.solved for step in found.waves if step.shortcut == "reuse"),
         f"by {sum(step.samples for step in calls):,} calls for corrections": sum(
             step.solved for step in calls
         ),

@@ -26,7 +26,7 @@ class WaveFolder:
         self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
         self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
         self.replies = path / "replies.partial"
-        self.reuses = RecordStream(path / "reuses.jsonl", Attempt)
+        self.shortcuts = RecordStream(path / "shortcuts.jsonl", Attempt)
         self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
 
 

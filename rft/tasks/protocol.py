@@ -67,6 +67,14 @@ class Parallel(Protocol):
 
 
 @runtime_checkable
+class Mendable(Protocol):
+    """A task that can repair some wrong responses without a model."""
+
+    def mends(self, example: Example, response: str) -> list[str]:
+        """Responses that are worth checking in its place. They hold nothing of the reference."""
+
+
+@runtime_checkable
 class Audited(Protocol):
     """A task that can try its grader on the data, for `rft check`."""
 

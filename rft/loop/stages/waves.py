@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,14 +11,14 @@ from rft.core.results import Chain, Exploration, Wave
 from rft.core.types import Attempt, Case, Example, Reflection, Retrieval
 from rft.loop.round import Round
 from rft.loop.stages import lessons
-from rft.method import corrections, exploration, reuse
+from rft.loop.stages.shortcuts import Shortcuts
+from rft.method import corrections, exploration
 from rft.method.exploration import SAMPLES_PER_TRY, Frontier, OpenProblem, best_first, with_doubt
 from rft.method.mistakes import Mistake
 from rft.method.reflection import unreflected
 from rft.method.retrieval import best_success, to_case
 from rft.method.sampling import Draw, Sampler, Tick, by_problem, failures, solved
 from rft.runs.folder import WaveFolder
-from rft.tasks.presentation import Presentation
 from rft.tasks.prompted import brief
 from rft.tasks.references import is_teachable
 
@@ -41,7 +40,7 @@ class _Waves:
         self.attempts: dict[str, list[Attempt]] = defaultdict(list)
         self.reflections: dict[str, Reflection] = {}
         self.retrievals: dict[str, Retrieval] = {}
-        self.reused: set[tuple[str, str]] = set()
+        self.shortcuts = Shortcuts(round)
 
     def run(self) -> None:
         round, first = self.round, [with_doubt(one, self.common) for one in self.round.files.attempts]
@@ -53,14 +52,14 @@ class _Waves:
         frontier = self._frontier(given)
         unsolved = [problem.example for problem in frontier.open.values()]
         steps: list[Wave] = []
-        while step := self._reuse(len(steps) + 1, frontier) or self._next_step(len(steps) + 1, frontier):
+        while step := self._shortcut(len(steps) + 1, frontier) or self._next_step(len(steps) + 1, frontier):
             steps.append(step)
         self._join(len(steps))
         round.files.exploration.write(
             Exploration(
                 known=len(given),
                 first_samples=list(_one_at_a_time(one for one in first if one.example_id not in given)),
-                waves=[step for step in steps if step.samples or step.reuses],
+                waves=[step for step in steps if step.samples or step.checks],
                 control=self._resample(unsolved, frontier),
                 doubtful=sum(solved(self.attempts[example_id]) for example_id in frontier.open),
                 chains=self._chains(len(steps)),
@@ -78,40 +77,33 @@ class _Waves:
         waves = exploration.DEFAULT_WAVES if sampling.waves is None else sampling.waves
         return Frontier(problems, budget=retries * len(problems), most_waves=waves)
 
-    def _reuse(self, number: int, frontier: Frontier) -> Wave | None:
-        """None if no case offers a response that has not been tried."""
+    def _shortcut(self, number: int, frontier: Frontier) -> Wave | None:
         files = self.round.files.wave(number)
-        if not self.context.problems.kind.reusable or not self.config.does.retries_with_memory:
-            return None
         # A resumed run repeats its steps as they were, although the memory holds later ones' cases by now.
         if files.retrieved.exists():
             return None
-        if not files.reuses.exists():
+        if not files.shortcuts.exists():
             with self.context.timed("retry"):
-                made = list(reuse.reuse(self.round.task, self._within_reach(frontier), self.reused))
+                made = self.shortcuts.next_step(list(frontier.open.values()), self.attempts)
             if not made:
                 return None
-            files.reuses.write(self._stamped(made, number))
-        tried = list(files.reuses)
-        self.reused.update((one.example_id, one.response) for one in tried)
-        # The failures are not the policy's, and are left out of its record.
+            files.shortcuts.write(self._stamped(made, number))
+        tried = list(files.shortcuts)
+        self.shortcuts.record(tried)
+        # Each problem's first success. The failures are not the policy's, and stay out of its record.
         found = {one.example_id: one for one in reversed(tried) if is_teachable(one)}
         self._keep(found.values())
         self._remember(files, list(found.values()), {})
         for example_id in found:
             del frontier.open[example_id]
-        problems = len({one.example_id for one in tried})
-        return Wave(by_reflector=False, problems=problems, samples=0, solved=len(found), reuses=len(tried))
-
-    def _within_reach(self, frontier: Frontier) -> list[tuple[Example, Sequence[Case]]]:
-        problems = list(frontier.open.values())
-        # These cases go into no prompt.
-        retriever = replace(self.context.retriever, max_tokens=sys.maxsize)
-        found = retriever.cases([one.example for one in problems], Presentation(k=reuse.MOST_CASES))
-        return [
-            (problem.example, cases if problem.tries else cases[: reuse.NEAREST_CASES])
-            for problem, cases in zip(problems, found, strict=True)
-        ]
+        return Wave(
+            by_reflector=False,
+            problems=len({one.example_id for one in tried}),
+            samples=0,
+            solved=len(found),
+            shortcut=tried[0].aid,
+            checks=len(tried),
+        )
 
     def _next_step(self, number: int, frontier: Frontier) -> Wave | None:
         by_reflector = self._is_reflectors_turn(number, frontier)
@@ -289,7 +281,7 @@ class _Waves:
         source_of: dict[str, str] = {}
         made: list[Attempt] = []
         for wave in map(self.round.files.wave, range(steps + 1)):
-            made += (own := [*wave.attempts, *wave.reuses])
+            made += (own := [*wave.attempts, *wave.shortcuts])
             found = {one.example_id for one in own if is_teachable(one)}
             for lesson in wave.lessons:
                 source_of.setdefault(lesson.id, next(filter(found.__contains__, lesson.sources), ""))

@@ -9,6 +9,7 @@ from rft.core.types import Grade
 from rft.tasks.sql.database import QueryError, Result
 from rft.tasks.sql.doubts import Doubts
 from rft.tasks.sql.location import open_database
+from rft.tasks.sql.mending import Mender
 from rft.tasks.sql.rows import Comparison, Row, nearness, written_rows
 from rft.tasks.sql.syntax import Syntax
 from rft.tasks.sql.text import is_query
@@ -32,10 +33,15 @@ class Checker:
         self._database = open_database(database, seconds, memory_mb)
         self._comparison = Comparison(ordered, duplicates)
         self._doubts = Doubts(self._database)
+        self._mender = Mender(self._database)
         self._expected = functools.lru_cache(maxsize=16)(self._read_answer)
 
-    def __call__(self, query: str, answer: str, question: str) -> dict[str, Any]:
+    def __call__(self, query: str, answer: str, question: str = "", mend: bool = False) -> Any:
+        """The query's grade, or with `mend` its mends."""
         expected = self._expected(answer)
+        if mend:
+            rows = expected.readings[0]
+            return self._mender.mends(query, len(rows[0])) if rows else []
         try:
             return asdict(self._judge(query, self._database.run(query), expected, question))
         except QueryError as error:

@@ -26,9 +26,14 @@ class Database(Protocol):
     """Its name for people."""
     grammar: str
     """Its name for sqlglot."""
+    columns: dict[str, list[str]]
+    """Their names, by table."""
 
     def tables(self) -> dict[str, list[str]]:
         """Each table and view with its columns, spelled as in a CREATE statement."""
+
+    def spelled(self, name: str) -> str:
+        """A table's or a column's, in quotes if it needs them."""
 
     def run(self, query: str) -> Result:
         """Raises QueryError where the query is at fault."""

@@ -1,5 +1,6 @@
 """An SQLite file, opened so that a query can change nothing and reach no other file."""
 
+import functools
 import re
 import sqlite3
 import time
@@ -39,6 +40,7 @@ class SqliteFile:
                 "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
             )
             self._columns = {name: self._columns_of(name) for (name,) in listed.fetchall()}
+            self.columns = {table: list(own) for table, own in self._columns.items()}
         except sqlite3.Error as error:
             raise InputError(f"SQLite cannot read it: {error}") from None
         self._connection.executescript("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY")
@@ -53,7 +55,10 @@ class SqliteFile:
         )
 
     def tables(self) -> dict[str, list[str]]:
-        return {_quoted(name): columns for name, columns in self._columns.items() if columns}
+        return {_quoted(name): list(own.values()) for name, own in self._columns.items() if own}
+
+    def spelled(self, name: str) -> str:
+        return _quoted(name)
 
     def run(self, query: str) -> Result:
         self._deadline, self._refused, self._read = time.process_time() + self._seconds, False, set()
@@ -89,22 +94,26 @@ class SqliteFile:
         self._refused = True
         return sqlite3.SQLITE_DENY
 
-    def _columns_of(self, table: str) -> list[str]:
+    def _columns_of(self, table: str) -> dict[str, str]:
+        """Each one's definition, by its name."""
         ask = self._connection.execute
         try:
             columns = ask(
                 "SELECT name, type FROM pragma_table_xinfo(?) WHERE hidden != 1", [table]
             ).fetchall()
         except sqlite3.OperationalError:  # a broken view, or a table of an extension
-            return []
+            return {}
         keys = ask('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
         links = {
             own: f" REFERENCES {_quoted(other)}" + (f"({_quoted(to)})" if to else "")
             for own, other, to in keys
         }
-        return [f"{_quoted(name)} {kind.upper()}".strip() + links.get(name, "") for name, kind in columns]
+        return {
+            name: f"{_quoted(name)} {kind.upper()}".strip() + links.get(name, "") for name, kind in columns
+        }
 
 
+@functools.cache
 def _quoted(name: str) -> str:
     """In quotes only where SQLite would not read it without."""
     if re.fullmatch(r"[^\W\d]\w*", name):

@@ -26,15 +26,19 @@ _COMPARISONS = (exp.GT, exp.LT, exp.NEQ)
 _MOST_VALUES = 5000
 
 
+def parsed(query: str, grammar: str) -> exp.Expr | None:
+    try:
+        return next(filter(None, sqlglot.parse(query, read=grammar)), None)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
+
+
 class Syntax:
     """A query that the database has run. Where sqlglot cannot parse it, nothing is known."""
 
     def __init__(self, query: str, grammar: str) -> None:
         self._grammar = grammar
-        try:
-            self._tree = next(filter(None, sqlglot.parse(query, read=grammar)), None)
-        except (sqlglot.errors.SqlglotError, RecursionError):
-            self._tree = None
+        self._tree = parsed(query, grammar)
 
     @property
     def sorts(self) -> bool:

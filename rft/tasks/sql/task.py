@@ -12,7 +12,9 @@ from rft.tasks.prompted import TaskSetup, brief, place
 from rft.tasks.sql.location import open_database, settled
 from rft.tasks.sql.rows import written_rows
 from rft.tasks.sql.text import find_query, is_query
+from rft.tasks.worker import WorkerError
 
+_LONGEST_MENDED = 4000
 _EASY_TO_HIT: tuple[list, ...] = ([], [("0",)], [("1",)], [(None,)])
 
 
@@ -25,6 +27,17 @@ class SqlTask(CheckedTask):
         if len(query) > LONGEST_PROGRAM:
             return Grade("wrong", feedback=f"The query is longer than {LONGEST_PROGRAM:,} characters.")
         return self.check(query=query, answer=example.answer, question=whole_question(example))
+
+    def mends(self, example: Example, response: str) -> list[str]:
+        query = find_query(response)
+        if query is None or query not in response or len(query) > _LONGEST_MENDED:
+            return []
+        try:
+            mended = self.worker.call(query=query, answer=example.answer, mend=True)
+        except WorkerError:  # the attempt stays a failure, as it was
+            return []
+        before, _, after = response.rpartition(query)
+        return [before + one + after for one in mended]
 
     def gold(self, example: Example) -> str:
         if is_query(example.answer):

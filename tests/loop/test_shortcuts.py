@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import json
 import re
 import sqlite3
@@ -49,7 +48,7 @@ def test_one_success_solves_its_form_without_a_sample(run_towns, tmp_path, capsy
     trainer = MemorisingTrainer()
     found = run_towns(None, trainer).rounds[0].exploration
     first = found.waves[0]
-    assert (first.samples, first.reuses, first.solved, found.solved) == (0, 12, 11, 12)
+    assert (first.samples, first.checks, first.solved, found.solved) == (0, 12, 11, 12)
     assert all(wave.problems == 1 for wave in found.waves[1:])
     taught = {pair.prompt[-1]["content"].split()[-1]: pair.chosen[0]["content"] for pair in trainer.jobs[-1]}
     assert taught == {town: query(town) for town in TRAIN[1:]}
@@ -59,15 +58,37 @@ def test_one_success_solves_its_form_without_a_sample(run_towns, tmp_path, capsy
     assert re.search(r"11\s+in 12 checks", Page(tmp_path / "run" / "report.html").text)
 
 
+def capitalises(request, rng):
+    town = request.messages[-1]["content"].split()[-1]
+    return query(town.title()) if town < "townd" else "SELECT name FROM towns"
+
+
+def test_a_mended_query_is_taught_against_its_original_and_passed_on(run_towns, capsys):
+    trainer = MemorisingTrainer()
+    result = run_towns(ScriptedPolicy(capitalises), trainer).rounds[0]
+    steps = [(wave.shortcut, wave.solved) for wave in result.exploration.waves]
+    assert steps[:2] == [("mend", 3), ("reuse", 9)]
+    mended = [pair for pair in trainer.jobs[-1] if pair.source == "mend"]
+    assert {(pair.chosen[0]["content"], pair.rejected[0]["content"]) for pair in mended} == {
+        (query(town), query(town.title())) for town in TRAIN[:3]
+    }
+    assert "3 by mending a query" in "".join(capsys.readouterr())
+
+
+def test_a_model_that_is_to_reason_is_not_taught_a_bare_case(run_towns):
+    assert run_towns(task__reasoning=True).rounds[0].exploration.solved == 1
+
+
 @pytest.mark.parametrize("method", ["rejection_sampling", "no_waves"])
-def test_a_control_reuses_nothing(run_towns, method):
-    assert run_towns(method=method).rounds[0].exploration.solved == 1
+def test_a_control_takes_no_shortcut(run_towns, method):
+    assert run_towns(ScriptedPolicy(capitalises), method=method).rounds[0].exploration.solved == 0
 
 
 @pytest.mark.slow
-def test_a_run_stopped_inside_a_reuse_ends_like_an_unbroken_one(run_towns, tmp_path, monkeypatch):
+def test_a_run_stopped_inside_a_shortcut_ends_like_an_unbroken_one(run_towns, tmp_path, monkeypatch):
     def run(name):
-        summary, own = run_towns(run_dir=tmp_path / name), RunFolder(tmp_path / name).round(1)
+        summary = run_towns(ScriptedPolicy(capitalises), run_dir=tmp_path / name)
+        own = RunFolder(tmp_path / name).round(1)
         return summary.rounds, summary.lessons, list(own.retries), list(own.pairs)
 
     unbroken, replace = run("unbroken"), files.Path.replace
@@ -75,14 +96,14 @@ def test_a_run_stopped_inside_a_reuse_ends_like_an_unbroken_one(run_towns, tmp_p
 
     def stopping_replace(self, target):
         done = replace(self, target)
-        if "waves" in target.parts and target.name in ("reuses.jsonl", "lessons.jsonl"):
+        if "waves" in target.parts and target.name in ("shortcuts.jsonl", "lessons.jsonl"):
             written.add(target)
             raise KeyboardInterrupt
         return done
 
     monkeypatch.setattr(files.Path, "replace", stopping_replace)
-    for _ in itertools.count():
+    while True:
         with contextlib.suppress(KeyboardInterrupt):
             assert run("broken") == unbroken
             break
-    assert {"reuses.jsonl", "lessons.jsonl"} == {path.name for path in written}
+    assert {"shortcuts.jsonl", "lessons.jsonl"} == {path.name for path in written}

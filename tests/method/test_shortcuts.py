@@ -1,9 +1,10 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from rft.core.types import Case
-from rft.method.reuse import adapted
+from rft.method.shortcuts import adapted, reuses
 
 
 def case(question, response):
@@ -36,3 +37,14 @@ def test_a_form_with_other_names_gets_its_own_query():
         question, query = "orders by {} that went to {}", "SELECT id WHERE town = '{1}' AND buyer = '{0}'"
         known = case(question.format(*names[:2]), query.format(*names[:2]))
         assert adapted(known, question.format(*names[2:])) == query.format(*names[2:])
+
+
+def test_a_query_that_still_names_the_cases_town_is_not_tried():
+    task, known = SimpleNamespace(ask=lambda one: one.question), case("count shops in york", "town = 'York'")
+
+    def tried(question):
+        return [one.response for one in reuses(task, [(SimpleNamespace(question=question), [known])])]
+
+    assert tried("count shops in leeds") == ["town = 'Leeds'"]
+    assert tried("york has how many") == ["town = 'York'"]
+    assert tried("count shops") == []
