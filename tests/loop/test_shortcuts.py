@@ -79,9 +79,11 @@ def test_a_model_that_is_to_reason_is_not_taught_a_bare_case(run_towns):
     assert run_towns(task__reasoning=True).rounds[0].exploration.solved == 1
 
 
-@pytest.mark.parametrize("method", ["rejection_sampling", "no_waves"])
-def test_a_control_takes_no_shortcut(run_towns, method):
-    assert run_towns(ScriptedPolicy(capitalises), method=method).rounds[0].exploration.solved == 0
+@pytest.mark.parametrize(
+    "settings", [{"method": "rejection_sampling"}, {"method": "no_waves"}, {"sampling.shortcuts": False}]
+)
+def test_a_control_takes_no_shortcut(run_towns, settings):
+    assert run_towns(ScriptedPolicy(capitalises), **settings).rounds[0].exploration.solved == 0
 
 
 @pytest.mark.slow

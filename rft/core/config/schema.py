@@ -31,6 +31,7 @@ class SamplingSettings:
     n: int = number(4, ge=1)
     retries: int | None = number(None, ge=1)
     waves: int | None = number(None, ge=0, le=99)
+    shortcuts: bool = True
     max_tokens: int | None = number(None, ge=1)
     temperature: float = number(0.8, ge=0, le=2)
     top_p: float = number(1.0, gt=0, le=1)

@@ -26,7 +26,8 @@ class Shortcuts:
         self, problems: Sequence[OpenProblem], attempts: Mapping[str, list[Attempt]]
     ) -> list[Attempt]:
         """Graded responses that have not been checked before: mends if there are any, or else reuses."""
-        if not self._round.config.does.retries_with_memory:
+        config = self._round.config
+        if not config.sampling.shortcuts or not config.does.retries_with_memory:
             return []
         return self._mend(problems, attempts) or self._reuse(problems)
 
