@@ -19,6 +19,7 @@ os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
 
 import torch
 from datasets import Dataset
+from peft import get_peft_model
 from transformers import set_seed
 from transformers.trainer_utils import get_last_checkpoint
 from trl import GRPOConfig, GRPOTrainer
@@ -31,6 +32,7 @@ from rft.method.sampling import Draw, Sampler
 from rft.models.generation.decoding import decode_shared
 from rft.models.generation.local import TransformersPolicy
 from rft.models.generation.picking import Job
+from rft.models.generation.prepacking import prepack
 from rft.models.training.adapters import lora_config
 from rft.models.training.packing import pack_forward
 from rft.models.weights import load_model, pick_device, pick_dtype, tree_obstacle
@@ -59,22 +61,30 @@ class SparingTrainer(GRPOTrainer):
         return super()._compute_loss(model, kept)
 
 
-def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float) -> None:
+def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float, max_tokens: int) -> None:
     config, problems, chat = limits.config, limits.problems, limits.chat
     assert chat is not None
     examples, model = problems.splits.train, load_model(config.model)
     if obstacle := tree_obstacle(model, limits.context_length):
         raise SystemExit(f"This script needs the fast path, but {obstacle}.")
 
+    # Weights that can be trained are several times as slow to decode with.
+    writer = get_peft_model(load_model(config.model), lora_config(model, config.lora)).eval()
+    prepack(writer)
+
     def rollout(prompts: list[Any], trainer: GRPOTrainer) -> dict[str, Any]:
-        jobs, limit = [], limits.answer_tokens
+        writer.load_state_dict(
+            {name: weight for name, weight in trainer.model.named_parameters() if weight.requires_grad},
+            strict=False,
+        )
+        jobs = []
         for index, messages in enumerate(prompts[::GROUP]):
             seed = derive_seed(config.seed, trainer.state.global_step, index)
             request = Request(
-                messages=messages, max_tokens=limit, n=GROUP, temperature=trainer.temperature, seed=seed
+                messages=messages, max_tokens=max_tokens, n=GROUP, temperature=trainer.temperature, seed=seed
             )
-            jobs.append(Job.of(index, request, chat.encode_prompt(messages), limit))
-        list(decode_shared(model, jobs, chat.stop_ids, len(prompts)))
+            jobs.append(Job.of(index, request, chat.encode_prompt(messages), max_tokens))
+        list(decode_shared(writer.get_base_model(), jobs, chat.stop_ids, len(prompts)))
         return {
             "prompt_ids": [job.prompt for job in jobs for _ in job.samples],
             "completion_ids": [sample.tokens for job in jobs for sample in job.samples],
@@ -98,7 +108,8 @@ def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float)
         max_steps=-(-samples // (GROUP * PROMPTS_PER_STEP)),
         num_generations=GROUP,
         per_device_train_batch_size=GROUP * PROMPTS_PER_STEP,
-        max_completion_length=limits.answer_tokens,
+        max_completion_length=max_tokens,
+        temperature=config.sampling.temperature,
         learning_rate=learning_rate,
         loss_type="dapo",
         beta=0.0,
@@ -135,6 +146,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the adapter and its answers")
     parser.add_argument("--learning-rate", type=float, default=1e-4)
     parser.add_argument("--samples", type=int, help="by default as many as the run drew")
+    parser.add_argument("--max-tokens", type=int, help="in training, where each step waits for its longest")
     parser.add_argument("--validation-only", action="store_true", help="for choosing the learning rate")
     options = parser.parse_args()
     run, folder = RunFolder(options.run), options.folder
@@ -147,7 +159,7 @@ def main() -> None:
         limits = TokenLimits(config, problems)
         assert limits.chat is not None
         if not (folder / "adapter").exists():
-            train(limits, folder, samples, options.learning_rate)
+            train(limits, folder, samples, options.learning_rate, options.max_tokens or limits.answer_tokens)
         policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
         policy.use(folder / "adapter")
         sampler = Sampler(policy=policy, task=problems.task, max_tokens=limits.answer_tokens)
