@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--question-key", metavar="COLUMN", help="the question, which only choice and custom use")
     add("--schema", metavar="FILE", help="for json: a JSON Schema")
     add("--tools", metavar="FILE", help="for tools: those of rows that have no column `tools`")
-    add("--database", metavar="FILE", help="for sql: the SQLite file")
+    add("--database", metavar="FILE", help="for sql: an SQLite file, or a PostgreSQL URL")
     add("--function", metavar="FILE.py:NAME", help="for custom and tools: the grader")
     add(
         "--threshold", type=float, default=TaskSettings.threshold, help="for custom: the lowest correct score"

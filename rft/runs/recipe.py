@@ -6,7 +6,7 @@ from typing import Any
 
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.config.schema import Config, MemorySettings
-from rft.core.config.task import TaskSettings
+from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
 from rft.core.generation import Constraint, Decoding
 from rft.core.identity import digest
@@ -157,6 +157,9 @@ def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, 
     """For a run whose manifest lacks its wording: work it out again, and prove that it is the same."""
     model = replace(config.model, trust_remote_code=False)
     config = replace(config, model=model, reflector=Config().reflector)
+    # Opening a folder contacts no server that it names.
+    if is_server(config.task.database or ""):
+        raise InputError(f"{run.manifest.path} has lost the run's instruction. Restore it as it was.")
     problems = replace(
         Problems.of(config, stored_splits(run), grades=False), began_checker_only=False, form=None
     )

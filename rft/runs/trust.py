@@ -14,6 +14,7 @@ from typing import Any
 from platformdirs import user_state_path
 
 from rft.core.config.schema import Config
+from rft.core.config.task import is_server
 from rft.core.errors import InputError
 from rft.core.identity import digest
 from rft.core.process import TRUST_VARIABLE
@@ -44,6 +45,8 @@ def named_code(config: Config, folder: Path | None = None) -> Iterator[Code]:
         name = function.replace(":", ".").rpartition(".")[2]
         known = [digest(one, name) for one in (*places, *([checksum(file)] if file else ()))]
         yield Code("task.function", f"the grader {function}" + f", in {file}" * bool(file), tuple(known))
+    if is_server(database := config.task.database or ""):
+        yield Code("task.database", f"queries on {database}, with your password", (digest(database),))
     for key, words in (("backend.command", config.backend.command), ("backend.args", config.backend.args)):
         if words:
             yield Code(key, f"vLLM with {key}={words}", (digest(key, words),))

@@ -8,6 +8,7 @@ from typing import Any
 
 from rft.core.config.checking import checked
 from rft.core.config.schema import Config
+from rft.core.config.task import is_server
 from rft.core.errors import InputError, nearest
 from rft.tasks.kinds import OWNERS, kind_of
 
@@ -145,6 +146,7 @@ def _check_combinations(config: Config) -> None:
                 f"{section}.api_key_env takes the name of an environment variable, not the key. "
                 "Export the key, and name that."
             )
+    is_server(config.task.database or "")
     if flag := _KEY_FLAG.search(" ".join([config.backend.command or "", *config.backend.args])):
         raise InputError(f"{flag[0]} would be stored with the run. Remove it; vLLM reads HF_TOKEN by itself.")
     if config.backend.name == "server" and config.trains and not config.lora.enabled:

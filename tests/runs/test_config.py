@@ -134,6 +134,11 @@ def test_importing_and_help_load_nothing_heavy():
         "backend.api_key_env=hf_AbCdEfGhIjKlMnOpQrStUvWxYz012345",
         "backend.args=['--hf-token','abcdefgh12345678']",
         "backend.url=https://me:abcdefgh12345678@example.com/v1",
+        "task.database=postgresql://me:abcdefgh12345678@example.com/shop",
+        "task.database=postgresql://me:12/abcdefgh@example.com/shop",
+        "task.database=postgresql://example.com/shop?sslmode=require&password=abcdefgh",
+        "task.database=host=example.com password=abcdefgh",
+        "task.database=mysql://me:abcdefgh@example.com/shop",
     ],
 )
 def test_a_key_in_the_config_is_refused_without_being_repeated(override):

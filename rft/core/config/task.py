@@ -1,8 +1,25 @@
 """The `task` section of the config."""
 
+import re
 from dataclasses import dataclass
 
 from rft.core.config.fields import number
+from rft.core.errors import InputError
+
+_OPTION = r"(?!\w*(?:password|secret|key=))[a-z_]+=[^\s&@]*"
+_POSTGRES_URL = re.compile(rf"postgres(ql)?://([^\s:@/?]+@)?[^\s@/?]*(/[^\s@?]*)?(\?{_OPTION}(&{_OPTION})*)?")
+
+
+def is_server(database: str) -> bool:
+    """Or else a file. The config is stored, so a password gets no further, even into the message."""
+    if _POSTGRES_URL.fullmatch(database):
+        return True
+    if "://" in database or "password=" in database.lower():
+        raise InputError(
+            "The database must be an SQLite file, or look like postgresql://user@host:5432/name, "
+            "with no password. Put that in PGPASSWORD or ~/.pgpass."
+        )
+    return False
 
 
 @dataclass
@@ -26,7 +43,7 @@ class TaskSettings:
     threshold: float = 1.0
     """For custom: the lowest score that counts as correct."""
     database: str | None = None
-    """For sql: the SQLite file that queries run on."""
+    """For sql: what queries run on, as an SQLite file or a PostgreSQL URL."""
     ordered: bool = False
     """For sql: whether the order of rows counts even where no reference query has ORDER BY."""
     duplicates: bool = False

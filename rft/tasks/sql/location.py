@@ -1,14 +1,17 @@
 """`task.database` -> a database."""
 
+import importlib.util
 from pathlib import Path
 
+from rft.core.config.task import is_server
+from rft.core.errors import InputError
 from rft.tasks.sql.database import Database
 from rft.tasks.sql.sqlite import SqliteFile
 
 
 def settled(location: str) -> str:
     """The same from any working folder."""
-    return str(Path(location).expanduser().absolute())
+    return location if is_server(location) else str(Path(location).expanduser().absolute())
 
 
 def open_database(location: str, seconds: float, memory_mb: int | None = None) -> Database:
@@ -16,4 +19,10 @@ def open_database(location: str, seconds: float, memory_mb: int | None = None) -
 
     SQLite has one limit on memory for a whole process, so only a worker gives one.
     """
-    return SqliteFile(settled(location), seconds, memory_mb)
+    if not is_server(location):
+        return SqliteFile(settled(location), seconds, memory_mb)
+    if not importlib.util.find_spec("psycopg"):
+        raise InputError('PostgreSQL needs pip install ".[postgres]"')
+    from rft.tasks.sql.postgres import PostgresServer
+
+    return PostgresServer(location, seconds)

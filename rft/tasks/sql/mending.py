@@ -95,8 +95,8 @@ class Mender:
         """A column's values as stored, by their folded form."""
         column, source = map(self._database.spelled, (name, self._tables[table]))
         listing = (
-            f"SELECT DISTINCT v FROM (SELECT {column} AS v FROM {source} LIMIT {_SCANNED_ROWS}) "
-            f"WHERE LENGTH(v) <= {_LONGEST_TEXT} LIMIT {_MOST_TEXTS}"
+            f"SELECT DISTINCT v FROM (SELECT {column} AS v FROM {source} LIMIT {_SCANNED_ROWS}) AS t "
+            f"WHERE LENGTH(CAST(v AS TEXT)) <= {_LONGEST_TEXT} LIMIT {_MOST_TEXTS}"
         )
         try:
             return {fold(value): value for (value,) in self._database.run(listing).rows if value}

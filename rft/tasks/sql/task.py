@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from rft.core.config.task import TaskSettings
+from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
 from rft.tasks.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
@@ -90,9 +90,8 @@ def _described(settings: TaskSettings) -> tuple[str, dict[str, list[str]]]:
     try:
         with closing(open_database(settings.database, settings.timeout)) as database:
             if not (tables := database.tables()):
-                raise InputError("it has no tables")
+                raise InputError("it has no tables that you may read")
             return database.dialect, tables
     except InputError as error:
-        raise InputError(
-            f"task.database cannot be used: {error}. Name a database with your tables."
-        ) from None
+        cure = "" if is_server(settings.database) else " Name a database with your tables."
+        raise InputError(f"task.database cannot be used: {error}.{cure}") from None
