@@ -75,6 +75,17 @@ def test_a_mended_query_is_taught_against_its_original_and_passed_on(run_towns, 
     assert "3 by mending a query" in "".join(capsys.readouterr())
 
 
+def test_a_case_keeps_the_wrong_query_and_not_its_rows(run_towns, tmp_path, monkeypatch, tiny_model):
+    monkeypatch.setattr(
+        "rft.loop.build.open_reflector", lambda *args, **kwargs: ScriptedPolicy(lambda *_: query("towna"))
+    )
+    stuck = ScriptedPolicy(lambda *_: "SELECT name FROM towns")
+    run_towns(stuck, reflector="model", reflector__name=tiny_model())
+    own = RunFolder(tmp_path / "run").round(1)
+    assert {one.aid for one in own.retries if one.grade.correct} == {"correction", "reuse"}
+    assert {one.wrong_answer for one in own.lessons} == {"SELECT name FROM towns"}
+
+
 def test_a_model_that_is_to_reason_is_not_taught_a_bare_case(run_towns):
     assert run_towns(task__reasoning=True).rounds[0].exploration.solved == 1
 

@@ -259,14 +259,13 @@ class _Waves:
         lessons.store(round, files.lessons, cases)
 
     def _reflection(self, example_id: str) -> Reflection:
-        if example_id in self.reflections:
-            return self.reflections[example_id]
-        if failed := failures(best_first(self.attempts.get(example_id, ()))):
-            found = unreflected(Mistake(self.examples[example_id], failed))
-            # What a query returned says little beside the query that was right.
-            is_program = self.context.problems.kind.needs.verbatim
-            return replace(found, wrong_answer=brief(failed[0].response)) if is_program else found
-        return Reflection(example_id=example_id, wrong_answer="")
+        found = self.reflections.get(example_id)
+        if not (failed := failures(best_first(self.attempts.get(example_id, ())))):
+            return found or Reflection(example_id=example_id, wrong_answer="")
+        found = found or unreflected(Mistake(self.examples[example_id], failed))
+        # What a query returned says little beside the query that was right.
+        is_program = self.context.problems.kind.needs.verbatim
+        return replace(found, wrong_answer=brief(failed[0].response)) if is_program else found
 
     def _join(self, steps: int) -> None:
         """Into the files that a round without waves has, so that all that follows reads both alike."""
