@@ -34,6 +34,7 @@ from rft.models.generation.local import TransformersPolicy
 from rft.models.generation.picking import Job
 from rft.models.generation.prepacking import prepack
 from rft.models.training.adapters import lora_config
+from rft.models.training.frozen_head import has_frozen_head
 from rft.models.training.packing import pack_forward
 from rft.models.weights import load_model, pick_device, pick_dtype, tree_obstacle
 from rft.report.curves import solved_curve
@@ -111,6 +112,7 @@ def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float,
         max_completion_length=max_tokens,
         temperature=config.sampling.temperature,
         learning_rate=learning_rate,
+        warmup_steps=0.1,  # without, two steps can take a small model to where nothing is rewarded
         loss_type="dapo",
         beta=0.0,
         bf16=pick_dtype(config.model) == torch.bfloat16,
@@ -136,6 +138,8 @@ def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float,
         rollout_func=rollout,
     )
     pack_forward(model)
+    if has_frozen_head(model):  # rft's head then stands in for TRL's, which has the temperature
+        model.config.logits_scaling = getattr(model.config, "logits_scaling", 1) * arguments.temperature
     trainer.train(resume_from_checkpoint=get_last_checkpoint(folder))
     trainer.model.save_pretrained(folder / "adapter")
 
