@@ -6,7 +6,8 @@ elsewhere. The server marks all such functions as volatile, so a query may name 
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from typing import cast
 
 import psycopg
 import sqlglot
@@ -92,7 +93,8 @@ class PostgresServer:
                 with self._connection.cursor("rft") as probe:
                     probe.execute(query.encode())
                 # From a cursor, the server would first write all the rows to its disk.
-                with contextlib.closing(self._connection.cursor().stream(query.encode())) as stream:
+                stream = cast(Generator, self._connection.cursor().stream(query.encode()))
+                with contextlib.closing(stream):
                     rows = fetched(stream)
                 return Result(rows, self._connection.execute(_HAS_READ, [self._oids]).fetchall() == [(True,)])
         except psycopg.errors.QueryCanceled:
