@@ -47,7 +47,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture
 def word_embedder(monkeypatch):
-    monkeypatch.setattr("rft.memory.embedding.make_embedder", lambda config: WordEmbedder())
+    monkeypatch.setattr("rft.memory.embedders.text.make_embedder", lambda config: WordEmbedder())
 
 
 @pytest.fixture

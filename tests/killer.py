@@ -23,7 +23,7 @@ from rft.cli import main
 from rft.loop import build, stages
 from rft.loop import rounds as loop
 from rft.loop.round import Round
-from rft.memory import embedding
+from rft.memory.embedders import text as embedding
 from rft.models.training import (
     dpo,  # noqa: F401
     snapshots,

@@ -11,7 +11,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from rft.cli import COMMANDS, main
-from rft.runs.compose import changed_values, load_config, prepare_overrides
+from rft.runs.config.compose import changed_values, load_config, prepare_overrides
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

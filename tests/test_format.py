@@ -13,9 +13,9 @@ from safetensors.numpy import load_file
 import rft
 from rft import Memory
 from rft.cli import main
-from rft.memory.importing import read_lessons
+from rft.memory.files.importing import read_lessons
 from rft.runs.diagnoses.folder import DiagnosisFolder, sweep_figures
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.table import sweep_rows
 from tests.memory.embedders import WordEmbedder
 

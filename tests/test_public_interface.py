@@ -17,7 +17,7 @@ from rft.core.prompts import Prompts
 from rft.core.results import Comparison, Fixes, Revision, Slice
 from rft.core.types import Case
 from rft.memory.records import Entry, Event
-from rft.runs.validation import _fields
+from rft.runs.config.checks import _fields
 from rft.tasks.kinds import TASKS
 from scripts import reflection_agent
 

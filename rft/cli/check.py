@@ -10,7 +10,7 @@ def main(argv: list[str]) -> None:
     from rft.core.progress import quieten_libraries
     from rft.core.terminal import show
     from rft.loop.dry_run import dry_run
-    from rft.runs.compose import load_config
+    from rft.runs.config.compose import load_config
 
     quieten_libraries()
     for line in dry_run(load_config(argv)):

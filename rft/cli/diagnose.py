@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
 
         return run_sweep(overrides, command="diagnose")
     from rft.diagnosis.api import run_diagnosis
-    from rft.runs.compose import load_config
+    from rft.runs.config.compose import load_config
 
     run_diagnosis(load_config(overrides))
     return 0

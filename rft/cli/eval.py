@@ -29,8 +29,8 @@ def main(argv: list[str]) -> None:
     parser.add_trust_flag()
     arguments = parser.parse_intermixed_args(argv)
 
+    from rft.core.disk.storage import explain_storage_errors
     from rft.core.progress import Progress
-    from rft.core.storage import explain_storage_errors
     from rft.loop.transfer.elsewhere import check_changes, context_elsewhere
     from rft.loop.transfer.measuring import (
         measure_transfer,
@@ -39,12 +39,12 @@ def main(argv: list[str]) -> None:
         table_lines,
     )
     from rft.report import closing_line
-    from rft.runs.changes import change_lines, since_the_run
-    from rft.runs.compose import changed_values
-    from rft.runs.damage import FOR_MEASURING
-    from rft.runs.display import first_notes
-    from rft.runs.folder import RunFolder
-    from rft.runs.recipe import finished_summary, stored_config
+    from rft.runs.config.compose import changed_values
+    from rft.runs.results.changes import change_lines, since_the_run
+    from rft.runs.results.display import first_notes
+    from rft.runs.store.answer_settings import finished_summary, stored_config
+    from rft.runs.store.damage import FOR_MEASURING
+    from rft.runs.store.folder import RunFolder
 
     run, progress = RunFolder(arguments.run), Progress()
     stored, summary, changes = (

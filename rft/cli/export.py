@@ -38,7 +38,7 @@ def main(argv: list[str]) -> None:
         raise InputError("--no-balance is for data. Remove it.")
 
     from rft.core.progress import Progress, noise_to
-    from rft.runs.folder import RunFolder
+    from rft.runs.store.folder import RunFolder
     from rft.serving.export.data import export_data
     from rft.serving.export.destination import Destination
     from rft.serving.export.model import export_model

@@ -15,12 +15,12 @@ from rft.core.prompts import Prompts
 from rft.core.row_needs import RowNeeds
 from rft.core.terminal import remark
 from rft.core.types import Example, Grade
-from rft.data.cells import lookup
-from rft.data.columns import RESPONSE_COLUMNS, Columns, find_columns, match_column, named_columns
-from rft.data.examples import UnusableRowError, as_json, example_from_row, output_text
-from rft.data.rows import Row, Table
-from rft.data.tables import read_rows
-from rft.data.tool_logs import logged_reply, problems_of
+from rft.data.files.rows import Row, Table
+from rft.data.files.tables import read_rows
+from rft.data.parsing.cells import lookup
+from rft.data.parsing.columns import RESPONSE_COLUMNS, Columns, find_columns, match_column, named_columns
+from rft.data.parsing.examples import UnusableRowError, as_json, example_from_row, output_text
+from rft.data.parsing.tool_logs import logged_reply, problems_of
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, kind_of
 from rft.tasks.protocol import Measured, Task, close_task

@@ -128,10 +128,10 @@ def _memory(store: str, mistakes: Sequence[Mistake]) -> "Memory":
     """Opened, with its embedders tried, before any reflection is paid for."""
     from rft.core.config.schema import MemorySettings
     from rft.memory.banks import locate
-    from rft.memory.embedding import make_embedder
+    from rft.memory.embedders.text import make_embedder
+    from rft.memory.embedders.vectors import try_embedder
     from rft.memory.memory import Memory
     from rft.memory.store import find_store
-    from rft.memory.vectors import try_embedder
 
     path = locate(store)
     embedder = Memory.open(path).embedder if find_store(path) else make_embedder(MemorySettings())

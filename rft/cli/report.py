@@ -15,8 +15,8 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_args(argv)
 
     from rft.report import write_report
-    from rft.runs.damage import refuse_damaged_memory
-    from rft.runs.folder import RunFolder
+    from rft.runs.store.damage import refuse_damaged_memory
+    from rft.runs.store.folder import RunFolder
 
     show(str(write_report(arguments.folder)))
     # After the page, whose other figures hold without it.

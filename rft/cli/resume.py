@@ -40,11 +40,11 @@ def _resume_sweep(path: str, overrides: list[str]) -> int:
 def _resume_one(path: str, overrides: list[str]) -> None:
     from rft.diagnosis.api import is_diagnosis, resume_diagnosis
     from rft.loop.api import run_config
-    from rft.runs.damage import ROWS, refuse_damage
-    from rft.runs.folder import RunFolder
-    from rft.runs.manifest import stored_splits, stored_values
-    from rft.runs.trust import refuse_strange_code
-    from rft.runs.validation import to_config
+    from rft.runs.config.checks import to_config
+    from rft.runs.store.damage import ROWS, refuse_damage
+    from rft.runs.store.folder import RunFolder
+    from rft.runs.store.manifest import stored_splits, stored_values
+    from rft.runs.store.trust import refuse_strange_code
 
     run = RunFolder(path)
     # A run checks its other settings itself.
@@ -64,8 +64,8 @@ def _changes(overrides: list[str], refused: tuple[str, ...]) -> dict[str, Any]:
     """Keys that start with one of `refused` must be among those that only affect speed."""
     if not overrides:
         return {}
-    from rft.runs.compose import changed_values
-    from rft.runs.manifest import may_change
+    from rft.runs.config.compose import changed_values
+    from rft.runs.store.manifest import may_change
 
     changes = changed_values(overrides)
     for key in changes:

@@ -20,10 +20,10 @@ def main(argv: list[str]) -> int:
     if arguments.count < 1:
         raise InputError("--count must be at least 1.")
 
-    from rft.data.writing import writer_for
-    from rft.runs.folder import RunFolder
-    from rft.runs.manifest import stored_values
-    from rft.runs.review import worth_correcting
+    from rft.data.files.writing import writer_for
+    from rft.runs.results.review import worth_correcting
+    from rft.runs.store.folder import RunFolder
+    from rft.runs.store.manifest import stored_values
 
     run, path = RunFolder(arguments.run), Path(arguments.to).expanduser()
     write = writer_for(path)

@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
 def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket) -> None:
     from rft.core.config.model import BackendSettings
     from rft.core.progress import noise_to
-    from rft.runs.validation import check_url
+    from rft.runs.config.checks import check_url
     from rft.serving.opening import ModelFolder
     from rft.serving.server.app import make_server
     from rft.serving.server.listening import url_of

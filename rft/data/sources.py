@@ -9,15 +9,16 @@ from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example, shown_images
-from rft.data import bfcl, builtins
-from rft.data.advice import advice, dropped_parts
-from rft.data.columns import Columns, find_columns, match_column, named_columns
-from rft.data.examples import examples_from_table
-from rft.data.image_cells import ImageFinder
-from rft.data.rows import Table, left_out
-from rft.data.stamping import image_group
-from rft.data.tables import read_rows
-from rft.data.tool_logs import tool_examples
+from rft.data.files.rows import Table, left_out
+from rft.data.files.tables import read_rows
+from rft.data.generated import builtins
+from rft.data.parsing import bfcl
+from rft.data.parsing.advice import advice, dropped_parts
+from rft.data.parsing.columns import Columns, find_columns, match_column, named_columns
+from rft.data.parsing.examples import examples_from_table
+from rft.data.parsing.image_cells import ImageFinder
+from rft.data.parsing.problem_ids import image_group
+from rft.data.parsing.tool_logs import tool_examples
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example
-from rft.data.builtins import BUILTINS
-from rft.data.repeats import (
+from rft.data.generated.builtins import BUILTINS
+from rft.data.parsing.repeats import (
     drop_overlap,
     is_grouped_by_image,
     merge_repeats,

@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from rft.core.config.schema import Config
+from rft.core.disk.storage import explain_storage_errors
 from rft.core.errors import InputError
 from rft.core.identity import digest
 from rft.core.progress import Progress, noise_to
-from rft.core.storage import explain_storage_errors
 from rft.core.terminal import show
 from rft.diagnosis.inputs import DiagnosisInputs, load_inputs, with_run_settings
 from rft.memory.banks import bank_path
 from rft.report import closing_line
+from rft.runs.config.checks import to_config
 from rft.runs.diagnoses.folder import DiagnosisFolder, Start
 from rft.runs.diagnoses.records import Diagnosis
 from rft.runs.diagnoses.table import table_lines
-from rft.runs.display import first_notes
-from rft.runs.folder import RunFolder
-from rft.runs.manifest import changed_settings, refuse_changes, stored_splits
-from rft.runs.problems import Problems
-from rft.runs.recipe import Recipe, stored_config
-from rft.runs.trust import named_code, note_as_run, refuse_strange_code
-from rft.runs.validation import to_config
+from rft.runs.planning.problems import Problems
+from rft.runs.results.display import first_notes
+from rft.runs.store.answer_settings import AnswerSettings, stored_config
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import changed_settings, refuse_changes, stored_splits
+from rft.runs.store.trust import named_code, note_as_run, refuse_strange_code
 
 
 def check_config(config: Config) -> None:
@@ -139,7 +139,7 @@ def _problems(config: Config, inputs: DiagnosisInputs) -> Problems:
     if config.diagnose.run:
         run = RunFolder(config.diagnose.run)
         if (stored := stored_config(run)).prompts and config.prompts is None:
-            return Recipe.of(run, stored).graded(config, inputs.splits)
+            return AnswerSettings.of(run, stored).graded(config, inputs.splits)
     elif config.task.reasoning is None and any(one.marked for one in inputs.given):
         config = replace(config, task=replace(config.task, reasoning=True))
     return Problems.of(config, inputs.splits)

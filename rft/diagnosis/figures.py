@@ -24,9 +24,9 @@ from rft.runs.diagnoses.records import (
     Slips,
     Verdicts,
 )
-from rft.runs.evaluation import mcnemar, wilson
-from rft.tasks.arithmetic import slips
-from rft.tasks.extraction import without_thinking
+from rft.runs.results.evaluation import mcnemar, wilson
+from rft.tasks.maths.arithmetic import slips
+from rft.tasks.reading.extraction import without_thinking
 
 _GRADED = ("correct", "wrong")
 

@@ -12,21 +12,21 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError, nearest
 from rft.core.identity import digest, unit_hash
 from rft.core.types import Example
-from rft.data.cells import cell_text, lookup, structured
-from rft.data.columns import RESPONSE_COLUMNS
-from rft.data.examples import output_text
-from rft.data.names import plain_name
+from rft.data.files.names import plain_name
+from rft.data.parsing.cells import cell_text, lookup, structured
+from rft.data.parsing.columns import RESPONSE_COLUMNS
+from rft.data.parsing.examples import output_text
 from rft.data.sources import Source, read_source
 from rft.data.splits import Splits, subset
 from rft.diagnosis.reading import split_steps
-from rft.runs.carrying_over import chosen_values, on_top_of, values_of
-from rft.runs.damage import FOR_MEASURING
+from rft.runs.config.inheriting import chosen_values, on_top_of, values_of
 from rft.runs.diagnoses.records import Answer
-from rft.runs.folder import RunFolder
-from rft.runs.manifest import stored_splits
-from rft.runs.other_rows import are_alike, beside_run, read_other
-from rft.runs.recipe import Recipe, stored_config
-from rft.runs.trust import refuse_strange_code
+from rft.runs.planning.other_rows import are_alike, beside_run, read_other
+from rft.runs.store.answer_settings import AnswerSettings, stored_config
+from rft.runs.store.damage import FOR_MEASURING
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import stored_splits
+from rft.runs.store.trust import refuse_strange_code
 from rft.tasks.kinds import kind_of, needs_of
 
 # What stays the user's to say when a run is diagnosed. The run's prompts come from its own copy.
@@ -61,7 +61,10 @@ def with_run_settings(config: Config) -> Config:
         raise InputError(f"diagnose.run={run.path} is not finished. Finish it with `rft resume`.")
     if stored.model.name is None:
         raise InputError(f"{run.path} has no model. Use model.name and memory.bank={run.path} instead.")
-    recipe, own = Recipe.of(run, stored), chosen_values(config) | {"diagnose.run": str(run.path.resolve())}
+    recipe, own = (
+        AnswerSettings.of(run, stored),
+        chosen_values(config) | {"diagnose.run": str(run.path.resolve())},
+    )
     # Another file is read as the run's was, or the rows and groups that it trained on would go unnoticed.
     columns = COLUMN_KEYS if config.data.eval or config.data.train else ()
     merged = on_top_of(
@@ -113,7 +116,7 @@ def _source(config: Config) -> tuple[Source, list[Example]]:
     if named is None:
         return Source(own.eval), rows
     users = [f"data.{key}" for key, value in vars(config.data).items() if value != getattr(stored.data, key)]
-    task = config.task.name if config.task.name == Recipe.of(run, stored).task else None
+    task = config.task.name if config.task.name == AnswerSettings.of(run, stored).task else None
     source = beside_run(read_other(named, config.data, users, needs), own, run.warm_up_rows(), task)
     return source, rows if task and are_alike(source.examples, own, task) else []
 

@@ -9,8 +9,8 @@ from rft.diagnosis.reading import read_error_type
 from rft.method.mistakes import describe, named_slips
 from rft.method.sampling import Tick
 from rft.runs.diagnoses.records import Answer, Reply
-from rft.runs.problems import Problems
-from rft.tasks.extraction import without_thinking
+from rft.runs.planning.problems import Problems
+from rft.tasks.reading.extraction import without_thinking
 
 
 def error_types(models: Models, problems: Problems, answers: Sequence[Answer], tick: Tick) -> list[Reply]:

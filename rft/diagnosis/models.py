@@ -12,12 +12,12 @@ from rft.memory.memory import Memory
 from rft.method.retrieval import Retriever
 from rft.method.setup import make_retriever, open_policy, open_reflector
 from rft.models.generation import backends
-from rft.models.generation.endpoint import Endpoint
+from rft.models.generation.remote.endpoint import Endpoint
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Answer
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
-from rft.runs.problems import Problems
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.problems import Problems
+from rft.runs.store.folder import RunFolder
 
 _REPLY_TOKENS = 16
 _THINKING_TOKENS = 2048

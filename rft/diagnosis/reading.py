@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from rft.runs.diagnoses.records import ERROR_TYPES
-from rft.tasks.extraction import without_thinking
+from rft.tasks.reading.extraction import without_thinking
 
 UNREADABLE = "unreadable"
 

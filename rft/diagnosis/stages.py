@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from rft.core.config.schema import Config
+from rft.core.disk.files import RecordStream
 from rft.core.errors import InputError
-from rft.core.files import RecordStream
 from rft.core.progress import Progress
 from rft.core.terminal import tallied
 from rft.core.types import Attempt, Retrieval
@@ -22,8 +22,8 @@ from rft.method.retrieval import Retriever
 from rft.method.sampling import Tick, trusted
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Answer, Diagnosis, ErrorTypes, Reply
-from rft.runs.folder import RunFolder
-from rft.runs.problems import Problems
+from rft.runs.planning.problems import Problems
+from rft.runs.store.folder import RunFolder
 from rft.tasks.presentation import LEVERS, Presentation
 
 # How much work a crash can cost. An answer makes up to six requests, and a server needs many to stay busy.

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from rft.core.errors import InputError
 from rft.core.types import Example
-from rft.data.cells import cell_text
-from rft.data.columns import match_column
-from rft.data.tables import read_rows
-from rft.runs.evaluation import wilson
+from rft.data.files.tables import read_rows
+from rft.data.parsing.cells import cell_text
+from rft.data.parsing.columns import match_column
+from rft.runs.results.evaluation import wilson
 from rft.tasks.protocol import Task, grade_all
 
 _COLUMNS = {

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rft.core.files import RecordStream
+from rft.core.disk.files import RecordStream
 from rft.core.identity import derive_seed
 from rft.core.results import Accuracy
 from rft.core.types import Attempt, Example
 from rft.loop.context import RunContext
 from rft.method.exploration import DEFAULT_CASES
 from rft.method.sampling import Draw, Tick
-from rft.runs.evaluation import compare, measure
+from rft.runs.results.evaluation import compare, measure
 from rft.tasks.presentation import LEVERS, Presentation
 
 # Validation sets are small, so a lever must win by more than one problem to be kept.
@@ -63,7 +63,7 @@ def choose_presentation(context: RunContext) -> Presentation:
         best, levers = Presentation(**given, by_vote=context.problems.kind.has_labels), LEVERS
         if context.problems.retries_in_waves(context.config):
             # The memory is still all but empty, so trials would show nothing.
-            fixed = context.config.does.fixed_cases
+            fixed = context.config.traits.fixed_cases
             best, levers = (
                 replace(Presentation(k=0 if fixed else DEFAULT_CASES, background=fixed), **given),
                 {},

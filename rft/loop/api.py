@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from rft.core.config.schema import Config
+from rft.core.disk.storage import explain_storage_errors
 from rft.core.errors import ServerError
 from rft.core.progress import Progress, quieten_libraries
 from rft.core.results import RunSummary
-from rft.core.storage import explain_storage_errors
 from rft.core.terminal import show
 from rft.core.types import Lesson
 from rft.data.splits import Splits
 from rft.report import closing_line
-from rft.runs.compose import ConfigSource, load_config
-from rft.runs.display import summary_lines
-from rft.runs.folder import RunFolder
-from rft.runs.trust import named_code, note_as_run
-from rft.runs.validation import refuse_idle_keys
+from rft.runs.config.checks import refuse_idle_keys
+from rft.runs.config.compose import ConfigSource, load_config
+from rft.runs.results.display import summary_lines
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.trust import named_code, note_as_run
 
 
 def train(config: ConfigSource = None) -> RunSummary:

@@ -14,24 +14,24 @@ from rft.loop.feedback import with_feedback
 from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import inherited_splits, take_over
 from rft.loop.worked import only_accepted, with_worked
-from rft.memory import embedding
 from rft.memory.banks import bank_path, start_from_bank
+from rft.memory.embedders import text as embedding
+from rft.memory.embedders.vectors import try_embedder
 from rft.memory.memory import Memory
-from rft.memory.vectors import try_embedder
 from rft.method.setup import open_policy, open_reflector
 from rft.models.generation import backends
 from rft.models.generation.chat import ChatFormat
 from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import Trainer
-from rft.runs.damage import results_are_lost
-from rft.runs.display import describe_data, first_notes
-from rft.runs.folder import RunFolder
-from rft.runs.inventory import RESULTS, START, forget, take_stock
-from rft.runs.limits import TokenLimits
-from rft.runs.manifest import as_first_asked, changed_settings, open_run, stored_splits, stored_values
-from rft.runs.problems import Problems
-from rft.runs.tracking import check_tracker
-from rft.runs.validation import to_config
+from rft.runs.config.checks import to_config
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.problems import Problems
+from rft.runs.results.display import describe_data, first_notes
+from rft.runs.results.tracking import check_tracker
+from rft.runs.store.damage import results_are_lost
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.inventory import RESULTS, START, forget, update_inventory
+from rft.runs.store.manifest import as_first_asked, changed_settings, open_run, stored_splits, stored_values
 from rft.tasks.kinds import needs_of
 
 
@@ -89,7 +89,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
             progress.say(
                 f"Building on {config.from_run}: {counts['lessons']:,} lessons, {counts['pairs']:,} pairs."
             )
-        take_stock(run, START)
+        update_inventory(run, START)
         context = RunContext(
             config=config,
             problems=problems,
@@ -135,7 +135,7 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
 
 def refuse_nothing_to_imitate(config: Config, problems: Problems) -> None:
     if (
-        config.does.imitates_answers
+        config.traits.imitates_answers
         and problems.checker_only
         and not any(one.response for one in problems.splits.train)
     ):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
-from rft.core.files import copy_folder
+from rft.core.disk.files import copy_folder
 from rft.core.results import Accuracy, Comparison, RoundResult, Rule, RunSummary, Start
 from rft.core.types import Attempt, Reflection
 from rft.loop.answering import answer_all, sample_all
@@ -16,7 +16,7 @@ from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
 from rft.method.controls import copy_nearest
 from rft.method.rules import MOST_TRIED
-from rft.runs.evaluation import (
+from rft.runs.results.evaluation import (
     best_round,
     compare,
     measure,
@@ -25,7 +25,7 @@ from rft.runs.evaluation import (
     recommend,
     slices,
 )
-from rft.runs.inventory import MEMORY, RESULTS, VALIDATION, forget, take_stock
+from rft.runs.store.inventory import MEMORY, RESULTS, VALIDATION, forget, update_inventory
 from rft.tasks.presentation import Presentation
 
 _STAGES = ("sample", "reflect", "retry", "train", "evaluate")
@@ -99,7 +99,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     summary = replace(summary, other_sets=measure_other_sets(context, summary) if arms else {})
     context.tracker.summary(summary)
     run.summary.write(summary)
-    take_stock(run, (*RESULTS, *MEMORY, *VALIDATION))
+    update_inventory(run, (*RESULTS, *MEMORY, *VALIDATION))
     return summary
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rft.core.config.schema import Config
-from rft.core.files import RecordStream
+from rft.core.disk.files import RecordStream
 from rft.core.generation import Generator, Policy
 from rft.core.progress import Progress
 from rft.memory.memory import Memory
@@ -17,10 +17,10 @@ from rft.method.retrieval import Retriever
 from rft.method.sampling import Sampler, Tick
 from rft.method.setup import make_retriever
 from rft.models.training.protocol import Trainer
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
-from rft.runs.problems import Problems
-from rft.runs.tracking import Tracker
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.problems import Problems
+from rft.runs.results.tracking import Tracker
+from rft.runs.store.folder import RunFolder
 
 # vLLM needs many problems at once to stay busy.
 PROBLEMS_PER_PART = {"transformers": 256, "vllm": 2048, "server": 2048}

@@ -19,12 +19,12 @@ from rft.method import rules
 from rft.method.corrections import TRIES
 from rft.method.exploration import CONTROL_PROBLEMS, retries_per_problem
 from rft.models.generation import backends
-from rft.runs.display import describe_data, first_notes
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
-from rft.runs.problems import Problems
-from rft.runs.tracking import check_tracker
-from rft.runs.validation import refuse_idle_keys
+from rft.runs.config.checks import refuse_idle_keys
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.problems import Problems
+from rft.runs.results.display import describe_data, first_notes
+from rft.runs.results.tracking import check_tracker
+from rft.runs.store.folder import RunFolder
 from rft.tasks.presentation import LEVERS
 from rft.tasks.protocol import Audited
 
@@ -159,7 +159,9 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
             "evaluate": arms * len(splits.eval) + (arms * rounds + trials) * len(splits.validation),
         }
         if waves:
-            controlled = rounds * min(CONTROL_PROBLEMS, problems // rounds) * config.does.retries_with_memory
+            controlled = (
+                rounds * min(CONTROL_PROBLEMS, problems // rounds) * config.traits.retries_with_memory
+            )
             stages["retry"] = (sampled + controlled) * retries_per_problem(sampling)
         for stage, samples in stages.items():
             yield f"  {stage:<9}{samples:>11,} samples {samples * limits.answer_tokens:>14,} tokens"

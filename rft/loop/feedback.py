@@ -5,11 +5,11 @@ from dataclasses import replace
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.types import Example
+from rft.data.parsing.problem_ids import identified
 from rft.data.splits import Splits
-from rft.data.stamping import identified
-from rft.runs.corrected import corrections_of
-from rft.runs.folder import RunFolder
-from rft.runs.recipe import Recipe, stored_config
+from rft.runs.store.answer_settings import AnswerSettings, stored_config
+from rft.runs.store.corrected import corrections_of
+from rft.runs.store.folder import RunFolder
 from rft.tasks.kinds import kind_of
 
 _ORIGIN = "feedback/"
@@ -24,7 +24,7 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
     earlier = RunFolder(config.from_run)
     if not (corrections := corrections_of(earlier)):
         return splits, {}
-    recipe, kind = Recipe.of(earlier, stored_config(earlier)), kind_of(config.task.name)
+    recipe, kind = AnswerSettings.of(earlier, stored_config(earlier)), kind_of(config.task.name)
     checker_only = earlier.manifest.read().get("checker_only", False)
     known = {one.id: one for one in (*splits.earlier, *splits.eval, *splits.validation, *splits.train)}
     corrected, notes = {}, []
@@ -62,7 +62,7 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
             0, f"{lost:,} validation or held-out problems are no longer measured: a correction repeats each."
         )
     # Solved problems come back as replayed pairs. Only waves have a use for the old problems themselves.
-    keeps_problems = config.data.train or config.data.worked or checker_only or config.does.imitates
+    keeps_problems = config.data.train or config.data.worked or checker_only or config.traits.imitates
     train = {one.id: one for one in splits.train if keeps_problems} | corrected
     splits = replace(
         splits,
@@ -74,5 +74,5 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
     return splits, {id: one.origin for id, one in corrected.items()}
 
 
-def _is_bare(example: Example, recipe: Recipe) -> bool:
+def _is_bare(example: Example, recipe: AnswerSettings) -> bool:
     return tuple(turn["content"] for turn in example.context if "tools" not in turn) == recipe.system

@@ -9,7 +9,7 @@ from rft.models import sizing, support
 from rft.models.prefix_tree import common_length
 from rft.models.training.arguments import checkpoints
 from rft.models.weights import outline, pick_device, pick_dtype, tree_obstacle
-from rft.runs.limits import TokenLimits
+from rft.runs.planning.limits import TokenLimits
 from rft.tasks.references import known_response
 
 _LIBRARY_BYTES = 1e9

@@ -9,7 +9,7 @@ from rft.data.splits import Splits
 from rft.loop.transfer.measuring import other_folder
 from rft.loop.transfer.named_sets import read_set
 from rft.loop.warmup import read_warmup
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 
 
 @dataclass

@@ -10,23 +10,23 @@ from typing import Any
 
 from rft.core.config.data import COLUMN_KEYS
 from rft.core.config.schema import Config
+from rft.core.disk.files import copy_folder
 from rft.core.errors import InputError
-from rft.core.files import copy_folder
 from rft.core.row_needs import RowNeeds
 from rft.core.trace_format import as_trace
 from rft.core.types import Demonstration, Example, PreferencePair, images_of
-from rft.data.repeats import drop_overlap
+from rft.data.parsing.repeats import drop_overlap
 from rft.data.splits import Splits, load_splits
 from rft.memory.banks import start_from_bank
 from rft.memory.memory import Memory
 from rft.method.pairs import with_replay
-from rft.runs.carrying_over import chosen_values, on_top_of
-from rft.runs.damage import FOR_A_NEW_RUN, refuse_damage
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
-from rft.runs.manifest import stored_splits, stored_values
-from rft.runs.other_rows import unseen
-from rft.runs.trust import refuse_strange_code
+from rft.runs.config.inheriting import chosen_values, on_top_of
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.other_rows import unseen
+from rft.runs.store.damage import FOR_A_NEW_RUN, refuse_damage
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import stored_splits, stored_values
+from rft.runs.store.trust import refuse_strange_code
 from rft.tasks.kinds import kind_of, settled_name
 from rft.tasks.presentation import LEVERS
 
@@ -54,7 +54,7 @@ def with_inherited_settings(config: Config) -> Config:
     own, carried = chosen_values(config), _UNLESS_SET
     if config.task.name in ("auto", earlier["task.name"]):
         carried += ("task.", "reflector.") if kind_of(earlier["task.name"]).needs_judge else ("task.",)
-    if config.does.trains and not config.does.imitates:
+    if config.traits.trains and not config.traits.imitates:
         carried += ("warmup.traces",)
     if config.data.train is None:
         # The same problems again, so what suited them stands.
@@ -139,7 +139,7 @@ def take_over(limits: TokenLimits, run: RunFolder, memory: Memory) -> dict[str, 
         if taught := list(_answers(earlier, limits, corrected)):
             run.earlier_answers.write(taught)
         held_out = {key for one in (*splits.validation, *splits.eval) for key in one.source_keys}
-        has_memory = limits.config.does.remembers
+        has_memory = limits.config.traits.remembers
         lessons = (
             start_from_bank(str(earlier.memory.absolute()), memory, held_out, corrected)[0]
             if has_memory

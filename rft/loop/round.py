@@ -12,7 +12,7 @@ from rft.loop.answering import choose_presentation
 from rft.loop.context import RunContext
 from rft.method.retrieval import best_success
 from rft.method.sampling import Sampler, by_problem
-from rft.runs.carrying_over import chosen_values
+from rft.runs.config.inheriting import chosen_values
 from rft.tasks.presentation import Presentation
 from rft.tasks.references import known_response
 

@@ -5,10 +5,10 @@ from rft.loop import stages
 from rft.loop.conclusion import conclude, reopen
 from rft.loop.context import RunContext
 from rft.loop.round import Round
-from rft.runs.carrying_over import chosen_values
-from rft.runs.display import round_line
-from rft.runs.doubts import is_dead_end
-from rft.runs.evaluation import gained_nothing
+from rft.runs.config.inheriting import chosen_values
+from rft.runs.results.caveats import is_dead_end
+from rft.runs.results.display import round_line
+from rft.runs.results.evaluation import gained_nothing
 
 
 def run_loop(context: RunContext) -> RunSummary:

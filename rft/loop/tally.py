@@ -8,9 +8,9 @@ from rft.core.results import Fixes, RoundResult
 from rft.core.types import SOURCES, Example
 from rft.method.sampling import by_problem, failures, solved
 from rft.models.checkpoint import CheckpointFolder
-from rft.runs.evaluation import measure
-from rft.runs.folder import RoundFolder
-from rft.runs.problems import Problems
+from rft.runs.planning.problems import Problems
+from rft.runs.results.evaluation import measure
+from rft.runs.store.folder import RoundFolder
 
 _CURES = {
     "no_correct_answer": "no response was correct; raise sampling.n, or give some in data.worked",

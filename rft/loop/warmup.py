@@ -3,9 +3,9 @@
 from rft.core.errors import InputError
 from rft.core.identity import fold
 from rft.core.types import Demonstration, Example, Message, user_turn
-from rft.data.cells import cell_text
-from rft.data.columns import match_column
-from rft.data.tables import read_rows
+from rft.data.files.tables import read_rows
+from rft.data.parsing.cells import cell_text
+from rft.data.parsing.columns import match_column
 
 _QUESTION, _MORE, _ANSWER = ("instruction", "prompt"), ("input",), ("response", "output", "completion")
 

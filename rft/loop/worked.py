@@ -8,11 +8,11 @@ from rft.core.errors import InputError
 from rft.core.identity import fold, problem_id
 from rft.core.row_needs import RowNeeds
 from rft.core.types import Example
-from rft.data.cells import cell_text
-from rft.data.columns import match_column
-from rft.data.examples import as_json
+from rft.data.files.tables import read_rows
+from rft.data.parsing.cells import cell_text
+from rft.data.parsing.columns import match_column
+from rft.data.parsing.examples import as_json
 from rft.data.splits import Splits, load_splits
-from rft.data.tables import read_rows
 from rft.tasks.protocol import Task
 
 _REJECTIONS_SHOWN = 5

@@ -9,7 +9,7 @@ from rft.core.errors import InputError, explained
 from rft.core.identity import problem_id
 from rft.memory.correcting import corrected_keys
 from rft.memory.crediting import counted
-from rft.memory.embedding import image_embedder_of
+from rft.memory.embedders.text import image_embedder_of
 from rft.memory.memory import Memory
 from rft.memory.records import Entry
 from rft.memory.store import find_store

@@ -12,7 +12,7 @@ import numpy as np
 from rft.core.errors import InputError
 from rft.core.identity import digest
 from rft.core.types import Lesson
-from rft.memory.embedding import Embedder, image_embedder_of
+from rft.memory.embedders.text import Embedder, image_embedder_of
 from rft.memory.index import Index
 from rft.memory.records import Event, EventKind
 from rft.memory.schema import Header, Row

@@ -13,8 +13,9 @@ from rft.core.types import Credit, Lesson, LessonStatus
 from rft.memory.copying import adopt_entries, read_entries
 from rft.memory.correcting import add_corrections
 from rft.memory.crediting import apply_credits, deserves_retirement
-from rft.memory.embedding import DEFAULT_EMBEDDER, Embedder, SentenceEmbedder, image_embedder_of
-from rft.memory.image_embedding import DEFAULT_IMAGE_EMBEDDER
+from rft.memory.embedders.images import DEFAULT_IMAGE_EMBEDDER
+from rft.memory.embedders.text import DEFAULT_EMBEDDER, Embedder, SentenceEmbedder, image_embedder_of
+from rft.memory.embedders.vectors import embed_queries
 from rft.memory.index import Index
 from rft.memory.ledger import Ledger
 from rft.memory.merging import add_lessons, stamped
@@ -22,7 +23,6 @@ from rft.memory.purging import purge_lessons
 from rft.memory.records import Entry, Hit, Query, image_paths, storable
 from rft.memory.schema import Header
 from rft.memory.store import Store, create_store, find_store
-from rft.memory.vectors import embed_queries
 
 _VISIBLE = ("active", "retired")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from rft.core.disk.images import image_id
 from rft.core.identity import digest, problem_id
-from rft.core.images import image_id
 from rft.core.types import Lesson
 from rft.memory.index import Index, teaching
 from rft.memory.ledger import Ledger

@@ -21,8 +21,8 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
+from rft.core.disk.images import keep_image, open_image
 from rft.core.errors import InputError
-from rft.core.images import keep_image, open_image
 from rft.core.types import Lesson
 from rft.memory import schema
 from rft.memory.records import Event, encodable

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from rft.core.files import RecordStream
+from rft.core.disk.files import RecordStream
 from rft.core.progress import Progress
 from rft.method.sampling import Tick
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from rft.core.types import Attempt, Example
 from rft.data.splits import Splits
-from rft.memory.embedding import Embedder
+from rft.memory.embedders.text import Embedder
+from rft.memory.embedders.vectors import embed_queries
 from rft.memory.records import Query
-from rft.memory.vectors import embed_queries
 from rft.tasks.protocol import Task
 
 

@@ -52,7 +52,7 @@ class OpenProblem:
 
 
 @dataclass
-class Frontier:
+class Unsolved:
     """The problems that have no trusted response yet, and what has been spent on them."""
 
     open: dict[str, OpenProblem]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rft.core.types import Attempt, Example, Message
-from rft.tasks.arithmetic import slips
+from rft.tasks.maths.arithmetic import slips
 from rft.tasks.protocol import Task
 
 _GAP = " [...] "

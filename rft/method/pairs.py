@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from rft.core.calls import tools_of
 from rft.core.config.schema import PairSettings
 from rft.core.identity import unit_hash
+from rft.core.tools.calls import tools_of
 from rft.core.types import Aid, Attempt, Example, Grade, Message, PreferencePair, Source, Tool, images_of
 from rft.method.retry import MASK
 from rft.method.sampling import failures

@@ -16,7 +16,7 @@ from rft.memory.memory import Memory
 from rft.memory.records import Hit, Query
 from rft.method.voting import by_vote
 from rft.tasks.presentation import Presentation
-from rft.tasks.protocol import Equipped, Task
+from rft.tasks.protocol import HasTools, Task
 from rft.tasks.references import is_teachable, known_response
 
 # So many hits are ranked again.
@@ -103,7 +103,7 @@ class Retriever:
         ]
 
     def _suited(self, example: Example, cases: list[_Worked]) -> list[_Worked]:
-        if not isinstance(self.task, Equipped):
+        if not isinstance(self.task, HasTools):
             return cases
         return [case for case in cases if self.task.suits(example, case.response)]
 

@@ -8,9 +8,9 @@ from rft.core.errors import InputError
 from rft.core.generation import Completion, Constraint, Decoding, Generator, Request
 from rft.core.identity import derive_seed
 from rft.core.types import FAILURES, Aid, Attempt, Case, Example, Grade, Message
-from rft.tasks.forms import constraint_for
 from rft.tasks.presentation import Presentation, PromptBuilder
 from rft.tasks.protocol import SANDBOX_LACKS, Task, grade_all
+from rft.tasks.short.forms import constraint_for
 
 Tick = Callable[[], None]
 """Called once for each problem that is finished."""

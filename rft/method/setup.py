@@ -10,12 +10,12 @@ from rft.core.config.schema import Config
 from rft.core.generation import Generator, Policy
 from rft.core.progress import Progress
 from rft.core.types import shown_images
-from rft.memory import embedding
+from rft.memory.embedders import text as embedding
 from rft.memory.memory import Memory
 from rft.method.retrieval import Retriever
 from rft.models.generation import backends
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.store.folder import RunFolder
 
 
 def open_policy(
@@ -48,7 +48,7 @@ def open_reflector(
     if not limits.reflects:
         return None
     if config.reflector.kind == "server":
-        from rft.models.generation.endpoint import Endpoint
+        from rft.models.generation.remote.endpoint import Endpoint
 
         return Endpoint(str(config.reflector.name), config.reflector, "reflector")
     if config.reflector.kind == "self" or limits.reflector_chat is None:
@@ -99,6 +99,6 @@ def make_retriever(limits: TokenLimits, memory: Memory, count_tokens: Callable[[
         min_similarity=config.memory.min_similarity,
         count_image_tokens=functools.cache(chat.count_image_tokens) if chat else lambda _: 0,
         max_images=config.model.max_images if chat and chat.vision else 0,
-        random_seed=config.seed if config.does.retrieves_at_random else None,
-        fixed=bool(config.does.fixed_cases),
+        random_seed=config.seed if config.traits.retrieves_at_random else None,
+        fixed=bool(config.traits.fixed_cases),
     )

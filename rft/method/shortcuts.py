@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rft.core.types import Aid, Attempt, Case, Example
-from rft.tasks.protocol import Mendable, Task, grade_all
+from rft.tasks.protocol import Repairable, Task, grade_all
 
 # A far case is more often right by luck, so the policy gets the first try at those problems.
 NEAREST_CASES, MOST_CASES = 4, 16
@@ -40,7 +40,7 @@ def graded(
     ]
 
 
-def mends(task: Mendable, failed: Iterable[tuple[Example, Attempt]]) -> list[Candidate]:
+def mends(task: Repairable, failed: Iterable[tuple[Example, Attempt]]) -> list[Candidate]:
     """The shortest first, which has the least in it that happens not to matter here."""
     found = (
         Candidate(example, response, "mend", attempt.lesson_ids)

@@ -14,8 +14,8 @@ from rft.core.types import Attempt, Demonstration, Example, Reflection, images_o
 from rft.method.pairs import cites_help, gold_is_used
 from rft.method.retry import mask_answer
 from rft.method.sampling import by_problem
-from rft.runs.folder import RoundFolder
-from rft.runs.problems import Problems
+from rft.runs.planning.problems import Problems
+from rft.runs.store.folder import RoundFolder
 from rft.tasks.references import is_teachable, known_response
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rft.core.files import RecordFile
+from rft.core.disk.files import RecordFile
 from rft.core.results import TrainingResult
 
 

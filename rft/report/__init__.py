@@ -19,7 +19,7 @@ def closing_line(path: Path) -> str:
 def write_report(path: str | Path) -> Path:
     """Write `report.html` into the folder, which may be unfinished or in use, and return its path."""
     from rft.runs.diagnoses.folder import DiagnosisFolder
-    from rft.runs.folder import RunFolder
+    from rft.runs.store.folder import RunFolder
     from rft.runs.sweeps.plan import Sweep
 
     run = RunFolder(path)

@@ -8,8 +8,8 @@ from rapidfuzz.fuzz import ratio
 
 from rft.core.identity import fold
 from rft.core.types import Attempt, Example
-from rft.runs.folder import RunFolder
-from rft.tasks.extraction import final_answer
+from rft.runs.store.folder import RunFolder
+from rft.tasks.reading.extraction import final_answer
 
 MOST_SHOWN = 10
 _COMPARED_CHARACTERS = 500

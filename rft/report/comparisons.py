@@ -15,10 +15,10 @@ from rft.core.config.methods import DEFAULT_METHOD
 from rft.core.results import Accuracy, Comparison
 from rft.core.terminal import counted
 from rft.report.wording import p_value, standing
-from rft.runs.damage import FOR_FIGURES, refuse_damage
-from rft.runs.display import verdict
-from rft.runs.evaluation import mcnemar
-from rft.runs.folder import RunFolder
+from rft.runs.results.display import verdict
+from rft.runs.results.evaluation import mcnemar
+from rft.runs.store.damage import FOR_FIGURES, refuse_damage
+from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.plan import Sweep
 from rft.runs.sweeps.table import HELD_OUT, RECOMMENDED, Row, sweep_rows
 

@@ -8,10 +8,10 @@ from rft.core.terminal import counted, tallied
 from rft.report.charts import Chart, Point, Series
 from rft.report.page import shown_settings, write_page
 from rft.report.wording import Conclusion, is_noise, p_value, percent, relation
+from rft.runs.config.checks import flatten
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Diagnosis, Figures, Rate
 from rft.runs.diagnoses.table import side_by_side
-from rft.runs.validation import flatten
 
 CONDITIONS = {
     "check_again": "told to check its work",

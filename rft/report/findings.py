@@ -6,9 +6,9 @@ from rft.core.arms import BASE, DPO, PREVIOUS
 from rft.core.results import RoundResult, RunSummary
 from rft.core.terminal import counted
 from rft.report.wording import ARMS, Conclusion, paired_counts, percent, relation, standing
-from rft.runs.display import exploration_line
-from rft.runs.doubts import Answers, copying_wins, format_doubts, rivals, training_doubts
-from rft.runs.folder import RunFolder
+from rft.runs.results.caveats import Answers, copying_wins, format_doubts, rivals, training_doubts
+from rft.runs.results.display import exploration_line
+from rft.runs.store.folder import RunFolder
 
 
 def finished(summary: RunSummary, answers: Answers) -> Conclusion:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rft.core.calls import for_people
 from rft.core.errors import InputError
+from rft.core.tools.calls import for_people
 from rft.core.types import Lesson
 from rft.memory.records import Entry
 from rft.memory.store import Store, find_store

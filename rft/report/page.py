@@ -16,7 +16,7 @@ import jinja2
 from markupsafe import Markup
 
 from rft.core.arms import ARMS, DPO
-from rft.core.files import write_lines
+from rft.core.disk.files import write_lines
 from rft.core.terminal import counted, printable
 from rft.report import wording
 

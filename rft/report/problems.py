@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rft.core.arms import ARMS, BASE, DPO, DPO_MEMORY, PREVIOUS
-from rft.core.calls import for_people
 from rft.core.identity import unit_hash
+from rft.core.tools.calls import for_people
 from rft.core.types import Attempt, Example, shown_images
 from rft.report.thumbnails import Thumbnails
 from rft.report.wording import clip
-from rft.runs.doubts import Answers
+from rft.runs.results.caveats import Answers
 
 MOST_PER_LIST = 100
 _TEXT_LIMIT = 2000

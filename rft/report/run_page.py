@@ -14,10 +14,10 @@ from rft.report.lessons import lesson_rows, read_memory
 from rft.report.page import shown_settings, write_page
 from rft.report.problems import MOST_PER_LIST, changed_problems
 from rft.report.thumbnails import Thumbnails
-from rft.runs import changes
-from rft.runs.damage import FOR_A_REPORT, refuse_damage
-from rft.runs.folder import RunFolder
-from rft.runs.manifest import stored_values
+from rft.runs.results import changes
+from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import stored_values
 
 _MOST_ROWS = 20
 

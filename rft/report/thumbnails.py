@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from rft.core.images import ImageError, data_url, image_id
+from rft.core.disk.images import ImageError, data_url, image_id
 
 _EDGE = 224
 _MOST_IMAGES = 1000

@@ -11,9 +11,9 @@ from dataclasses import dataclass, fields, replace
 from rft.core.arms import BASE, DPO, MEMORY
 from rft.core.results import Comparison, Fixes, RoundResult
 from rft.report.lessons import Remembered
-from rft.runs.doubts import Answers
-from rft.runs.evaluation import mcnemar
-from rft.runs.folder import RunFolder
+from rft.runs.results.caveats import Answers
+from rft.runs.results.evaluation import mcnemar
+from rft.runs.store.folder import RunFolder
 
 
 @dataclass(frozen=True)

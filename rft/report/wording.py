@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from rft.core import arms
 from rft.core.results import Comparison
-from rft.runs.display import NOISE_LEVEL
+from rft.runs.results.display import NOISE_LEVEL
 
 _LABEL_LENGTH = 200
 

@@ -7,8 +7,8 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rft.core.disk.images import image_id
 from rft.core.errors import InputError, ServerError, nearest
-from rft.core.images import image_id
 from rft.core.terminal import printable, remark
 from rft.core.types import Message, Tool
 from rft.serving.model import MEMORY_CHANGED, Answer, Model

@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
+from rft.core.disk.images import image_id
 from rft.core.identity import problem_id
-from rft.core.images import image_id
 from rft.core.types import Example, Lesson, user_turn
-from rft.data.stamping import identified, identity
+from rft.data.parsing.problem_ids import identified, identity
 from rft.memory.correcting import CORRECTS, in_force
 from rft.memory.memory import Memory
 from rft.memory.merging import own_id, own_problem, stamped
-from rft.runs.feedback import Feedback
-from rft.runs.recipe import Recipe
+from rft.runs.store.answer_settings import AnswerSettings
+from rft.runs.store.feedback import Feedback
 from rft.tasks.protocol import Task
 
 
-def to_lesson(feedback: Feedback, recipe: Recipe) -> Lesson:
+def to_lesson(feedback: Feedback, recipe: AnswerSettings) -> Lesson:
     """Raises InputError for an answer that does not have the task's form."""
     example = replace(feedback.example, origin="The correction")
     task = recipe.asking_task([example] if example.answer else [])

@@ -14,14 +14,14 @@ from rft.core.errors import InputError
 from rft.core.generation import Completion, Policy, Request
 from rft.core.types import Case, Example, Lesson, Message
 from rft.models.generation.chat import chat_turns
-from rft.runs.feedback import unjudged
-from rft.runs.validation import check_url
+from rft.runs.config.checks import check_url
+from rft.runs.store.feedback import unjudged
 from rft.serving.corrections import to_lesson
 from rft.serving.opening import ModelFolder
 from rft.serving.prompting import FIELDS, Picture, Prompt, Prompter
 from rft.serving.sections import split
-from rft.tasks.extraction import final_answer
 from rft.tasks.kinds import kind_of
+from rft.tasks.reading.extraction import final_answer
 
 MEMORY_CHANGED = "The memory has changed, so the accuracy that was measured with it no longer describes it."
 

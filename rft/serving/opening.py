@@ -14,9 +14,9 @@ from rft.core.progress import Progress, quieten_libraries
 from rft.memory.memory import Memory
 from rft.method.setup import make_retriever, open_memory, open_policy
 from rft.models.checkpoint import CheckpointFolder
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
-from rft.runs.model_manifest import ModelManifest
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.model_manifest import ModelManifest
 from rft.serving.prompting import Prompter
 from rft.tasks.presentation import Presentation
 

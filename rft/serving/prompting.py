@@ -9,21 +9,21 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from rft.core.call_logs import as_asked, as_reply, in_order_of_calls, offering
-from rft.core.calls import calls_or_text, on_the_wire, steps_of, tools_of
+from rft.core.disk.images import image_id, stage_image
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Constraint
-from rft.core.images import image_id, stage_image
-from rft.core.tool_schemas import as_tools
+from rft.core.tools.call_logs import as_asked, as_reply, in_order_of_calls, offering
+from rft.core.tools.calls import calls_or_text, on_the_wire, steps_of, tools_of
+from rft.core.tools.schemas import as_tools
 from rft.core.types import Case, Example, Message, Tool, images_of, user_turn
-from rft.data.stamping import identified, under_system
+from rft.data.parsing.problem_ids import identified, under_system
 from rft.method.retrieval import Retriever, as_case
 from rft.models.generation.chat import ChatFormat
 from rft.serving.corrections import correction_of
-from rft.tasks.forms import constraint_for
-from rft.tasks.options import LETTERS
 from rft.tasks.presentation import Presentation, PromptBuilder
-from rft.tasks.protocol import Equipped
+from rft.tasks.protocol import HasTools
+from rft.tasks.short.forms import constraint_for
+from rft.tasks.short.options import LETTERS
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
 FIELDS = ("question", "images", "options", "history", "tools")
@@ -161,7 +161,7 @@ class Prompter:
 
     def _tools(self, given: Any, history: Sequence[Message]) -> list[Tool]:
         task = self.prompt_builder.task
-        if not isinstance(task, Equipped):
+        if not isinstance(task, HasTools):
             if given or any(turn["role"] == "tool" for turn in history):
                 raise InputError(
                     "This run was not trained with task=tools. Leave the tools and their results out."

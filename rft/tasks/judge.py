@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rft.core.encoding import read_text
+from rft.core.disk.encoding import read_text
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Constraint, Request
 from rft.core.identity import digest
 from rft.core.types import Example, Grade, Message, shown_images, user_turn
-from rft.tasks.checked import KnownGrades, whole_question
-from rft.tasks.extraction import without_thinking
 from rft.tasks.prompted import NO_ANSWER, Judge, PromptedTask, TaskSetup, brief
+from rft.tasks.reading.extraction import without_thinking
+from rft.tasks.workers.checked import KnownGrades, whole_question
 
 _PASS, _FAIL = ("pass", "correct", "yes", "true"), ("fail", "incorrect", "wrong", "no", "false")
 _WORD = "|".join((*_PASS, *_FAIL))

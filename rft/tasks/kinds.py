@@ -7,11 +7,15 @@ from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError, nearest
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds, Vetted
 from rft.core.types import Example
-from rft.tasks import choice, custom, exact, json_fields, judge, label_sets, labels, maths, options, transform
+from rft.tasks import judge
+from rft.tasks.custom import task as custom
+from rft.tasks.maths import task as maths
 from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import Task
 from rft.tasks.python import task as python
+from rft.tasks.short import choice, exact, label_sets, labels, options, transform
 from rft.tasks.sql import task as sql
+from rft.tasks.structured import json_fields
 from rft.tasks.tools import task as tools
 
 

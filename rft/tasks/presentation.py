@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rft.core.calls import steps_of, tools_of
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
+from rft.core.tools.calls import steps_of, tools_of
 from rft.core.types import Case, Example, Message, Tool, user_turn
-from rft.tasks.protocol import Equipped, Task
+from rft.tasks.protocol import HasTools, Task
 
 # Tried in this order, each on top of the best so far.
 LEVERS: dict[str, Any] = {"background": 12, "k": 8, "per_answer": 1, "written": True, "form": "notes"}
@@ -100,7 +100,7 @@ class PromptBuilder:
         ]
 
     def tools(self, example: Example) -> list[Tool]:
-        return tools_of(example.context) or (self.task.tools if isinstance(self.task, Equipped) else [])
+        return tools_of(example.context) or (self.task.tools if isinstance(self.task, HasTools) else [])
 
     def _asking(self, example: Example, question: str, images: Sequence[str]) -> Iterable[Message]:
         return steps_of(question, images) if self.tools(example) else [user_turn(question, images)]

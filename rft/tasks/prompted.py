@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rft.core.config.task import TaskSettings
-from rft.core.encoding import read_text
+from rft.core.disk.encoding import read_text
 from rft.core.generation import Generator
 from rft.core.prompts import Prompts
 from rft.core.types import Example, Grade

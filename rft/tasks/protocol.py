@@ -40,7 +40,7 @@ class Measured(Protocol):
 
 
 @runtime_checkable
-class Formed(Protocol):
+class HasConstraint(Protocol):
     """A task whose answers have a form that decoding can keep to."""
 
     def form(self, examples: Sequence[Example]) -> Constraint | None:
@@ -48,7 +48,7 @@ class Formed(Protocol):
 
 
 @runtime_checkable
-class Equipped(Protocol):
+class HasTools(Protocol):
     """A task that offers tools."""
 
     tools: list[Tool]
@@ -67,7 +67,7 @@ class Parallel(Protocol):
 
 
 @runtime_checkable
-class Mendable(Protocol):
+class Repairable(Protocol):
     """A task that can repair some wrong responses without a model."""
 
     def mends(self, example: Example, response: str) -> list[str]:

@@ -26,8 +26,8 @@ def _verdict(holds: bool) -> str:
 
 def sampling(bench: Bench) -> Iterator[str]:
     from rft.core.generation import Request
-    from rft.models.generation.decoding import decode_shared
-    from rft.models.generation.picking import Job
+    from rft.models.generation.local.decoding import decode_shared
+    from rft.models.generation.local.picking import Job
 
     model, length = bench.model(), bench.answer
 

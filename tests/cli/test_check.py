@@ -1,9 +1,9 @@
 import pytest
 
 from rft.cli import main
-from rft.runs.compose import load_config
-from rft.runs.limits import TokenLimits
-from rft.runs.problems import Problems
+from rft.runs.config.compose import load_config
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.problems import Problems
 from tests.scripted import topic_rows, write_rows
 
 

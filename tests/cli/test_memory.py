@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rft.cli import main
-from rft.memory.embedding import SentenceEmbedder
+from rft.memory.embedders.text import SentenceEmbedder
 from rft.memory.memory import Memory
 from tests.memory.embedders import WordEmbedder
 from tests.memory.records import case, credits, files, picture, words
@@ -62,7 +62,7 @@ def test_list_filters(rft, lessons):
 
 
 def test_json_is_whole_and_in_ascii_across_its_chunks(rft, monkeypatch, capsys):
-    monkeypatch.setattr("rft.cli.memory_views._JSON_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("rft.cli.memory.views._JSON_ROWS_AT_ONCE", 2)
     memory = Memory.open("store", create=True)
     assert rft("list", "store", "--json") == []
     texts = ['"a"\\\n\x00', "b", "é😀\x9b", "d", "\x7f"]

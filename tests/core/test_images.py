@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import ExifTags, Image
 
-from rft.core.images import ImageError, data_url, image_id, keep_image, open_image, stage_image
+from rft.core.disk.images import ImageError, data_url, image_id, keep_image, open_image, stage_image
 
 SHADES = [0, 60, 120, 180, 220, 255]
 

@@ -1,8 +1,8 @@
 import pytest
 
 from rft.core.config.data import DataSettings
-from rft.data.columns import find_columns
-from rft.data.examples import examples_from_table
+from rft.data.parsing.columns import find_columns
+from rft.data.parsing.examples import examples_from_table
 from rft.data.sources import read_table
 
 

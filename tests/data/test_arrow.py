@@ -4,7 +4,7 @@ import pyarrow.parquet
 import pytest
 
 from rft.core.errors import InputError
-from rft.data.tables import read_rows
+from rft.data.files.tables import read_rows
 
 NAMED = [("a", "bad"), ("b", "good")]
 

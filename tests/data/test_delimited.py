@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rft.core.encoding import decode
+from rft.core.disk.encoding import decode
 from rft.core.errors import InputError
-from rft.data.delimited import read_delimited
-from rft.data.rows import MAX_FIELD_CHARACTERS
-from rft.data.tables import read_rows
+from rft.data.files.delimited import read_delimited
+from rft.data.files.rows import MAX_FIELD_CHARACTERS
+from rft.data.files.tables import read_rows
 
 ROWS = [('Café, or "tea"?', "007"), ("Two\nlines; one cell", "1.10"), ("Sodium?", "NA"), ("Null?", "None")]
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.row_needs import RowNeeds
-from rft.data.answers import part_answer
-from rft.data.columns import find_columns
-from rft.data.examples import example_from_row, examples_from_table
-from rft.data.rows import Table
+from rft.data.files.rows import Table
+from rft.data.parsing.answers import part_answer
+from rft.data.parsing.columns import find_columns
+from rft.data.parsing.examples import example_from_row, examples_from_table
 
 CHAT = [
     {"role": "system", "content": "Be brief."},

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rft.core.config.data import DataSettings
+from rft.core.disk.images import image_id, open_image
 from rft.core.errors import InputError
 from rft.core.identity import problem_id
-from rft.core.images import image_id, open_image
 from rft.core.row_needs import RowNeeds
-from rft.data.columns import find_columns
-from rft.data.examples import example_from_row, examples_from_table
-from rft.data.image_cells import ImageFinder
-from rft.data.rows import Table
+from rft.data.files.rows import Table
+from rft.data.parsing.columns import find_columns
+from rft.data.parsing.examples import example_from_row, examples_from_table
+from rft.data.parsing.image_cells import ImageFinder
 from rft.data.sources import read_source
 from rft.data.splits import load_splits
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rft.core.errors import InputError
-from rft.data.json_rows import read_json
-from rft.data.tables import read_rows
+from rft.data.files.json_rows import read_json
+from rft.data.files.tables import read_rows
 
 ROWS = [{"question": "Keep {this, } and [that,]?", "answer": "007"}, {"question": "b\u2028c", "answer": "NA"}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rft.core.errors import InputError
-from rft.runs.compose import load_config
-from rft.runs.problems import Problems
+from rft.runs.config.compose import load_config
+from rft.runs.planning.problems import Problems
 
 FILES = Path(__file__).with_name("files")
 

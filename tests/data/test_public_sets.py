@@ -2,7 +2,7 @@ import pytest
 
 from rft.core.config.data import DataSettings
 from rft.data.splits import load_splits
-from rft.tasks.options import find_notation
+from rft.tasks.short.options import find_notation
 
 
 @pytest.mark.parametrize(

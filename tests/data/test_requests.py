@@ -1,6 +1,6 @@
 import re
 
-from rft.data.requests import generate
+from rft.data.generated.requests import generate
 
 
 def test_the_data_is_seeded():

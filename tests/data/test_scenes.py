@@ -5,15 +5,15 @@ from itertools import islice, product
 import pytest
 
 from rft.core.config.data import DataSettings
+from rft.core.disk.images import open_image
 from rft.core.errors import InputError
-from rft.core.images import open_image
-from rft.data.drawing import Scene, Thing, draw
-from rft.data.requests import VALUES
-from rft.data.scenes import generate, transformations
+from rft.data.generated.drawing import Scene, Thing, draw
+from rft.data.generated.requests import VALUES
+from rft.data.generated.scenes import generate, transformations
 from rft.data.splits import load_splits
-from rft.runs.compose import load_config
-from rft.runs.validation import to_config
-from rft.tasks.transform import parse_calls
+from rft.runs.config.checks import to_config
+from rft.runs.config.compose import load_config
+from rft.tasks.short.transform import parse_calls
 
 SIZES = {18: "small", 28: "medium", 40: "large"}
 MOVES = {(-112, 0): "left", (112, 0): "right", (0, 112): "front", (0, -112): "back"}

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.data.splits import load_splits
-from rft.runs.validation import to_config
+from rft.runs.config.checks import to_config
 
 
 def numbered(numbers):

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from rft.core.calls import Call, read_calls, steps_of, tools_of
 from rft.core.config.data import DataSettings
-from rft.data import office
+from rft.core.tools.calls import Call, read_calls, steps_of, tools_of
+from rft.data.generated import office
 from rft.data.sources import read_source
 from rft.tasks.kinds import needs_of
 from tests.diagnosis.known import write_jsonl

@@ -1,8 +1,8 @@
 import pytest
 
 from rft.diagnosis.api import run_diagnosis
+from rft.runs.config.checks import to_config
 from rft.runs.diagnoses.folder import DiagnosisFolder
-from rft.runs.validation import to_config
 from tests.diagnosis.known import RIGHT, WRONG, trace, write_jsonl
 from tests.memory.embedders import WordEmbedder
 

@@ -9,8 +9,8 @@ from rft.core.errors import InputError
 from rft.core.generation import Request
 from rft.core.types import images_of
 from rft.diagnosis.api import is_diagnosis, resume_diagnosis, run_diagnosis
+from rft.runs.config.checks import to_config
 from rft.runs.diagnoses.folder import DiagnosisFolder, sweep_figures
-from rft.runs.validation import to_config
 from tests.diagnosis.known import counts, kind, model, perfect, trace, write_jsonl
 from tests.memory.embedders import WordEmbedder
 from tests.models.generation.mock_server import answer, serving

@@ -10,10 +10,10 @@ from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.diagnosis.api import resume_diagnosis, run_diagnosis
 from rft.diagnosis.inputs import load_inputs, with_run_settings
-from rft.runs.compose import load_config
+from rft.runs.config.checks import to_config
+from rft.runs.config.compose import load_config
 from rft.runs.diagnoses.folder import DiagnosisFolder
-from rft.runs.folder import RunFolder
-from rft.runs.validation import to_config
+from rft.runs.store.folder import RunFolder
 from tests.diagnosis.known import write_jsonl
 from tests.scripted import ScriptedPolicy, topic_rows, write_rows
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rft.runs.evaluation import best_round
+from rft.runs.results.evaluation import best_round
 
 
 def result(correct, solved):

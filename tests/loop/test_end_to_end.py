@@ -9,9 +9,9 @@ import pytest
 
 import rft
 from rft.cli import main
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.training.trainer import TokenTrainer
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.scripted import topic_rows, write_rows
 from tests.tiny import PLAIN, THINKING
 
@@ -57,7 +57,7 @@ def overrides(tmp_path, tiny_model, word_embedder):
 def test_the_tokens_trained_on_are_the_tokens_sampled(
     overrides, tiny_model, tmp_path, monkeypatch, template, kwargs, opening
 ):
-    from rft.models.generation import local
+    from rft.models.generation.local import policy as local
 
     sampled, trained = set(), []
     decode, compute_loss = local.decode_shared, TokenTrainer.compute_loss
@@ -175,7 +175,9 @@ def test_bad_input_gets_one_message_and_leaves_nothing(
     overrides, tmp_path, monkeypatch, capsys, change, message
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rft.models.generation.vllm_process.shutil.which", lambda *args, **kwargs: None)
+    monkeypatch.setattr(
+        "rft.models.generation.remote.vllm_process.shutil.which", lambda *args, **kwargs: None
+    )
     (tmp_path / "empty.csv").write_text("question,answer\n")
     assert main(["train", *overrides, *change]) == 2
     assert message in capsys.readouterr().err.splitlines()[-1]

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rft
-from rft.runs.evaluation import pass_at
-from rft.runs.folder import RunFolder
-from rft.runs.model_manifest import ModelManifest
+from rft.runs.results.evaluation import pass_at
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.model_manifest import ModelManifest
 from tests.loop.test_from_run import QUICK
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, topic_rows, true_label, write_rows
 

@@ -5,7 +5,7 @@ import pytest
 
 import rft
 from rft.cli import main
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, topic_rows, write_rows
 
 QUICK = {"rounds": 1, "memory__k": 2, "memory__background": 0, "memory__form": "turns", "sampling__n": 1}

@@ -15,9 +15,9 @@ from rft.core.prompts import Prompts
 from rft.core.types import Retrieval
 from rft.method.retry import retry_draws
 from rft.models.checkpoint import CheckpointFolder
-from rft.models.generation.vllm_client import VllmClient
+from rft.models.generation.remote.vllm_client import VllmClient
 from rft.models.weights import load_model
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from rft.tasks.build import build_task
 from rft.tasks.presentation import Presentation, PromptBuilder
 from rft.tasks.protocol import close_task

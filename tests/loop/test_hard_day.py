@@ -21,14 +21,14 @@ from rft import InputError, Memory
 from rft.cli import main
 from rft.core.config.model import ModelSettings
 from rft.core.config.schema import Config
-from rft.core.files import RecordStream
+from rft.core.disk.files import RecordStream
 from rft.core.generation import Completion
 from rft.core.hub import offline_if_unreachable
 from rft.core.progress import Progress
 from rft.loop import build
-from rft.memory.embedding import DEFAULT_EMBEDDER, SentenceEmbedder
+from rft.memory.embedders.text import DEFAULT_EMBEDDER, SentenceEmbedder
 from rft.models.generation.chat import ChatFormat
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import (
     REFLECTION,

@@ -9,7 +9,7 @@ import pytest
 
 from rft import InputError, Lesson, Memory
 from rft.core.generation import Completion
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import (
     TOPICS,

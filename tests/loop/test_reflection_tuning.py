@@ -8,8 +8,8 @@ import rft
 from rft.core.config.task import TaskSettings
 from rft.core.prompts import Prompts
 from rft.core.trace_format import Trace, parts_of
-from rft.runs.evaluation import measure
-from rft.runs.folder import RunFolder
+from rft.runs.results.evaluation import measure
+from rft.runs.store.folder import RunFolder
 from rft.tasks.build import build_task
 from tests.loop.test_from_run import QUICK
 from tests.scripted import REFLECTION, MemorisingTrainer, ScriptedPolicy, topic_rows, write_rows

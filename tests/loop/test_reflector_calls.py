@@ -1,6 +1,6 @@
 import pytest
 
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.loop import ladder
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, is_reflection
 

@@ -15,11 +15,11 @@ from safetensors.numpy import load_file
 import rft
 from rft import InputError, Memory
 from rft.cli import main
-from rft.core import files
+from rft.core.disk import files
 from rft.loop import build
 from rft.memory.ledger import Ledger
-from rft.runs.folder import RunFolder
-from rft.runs.model_manifest import ModelManifest
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.model_manifest import ModelManifest
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import TOPICS, ScriptedPolicy, copies_nearest_case, topic_rows, write_rows
 
@@ -243,7 +243,7 @@ def test_resuming_cannot_swap_the_data(scripted_run, tmp_path, capsys):
 
 
 def test_runs_started_in_one_second_get_folders_of_their_own(monkeypatch):
-    monkeypatch.setattr("rft.runs.folder.time.strftime", lambda pattern: "20260101-000000")
+    monkeypatch.setattr("rft.runs.store.folder.time.strftime", lambda pattern: "20260101-000000")
     assert len({RunFolder(None).path for _ in range(3)}) > 1
 
 

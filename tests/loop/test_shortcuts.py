@@ -5,8 +5,8 @@ import sqlite3
 
 import pytest
 
-from rft.core import files
-from rft.runs.folder import RunFolder
+from rft.core.disk import files
+from rft.runs.store.folder import RunFolder
 from tests.report.folders import Page
 from tests.scripted import MemorisingTrainer, ScriptedPolicy
 

@@ -8,8 +8,8 @@ from rft.core.config.model import ModelSettings
 from rft.core.results import Accuracy
 from rft.models.generation.chat import ChatFormat
 from rft.models.training.rows import UNSCORED, demonstration_row, labelled
-from rft.runs.evaluation import recommend
-from rft.runs.folder import RunFolder
+from rft.runs.results.evaluation import recommend
+from rft.runs.store.folder import RunFolder
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, true_label
 
 SHOWN = {

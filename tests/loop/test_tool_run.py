@@ -8,8 +8,8 @@ from trl import apply_chat_template
 
 import rft
 from rft.cli import main
-from rft.core.calls import Call, tools_of, write_calls
-from rft.runs.folder import RunFolder
+from rft.core.tools.calls import Call, tools_of, write_calls
+from rft.runs.store.folder import RunFolder
 from tests.diagnosis.known import write_jsonl
 from tests.models.generation.test_calling import real_template
 from tests.scripted import ScriptedPolicy, topic_rows

@@ -5,7 +5,7 @@ import pytest
 
 import rft
 from rft.cli import main
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.loop.test_from_run import QUICK
 from tests.scripted import write_rows
 from tests.tiny import save_picture

@@ -7,7 +7,7 @@ import pytest
 import rft
 from rft.cli import main
 from rft.core.generation import Completion
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.scripted import ScriptedPolicy, copies_nearest_case, topic_rows, true_label
 
 QUICK = {"rounds": 1, "memory.k": 1, "memory.background": 0, "memory.form": "turns", "memory.written": False}

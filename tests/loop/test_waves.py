@@ -7,9 +7,9 @@ import pytest
 
 from rft import InputError, Memory
 from rft.cli import main
-from rft.core import files
+from rft.core.disk import files
 from rft.loop import build
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.loop import ladder
 from tests.loop.ladder import climber
 from tests.memory.embedders import WordEmbedder

@@ -7,10 +7,10 @@ import pytest
 import rft
 from rft import InputError
 from rft.cli import main
-from rft.data.tables import read_rows
-from rft.data.writing import writer_for
-from rft.runs.folder import RunFolder
-from rft.runs.recipe import stored_config
+from rft.data.files.tables import read_rows
+from rft.data.files.writing import writer_for
+from rft.runs.store.answer_settings import stored_config
+from rft.runs.store.folder import RunFolder
 from tests.loop import ladder
 from tests.loop.ladder import climber
 from tests.scripted import MemorisingTrainer, topic_rows, write_rows

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rft.core.images import open_image
+from rft.core.disk.images import open_image
 
 
 class WordEmbedder:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from rft.core.errors import InputError
-from rft.memory import embedding
-from rft.memory.embedding import SentenceEmbedder
+from rft.memory.embedders import text as embedding
+from rft.memory.embedders.text import SentenceEmbedder
 from tests.memory.embedders import WordEmbedder
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rft.core.errors import InputError
-from rft.memory.exporting import write_entries
-from rft.memory.importing import read_lessons
+from rft.memory.files.exporting import write_entries
+from rft.memory.files.importing import read_lessons
 from rft.memory.merging import addition
 from rft.memory.records import Entry
 from tests.memory.records import case, credits

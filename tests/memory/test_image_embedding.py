@@ -7,8 +7,8 @@ import transformers
 from PIL import Image
 
 from rft.core.errors import InputError
-from rft.memory.embedding import SentenceEmbedder
-from rft.memory.image_embedding import with_colours
+from rft.memory.embedders.images import with_colours
+from rft.memory.embedders.text import SentenceEmbedder
 from tests.memory.records import picture
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}

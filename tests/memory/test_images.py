@@ -8,15 +8,15 @@ import lancedb
 import numpy as np
 import pytest
 
+from rft.core.disk.images import image_id, open_image
 from rft.core.errors import InputError
 from rft.core.identity import problem_id
-from rft.core.images import image_id, open_image
 from rft.memory.banks import save_bank, start_from_bank
-from rft.memory.exporting import write_entries
-from rft.memory.importing import read_lessons
+from rft.memory.embedders.vectors import embed_queries
+from rft.memory.files.exporting import write_entries
+from rft.memory.files.importing import read_lessons
 from rft.memory.memory import Memory
 from rft.memory.records import Query
-from rft.memory.vectors import embed_queries
 from tests.memory.embedders import WordEmbedder
 from tests.memory.records import case, credits, files, picture
 

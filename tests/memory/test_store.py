@@ -169,5 +169,6 @@ def test_a_store_emptied_by_purge_still_works(memory):
 
 
 def test_the_light_modules_load_neither_torch_nor_lancedb():
-    code = "import sys, rft.cli.memory, rft.memory.embedding; print({'torch', 'lancedb'} & set(sys.modules))"
+    code = "import sys, rft.cli.memory, rft.memory.embedders.text\n"
+    code += "print({'torch', 'lancedb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -13,9 +13,9 @@ from PIL import Image
 
 from rft import InputError, Memory
 from rft.cli import main
+from rft.core.disk.images import image_id
 from rft.core.errors import ServerError
 from rft.core.generation import Completion
-from rft.core.images import image_id
 from scripts.reflection_agent import ReflectionAgent, create_reflection_agent
 from tests.memory.embedders import WordEmbedder
 from tests.models.generation import tiny_families
@@ -187,7 +187,9 @@ def test_an_agent_that_is_dropped_gives_its_model_up(policy, tiny_model):
 def test_llama_vision_stays_off_vllm(policy, tmp_path, monkeypatch):
     tiny_families.mllama(tmp_path)
     monkeypatch.setattr("rft.models.weights.pick_device", lambda settings: SimpleNamespace(type="cuda"))
-    monkeypatch.setattr("rft.models.generation.vllm_process.find_command", lambda *args, **kwargs: ["vllm"])
+    monkeypatch.setattr(
+        "rft.models.generation.remote.vllm_process.find_command", lambda *args, **kwargs: ["vllm"]
+    )
     create_reflection_agent(tmp_path)
     assert policy.made[1].name == "transformers"
     with pytest.raises(InputError, match="vLLM dropped Llama Vision"):

@@ -7,7 +7,7 @@ from rft.core.config.task import TaskSettings
 from rft.core.prompts import Prompts
 from rft.method.pairs import Pairer
 from rft.models.generation.chat import ChatFormat
-from rft.runs.evaluation import compare, measure
+from rft.runs.results.evaluation import compare, measure
 from rft.tasks.build import build_task
 
 EXAMPLE = Example(id="a", question="What is 3 times 6?", answer="18")

@@ -3,7 +3,7 @@ import pytest
 
 from rft import Hit, Lesson
 from rft.method.voting import by_vote
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 
 ASKED = np.eye(16)[0]
 

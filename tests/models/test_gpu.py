@@ -8,7 +8,7 @@ import torch
 from rft.core.config.model import BackendSettings
 from rft.core.config.training import LoraSettings
 from rft.core.generation import Request
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from tests.models.training.test_dpo import PAIRS, make_trainer, train
 from tests.tiny import DEVICE
 

@@ -10,7 +10,7 @@ from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Request
 from rft.models import sizing, support
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.training.arguments import default_learning_rate
 from rft.models.training.protocol import TrainingJob
 from tests.models.training.test_dpo import PAIRS, make_trainer, train

@@ -12,8 +12,8 @@ from rft.core.results import Fixes, RoundResult, RunSummary, TrainingResult
 from rft.core.types import Attempt, Example, Grade, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
-from rft.runs.evaluation import compare, measure, recommend, slices
-from rft.runs.folder import RunFolder
+from rft.runs.results.evaluation import compare, measure, recommend, slices
+from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.plan import Job, Sweep
 from rft.tasks.presentation import Presentation
 from tests.memory.embedders import WordEmbedder

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rft.core.files import publish
+from rft.core.disk.files import publish
 from rft.report import write_report
 from tests.diagnosis.conftest import diagnose, traces  # noqa: F401
 from tests.diagnosis.known import model, perfect
@@ -26,7 +26,7 @@ def watch(monkeypatch):
             if (folder / first_file).exists() and is_news:
                 texts.append(Page(write_report(folder)).text)
 
-        monkeypatch.setattr("rft.core.files.publish", publish_and_report)
+        monkeypatch.setattr("rft.core.disk.files.publish", publish_and_report)
         return texts
 
     return start

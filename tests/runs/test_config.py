@@ -7,8 +7,8 @@ from omegaconf import OmegaConf
 
 import rft
 from rft import InputError
-from rft.runs.compose import CONF_DIR, load_config
-from rft.runs.validation import KEYS, refuse_idle_keys
+from rft.runs.config.checks import KEYS, refuse_idle_keys
+from rft.runs.config.compose import CONF_DIR, load_config
 
 
 def test_without_data_it_is_the_quickstart_and_with_data_none_of_it_applies():

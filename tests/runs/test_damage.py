@@ -17,10 +17,10 @@ from safetensors.numpy import save_file
 
 import rft
 from rft.cli import main
-from rft.core.storage import explain_storage_errors
+from rft.core.disk.storage import explain_storage_errors
 from rft.models.generation import chat
-from rft.runs.folder import RunFolder
-from rft.runs.recipe import stored_config
+from rft.runs.store.answer_settings import stored_config
+from rft.runs.store.folder import RunFolder
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, topic_rows
 

@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from rft.core.progress import Progress
-from rft.runs.display import summary_lines
+from rft.runs.results.display import summary_lines
 from tests.loop.test_from_run import QUICK
 
 

@@ -11,7 +11,7 @@ import yaml
 
 import rft
 from rft.cli import main
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.plan import Job, Sweep
 from tests.scripted import topic_rows
 
@@ -101,7 +101,7 @@ def test_a_run_from_before_the_notes_is_trusted_where_it_was_made(
     scripted_run, tmp_path, monkeypatch, as_another_user
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rft.runs.manifest.GRADER", "something else")
+    monkeypatch.setattr("rft.runs.store.manifest.GRADER", "something else")
     Path("grader.py").write_text(GRADER)
     scripted_run(rows=topic_rows(15), task="custom", task__function="grader.py:grade", **QUICK)
     as_another_user()

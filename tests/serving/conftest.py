@@ -3,7 +3,7 @@ import io
 import pytest
 
 from rft.cli import main
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.diagnosis.known import write_jsonl
 from tests.scripted import ScriptedPolicy, copies_nearest_case, topic_rows
 

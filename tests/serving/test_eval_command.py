@@ -2,7 +2,7 @@ import pytest
 
 import rft
 from rft.cli import main
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.scripted import TOPICS, write_rows
 
 

@@ -11,8 +11,8 @@ from rft.core.config.data import DataSettings
 from rft.core.generation import Completion
 from rft.core.types import images_of
 from rft.data.sources import read_source
-from rft.runs.folder import RunFolder
-from rft.runs.recipe import Recipe, stored_config
+from rft.runs.store.answer_settings import AnswerSettings, stored_config
+from rft.runs.store.folder import RunFolder
 from rft.serving.sections import Sections, split
 from tests.scripted import TOPICS, topic_rows, write_rows
 from tests.tiny import save_picture
@@ -63,7 +63,7 @@ def test_it_needs_none_of_the_users_files_and_runs_no_grader(finished, policy, t
         {"role": "system", "content": "Name the {{ topic }}."},
         {"role": "user", "content": f"2 notes. {question}"},
     ]
-    recipe, manifest = Recipe.of(run, stored_config(run)), run.manifest.read()
+    recipe, manifest = AnswerSettings.of(run, stored_config(run)), run.manifest.read()
     wording = {
         "instruction": recipe.instruction,
         "prompts": recipe.prompts,
@@ -103,9 +103,9 @@ def test_the_datas_system_turn_is_delivered_with_the_instruction(briefed, tmp_pa
     briefed.split("eval").write(
         [*others, rft.Example(id="", question="?", answer="", context=first.context[1:])]
     )
-    assert Recipe.of(briefed, stored_config(briefed)).system == ("You work at a bank.",)
+    assert AnswerSettings.of(briefed, stored_config(briefed)).system == ("You work at a bank.",)
     briefed.manifest.write({key: value for key, value in briefed.manifest.read().items() if key != "system"})
-    assert Recipe.of(briefed, stored_config(briefed)).system == ()
+    assert AnswerSettings.of(briefed, stored_config(briefed)).system == ()
 
 
 def test_a_streamed_answer_is_taken_apart(finished, policy):

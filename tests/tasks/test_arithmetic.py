@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rft.tasks.arithmetic import Slip, slips
+from rft.tasks.maths.arithmetic import Slip, slips
 
 # Each holds with the first value, and is a slip with the second.
 EQUATIONS = [

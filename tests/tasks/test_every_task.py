@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rft.core.errors import InputError
 from rft.core.types import Example
-from rft.runs.compose import load_config
+from rft.runs.config.compose import load_config
 from rft.tasks.kinds import TASKS
 
 ANSWERS = {

@@ -16,9 +16,9 @@ from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
 from rft.core.prompts import Prompts
 from rft.core.types import Example
-from rft.runs.folder import RunFolder
-from rft.runs.recipe import stored_config
-from rft.runs.trust import named_code
+from rft.runs.store.answer_settings import stored_config
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.trust import named_code
 from rft.tasks.build import build_task
 from rft.tasks.sql.database import QueryError
 from rft.tasks.sql.postgres import PostgresServer

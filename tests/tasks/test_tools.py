@@ -5,10 +5,10 @@ import pytest
 
 from rft import InputError
 from rft.cli import main
-from rft.core.call_logs import offering
-from rft.core.calls import Call, write_calls
 from rft.core.config.data import DataSettings
-from rft.core.tool_schemas import as_tools
+from rft.core.tools.call_logs import offering
+from rft.core.tools.calls import Call, write_calls
+from rft.core.tools.schemas import as_tools
 from rft.data.splits import load_splits
 from rft.tasks.kinds import needs_of
 from tests.diagnosis.known import write_jsonl

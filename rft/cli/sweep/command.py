@@ -10,12 +10,12 @@ from rft.cli.sweep.jobs import Launch, planned, share_of
 from rft.core.errors import InputError, explained
 from rft.core.terminal import remark, show
 from rft.report import closing_line
-from rft.runs.compose import keys_of, load_config, prepare_overrides
-from rft.runs.folder import RunFolder
+from rft.runs.config.checks import to_config
+from rft.runs.config.compose import keys_of, load_config, prepare_overrides
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.trust import launcher_code, named_code, note_as_run, refuse_strange_code, refuse_unknown
 from rft.runs.sweeps.plan import Command, Job, Sweep
 from rft.runs.sweeps.table import sweep_rows, table_lines, write_csv
-from rft.runs.trust import launcher_code, named_code, note_as_run, refuse_strange_code, refuse_unknown
-from rft.runs.validation import to_config
 
 _FOLDER = "hydra.sweep.dir="
 
@@ -104,7 +104,7 @@ def _task(sweep: Sweep, jobs: list[Job]) -> Launch:
 def _refuse_another(sweep: Sweep, jobs: list[Job]) -> None:
     if not (stored := sweep.jobs()):
         return
-    from rft.runs.manifest import changed_settings
+    from rft.runs.store.manifest import changed_settings
 
     changes = [] if len(stored) == len(jobs) else [f"  jobs: {len(stored)} -> {len(jobs) or 'a new search'}"]
     for old, new in () if changes else zip(stored, jobs, strict=True):

@@ -23,9 +23,9 @@ from rft.cli.sweep.gpus import gpus_needed, taken
 from rft.core.config.schema import Config
 from rft.core.errors import InputError, ServerError
 from rft.core.terminal import remark
-from rft.runs.compose import from_hydra
+from rft.runs.config.checks import flatten, refuse_idle_keys, to_config
+from rft.runs.config.compose import from_hydra
 from rft.runs.sweeps.plan import Command, Job, Sweep
-from rft.runs.validation import flatten, refuse_idle_keys, to_config
 
 if TYPE_CHECKING:
     from rft.data.splits import Splits
@@ -176,8 +176,8 @@ def run_here(sweep: Sweep, job: Job, resuming: bool) -> float | None:
 
 def _data_as_read(sweep: Sweep, job: Job) -> "Splits | None":
     """A job that never started takes a finished one's copy, so that all are measured on the same problems."""
-    from rft.runs.damage import ROWS, refuse_damage
-    from rft.runs.manifest import stored_splits
+    from rft.runs.store.damage import ROWS, refuse_damage
+    from rft.runs.store.manifest import stored_splits
 
     def source(one: Job) -> tuple[object, ...]:
         config = to_config(one.config)

@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from rft.cli.sweep.gpus import visible_gpus
 from rft.cli.sweep.jobs import Launch
 from rft.core.errors import InputError
-from rft.runs.compose import CONF_DIR, load_config, search_path
+from rft.runs.config.compose import CONF_DIR, load_config, search_path
 from rft.runs.sweeps.plan import Sweep
 
 _EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit", "optuna": "optuna"}

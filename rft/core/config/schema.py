@@ -148,7 +148,7 @@ class Config:
     """The keys that the user named. Another run's settings replace defaults, but none of these."""
 
     @property
-    def does(self) -> Method:
+    def traits(self) -> Method:
         """The method's row. The properties below allow for the rest of the config."""
         return METHODS[self.method]
 
@@ -159,11 +159,11 @@ class Config:
 
     @property
     def reflects(self) -> bool:
-        return self.does.reflects and self.remembers
+        return self.traits.reflects and self.remembers
 
     @property
     def remembers(self) -> bool:
-        return self.does.remembers and self.samples_in(self.rounds)
+        return self.traits.remembers and self.samples_in(self.rounds)
 
     @property
     def measures_memory(self) -> bool:
@@ -171,14 +171,14 @@ class Config:
 
     @property
     def trains(self) -> bool:
-        return self.does.trains and self.model.name is not None
+        return self.traits.trains and self.model.name is not None
 
     def warms_up(self, round: int) -> bool:
         return round == 1 and (self.warmup.traces or self.warmup.file is not None)
 
     def is_supervised(self, round: int) -> bool:
-        return self.does.imitates or self.warms_up(round)
+        return self.traits.imitates or self.warms_up(round)
 
     def samples_in(self, round: int) -> bool:
         """A round that trains on the user's text alone needs no attempts."""
-        return not self.is_supervised(round) or self.does.imitates_successes or self.warmup.traces
+        return not self.is_supervised(round) or self.traits.imitates_successes or self.warmup.traces

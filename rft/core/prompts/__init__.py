@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
-from rft.core.encoding import read_text
+from rft.core.disk.encoding import read_text
 from rft.core.errors import InputError, nearest
 
 LESSONS_TEMPLATE = "retry_lessons"

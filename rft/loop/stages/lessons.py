@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from rft.core.files import RecordStream
+from rft.core.disk.files import RecordStream
 from rft.core.identity import unit_hash
 from rft.core.types import Example, Lesson, Reflection, Retrieval
 from rft.loop.round import Round
@@ -17,7 +17,7 @@ from rft.method.retrieval import to_lesson
 from rft.method.retry import credits
 from rft.method.sampling import Tick, by_problem, failures, solved
 from rft.models.generation.journal import Journalled
-from rft.runs.carrying_over import chosen_values
+from rft.runs.config.inheriting import chosen_values
 
 _CREDITS_PER_COMMIT = 4096
 _PROBLEMS_PER_UNUSED_LESSON, _FEWEST_CALLS = 16, 8

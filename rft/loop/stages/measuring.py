@@ -5,7 +5,7 @@ from rft.core.results import RoundResult
 from rft.loop.answering import answer_all
 from rft.loop.round import Round
 from rft.loop.tally import tally_round
-from rft.runs.inventory import take_stock_of_round
+from rft.runs.store.inventory import take_stock_of_round
 
 
 def measure_untrained(round: Round) -> None:

@@ -9,7 +9,7 @@ from rft.loop.round import Round
 from rft.loop.stages import lessons
 from rft.method import rules
 from rft.method.sampling import Draw, Tick
-from rft.runs.evaluation import compare
+from rft.runs.results.evaluation import compare
 
 # A share of the problems, so that the trials stay a small part of the round.
 _TRIAL_SHARE, _SMALLEST_TRIAL, _LARGEST_TRIAL = 8, 12, 64

@@ -10,7 +10,7 @@ from rft.method import shortcuts
 from rft.method.exploration import OpenProblem
 from rft.method.sampling import failures
 from rft.tasks.presentation import Presentation
-from rft.tasks.protocol import Mendable
+from rft.tasks.protocol import Repairable
 
 
 class Shortcuts:
@@ -27,12 +27,12 @@ class Shortcuts:
     ) -> list[Attempt]:
         """Graded responses that have not been checked before: mends if there are any, or else reuses."""
         config = self._round.config
-        if not config.sampling.shortcuts or not config.does.retries_with_memory:
+        if not config.sampling.shortcuts or not config.traits.retries_with_memory:
             return []
         return self._mend(problems, attempts) or self._reuse(problems)
 
     def _mend(self, problems: Sequence[OpenProblem], attempts: Mapping[str, list[Attempt]]) -> list[Attempt]:
-        if not isinstance(task := self._round.task, Mendable):
+        if not isinstance(task := self._round.task, Repairable):
             return []
         failed = [
             (problem.example, one)

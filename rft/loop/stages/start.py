@@ -14,7 +14,7 @@ from rft.core.types import Demonstration, Example, Reflection, images_of
 from rft.loop.round import Round
 from rft.loop.stages import lessons
 from rft.method.retrieval import to_lesson
-from rft.runs.carrying_over import chosen_values
+from rft.runs.config.inheriting import chosen_values
 from rft.tasks.kinds import TaskKind
 from rft.tasks.references import known_response
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rft.core.files import publish
+from rft.core.disk.files import publish
 from rft.core.identity import unit_hash
 from rft.core.trace_format import as_trace
 from rft.core.types import Attempt, Demonstration, Message, PreferencePair, images_of
@@ -21,7 +21,7 @@ from rft.method.retrieval import best_success
 from rft.method.traces import balanced, round_traces
 from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import TrainingJob
-from rft.runs.carrying_over import chosen_values
+from rft.runs.config.inheriting import chosen_values
 from rft.tasks.references import known_response
 
 _PROMPTS_AT_ONCE = 256
@@ -85,7 +85,7 @@ def demonstrate(round: Round) -> None:
     if round.is_start:
         shown = list(usable(itertools.chain(_correct_responses(round), start.with_cases(round))))
     else:
-        shown = list(usable(_correct_responses(round) if config.does.imitates else round.context.run.given))
+        shown = list(usable(_correct_responses(round) if config.traits.imitates else round.context.run.given))
     if config.warmup.traces:
         made = round_traces(round.files, round.examples, round.context.problems, limits.pair_settings.gold)
         traces = list(usable(made))
@@ -100,7 +100,7 @@ def train(round: Round) -> None:
     if context.trainer is None or context.policy is None or files.checkpoint.exists():
         return
     if next(itertools.chain(files.pairs, files.traces), None) is None:
-        has_gold = not (context.problems.checker_only or config.does.imitates or config.pairs.gold is True)
+        has_gold = not (context.problems.checker_only or config.traits.imitates or config.pairs.gold is True)
         context.progress.say(f"Round {round.number} does not train. {why_nothing_to_train(files, has_gold)}")
         return
     data: dict[str, Any] = {"demonstrations": files.traces}
@@ -182,7 +182,7 @@ def _is_policys_or_right(attempt: Attempt) -> bool:
 
 
 def _correct_responses(round: Round) -> Iterator[Demonstration | str]:
-    found = round.history(round.number) if round.config.does.imitates_successes else None
+    found = round.history(round.number) if round.config.traits.imitates_successes else None
     for example in round.examples:
         if found is None:
             response = known_response(round.task, example)

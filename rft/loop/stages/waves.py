@@ -13,12 +13,12 @@ from rft.loop.round import Round
 from rft.loop.stages import lessons
 from rft.loop.stages.shortcuts import Shortcuts
 from rft.method import corrections, exploration
-from rft.method.exploration import SAMPLES_PER_TRY, Frontier, OpenProblem, best_first, with_doubt
+from rft.method.exploration import SAMPLES_PER_TRY, OpenProblem, Unsolved, best_first, with_doubt
 from rft.method.mistakes import Mistake
 from rft.method.reflection import unreflected
 from rft.method.retrieval import best_success, to_case
 from rft.method.sampling import Draw, Sampler, Tick, by_problem, failures, solved
-from rft.runs.folder import WaveFolder
+from rft.runs.store.folder import WaveFolder
 from rft.tasks.prompted import brief
 from rft.tasks.references import is_teachable
 
@@ -66,7 +66,7 @@ class _Waves:
             )
         )
 
-    def _frontier(self, known: Iterable[str]) -> Frontier:
+    def _frontier(self, known: Iterable[str]) -> Unsolved:
         sampling, done = self.config.sampling, set(known)
         problems = {
             id: OpenProblem(self.examples[id], best_score=max(one.grade.score for one in own))
@@ -75,9 +75,9 @@ class _Waves:
         }
         retries = exploration.retries_per_problem(sampling)
         waves = exploration.DEFAULT_WAVES if sampling.waves is None else sampling.waves
-        return Frontier(problems, budget=retries * len(problems), most_waves=waves)
+        return Unsolved(problems, budget=retries * len(problems), most_waves=waves)
 
-    def _shortcut(self, number: int, frontier: Frontier) -> Wave | None:
+    def _shortcut(self, number: int, frontier: Unsolved) -> Wave | None:
         files = self.round.files.wave(number)
         # A resumed run repeats its steps as they were, although the memory holds later ones' cases by now.
         if files.retrieved.exists():
@@ -105,28 +105,28 @@ class _Waves:
             checks=len(tried),
         )
 
-    def _next_step(self, number: int, frontier: Frontier) -> Wave | None:
+    def _next_step(self, number: int, frontier: Unsolved) -> Wave | None:
         by_reflector = self._is_reflectors_turn(number, frontier)
         if not (size := self._corrections_wanted(frontier) if by_reflector else frontier.wave_size):
             return None
         frontier.record(self._step(number, frontier, size, by_reflector), by_reflector)
         return frontier.steps[-1]
 
-    def _is_reflectors_turn(self, number: int, frontier: Frontier) -> bool:
+    def _is_reflectors_turn(self, number: int, frontier: Unsolved) -> bool:
         if frontier.has_stalled:
             if frontier.stalled_early and not self._corrections_wanted(frontier):
                 return False
-            return self.config.does.retries_with_memory
+            return self.config.traits.retries_with_memory
         if not frontier.corrections_pay_better or not (offered := self._help_on_offer(frontier)):
             return False
         # A step that began with more problems than the reflector takes is resumed as the wave that it is.
         return sum(1 for _ in self.round.files.wave(number).retrieved) <= offered
 
-    def _help_on_offer(self, frontier: Frontier) -> int:
+    def _help_on_offer(self, frontier: Unsolved) -> int:
         """Corrections by a model other than the policy."""
         return 0 if self.config.reflector.kind == "self" else self._corrections_wanted(frontier)
 
-    def _corrections_wanted(self, frontier: Frontier) -> int:
+    def _corrections_wanted(self, frontier: Unsolved) -> int:
         settings = self.config.reflector
         if not self.context.reflector or frontier.fruitless_corrections >= _FRUITLESS_BATCHES[settings.kind]:
             return 0
@@ -136,7 +136,7 @@ class _Waves:
         untried = sum(not problem.corrected for problem in frontier.open.values())
         return int(min(corrections.PROBLEMS_AT_ONCE, untried, calls_left / (corrections.TRIES + 1)))
 
-    def _step(self, number: int, frontier: Frontier, size: int, by_reflector: bool) -> list[Attempt]:
+    def _step(self, number: int, frontier: Unsolved, size: int, by_reflector: bool) -> list[Attempt]:
         files = self.round.files.wave(number)
         if not files.retrieved.exists():
             with self.context.timed("retrieve"):
@@ -162,12 +162,12 @@ class _Waves:
         self._remember(files, attempts, {})
         return attempts
 
-    def _promising(self, frontier: Frontier, size: int) -> list[Retrieval]:
+    def _promising(self, frontier: Unsolved, size: int) -> list[Retrieval]:
         """Those with the nearest new cases, and then those that have had the fewest tries, with others."""
         problems = list(frontier.open.values())
         if self._help_on_offer(frontier) and not len(self.context.memory):
             return []  # a stall: more unaided samples would only repeat those that solved nothing
-        if not self.config.does.retries_with_memory or not len(self.context.memory):
+        if not self.config.traits.retries_with_memory or not len(self.context.memory):
             problems.sort(key=lambda problem: (problem.tries, -problem.best_score))
             return [Retrieval(example_id=one.example.id, solved=False, cases=()) for one in problems[:size]]
         ranked = [
@@ -188,7 +188,7 @@ class _Waves:
             if cases
         ]
 
-    def _for_reflector(self, frontier: Frontier, size: int) -> list[Retrieval]:
+    def _for_reflector(self, frontier: Unsolved, size: int) -> list[Retrieval]:
         """At random, which favours the kinds of problem that are most common."""
         seed = self.round.seed("correct")
         untried = [problem for problem in frontier.open.values() if not problem.corrected]
@@ -290,10 +290,10 @@ class _Waves:
             for id, own in sorted(chains.items(), key=lambda chain: -len(chain[1]))
         ]
 
-    def _resample(self, unsolved: list[Example], frontier: Frontier) -> Wave | None:
+    def _resample(self, unsolved: list[Example], frontier: Unsolved) -> Wave | None:
         """The control. It is only counted: teaching its successes would add to the method's budget."""
         spent = sum(step.samples for step in frontier.steps)
-        if not self.config.does.retries_with_memory or not any(step.solved for step in frontier.steps):
+        if not self.config.traits.retries_with_memory or not any(step.solved for step in frontier.steps):
             return None
         round, seed = self.round, self.round.seed("resample")
         some = sorted(unsolved, key=lambda example: unit_hash(seed, example.id))[

@@ -12,13 +12,13 @@ from rft.data.splits import Splits, subset
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
 from rft.method.setup import adapter_rank, open_memory, open_policy
 from rft.models.generation import backends
-from rft.runs.carrying_over import on_top_of, values_of
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
-from rft.runs.manifest import stored_splits
-from rft.runs.other_rows import beside_run, covering, read_other
-from rft.runs.recipe import Recipe
-from rft.runs.trust import refuse_strange_code
+from rft.runs.config.inheriting import on_top_of, values_of
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.other_rows import beside_run, covering, read_other
+from rft.runs.store.answer_settings import AnswerSettings
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import stored_splits
+from rft.runs.store.trust import refuse_strange_code
 from rft.tasks.kinds import kind_of
 
 _ALLOWED = (
@@ -46,7 +46,7 @@ def context_elsewhere(
     run: RunFolder, stored: Config, changes: Mapping[str, Any], progress: Progress
 ) -> Iterator[tuple[RunContext, list[str]]]:
     """The parts, whose held-out set is the new one, and the notes on that set."""
-    recipe = Recipe.of(run, stored)
+    recipe = AnswerSettings.of(run, stored)
     config = _changed(stored, recipe, changes)
     refuse_strange_code(run, config, changes)
     splits, notes = _splits(run, config, changes, recipe.task if recipe.keeps_task(changes) else None)
@@ -78,7 +78,7 @@ def context_elsewhere(
         yield context, notes
 
 
-def _changed(stored: Config, recipe: Recipe, changes: Mapping[str, Any]) -> Config:
+def _changed(stored: Config, recipe: AnswerSettings, changes: Mapping[str, Any]) -> Config:
     backend = stored.backend
     if changes.get("backend.name", "server") != "server":
         backend = replace(backend, url=None)

@@ -19,9 +19,9 @@ from rft.core.types import Example
 from rft.loop.answering import answer_all
 from rft.loop.context import RunContext
 from rft.memory.records import lessons_fingerprint
-from rft.runs.display import summary_lines
-from rft.runs.evaluation import compare
-from rft.runs.folder import RunFolder
+from rft.runs.results.display import summary_lines
+from rft.runs.results.evaluation import compare
+from rft.runs.store.folder import RunFolder
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 

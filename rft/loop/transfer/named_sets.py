@@ -15,10 +15,10 @@ from rft.loop.context import RunContext
 from rft.loop.transfer.measuring import measure_transfer
 from rft.method.setup import adapter_rank, open_policy
 from rft.models.generation import backends
-from rft.runs.folder import RunFolder
-from rft.runs.limits import TokenLimits
-from rft.runs.other_rows import covering, in_context, unseen
-from rft.runs.problems import Problems
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.other_rows import covering, in_context, unseen
+from rft.runs.planning.problems import Problems
+from rft.runs.store.folder import RunFolder
 from rft.tasks.kinds import kind_of
 
 

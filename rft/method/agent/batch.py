@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rft.core.disk.files import RecordStream
 from rft.core.errors import InputError
-from rft.core.files import RecordStream
 from rft.core.generation import Completion
 from rft.core.identity import digest
 from rft.core.types import Lesson, Message
-from rft.data.stamping import identified
+from rft.data.parsing.problem_ids import identified
 from rft.method.agent.critic import Critic
 from rft.method.mistakes import Mistake
 from rft.method.reflection import read_paragraph, read_reflection

@@ -8,14 +8,14 @@ from typing import Any
 
 from PIL import Image
 
+from rft.core.disk.files import write_lines
+from rft.core.disk.images import ImageError, image_id, stage_image
 from rft.core.errors import InputError, explained
-from rft.core.files import write_lines
 from rft.core.identity import problem_id
-from rft.core.images import ImageError, image_id, stage_image
 from rft.core.types import Attempt, Example, Grade
-from rft.data.cells import UnusableRowError, cell_text, structured
-from rft.data.image_cells import ImageFinder, image_sources
-from rft.data.tables import read_rows, split_source
+from rft.data.files.tables import read_rows, split_source
+from rft.data.parsing.cells import UnusableRowError, cell_text, structured
+from rft.data.parsing.image_cells import ImageFinder, image_sources
 from rft.method.mistakes import Mistake
 
 KEYS = ("image_path", "correct_answer", "negative_samples", "task_context", "question")

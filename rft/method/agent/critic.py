@@ -13,7 +13,7 @@ from pydantic import Field, StrictBool
 from rft.core.config.fields import number
 from rft.core.config.model import BackendSettings, ModelSettings, ServerSettings
 from rft.core.config.schema import Config
-from rft.core.encoding import read_text
+from rft.core.disk.encoding import read_text
 from rft.core.errors import InputError, keys_known_as
 from rft.core.generation import Completion, Generator
 from rft.core.identity import derive_seed
@@ -24,7 +24,7 @@ from rft.method.mistakes import Mistake, describe, fitted, shorten
 from rft.method.reflection import read_paragraph, replies
 from rft.models.generation import backends
 from rft.models.generation.chat import ChatFormat
-from rft.runs.validation import check_url
+from rft.runs.config.checks import check_url
 
 Backend = Literal["auto", "transformers", "vllm"]
 BACKENDS = get_args(Backend)
@@ -129,7 +129,7 @@ class Critic:
                 yield index, reply
 
     def _endpoint(self) -> Generator:
-        from rft.models.generation.endpoint import Endpoint
+        from rft.models.generation.remote.endpoint import Endpoint
 
         check_url(str(self.settings.url), "")
         return Endpoint(self.settings.model_name_or_path, ServerSettings(url=self.settings.url), "reflector")

@@ -13,7 +13,7 @@ from rft.models.generation.chat import ChatFormat
 def pick_backend(config: Config) -> str:
     if config.backend.name in ("transformers", "server"):
         return config.backend.name
-    from rft.models.generation.vllm_process import find_command
+    from rft.models.generation.remote.vllm_process import find_command
     from rft.models.weights import pick_device
 
     if config.backend.name == "vllm" or config.backend.command:
@@ -43,16 +43,16 @@ def make_policy(
     log: Path,
 ) -> Policy:
     if backend.name == "server":
-        from rft.models.generation.server import ServerPolicy
+        from rft.models.generation.remote.server import ServerPolicy
 
         return ServerPolicy(model, backend, chat, progress, lora_rank=lora_rank, folder=log.parent)
     policy: Policy
     if backend.name == "vllm":
-        from rft.models.generation.vllm import VllmPolicy
+        from rft.models.generation.remote.vllm import VllmPolicy
 
         policy = VllmPolicy(model, backend, chat, progress, lora_rank, context_length=context_length, log=log)
     else:
-        from rft.models.generation.local import TransformersPolicy
+        from rft.models.generation.local.policy import TransformersPolicy
 
         chat.family.check("transformers")
         policy = TransformersPolicy(model, backend, chat, progress.say)

@@ -12,9 +12,9 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.disk.images import image_id
 from rft.core.errors import explained
 from rft.core.generation import Completion, Generator, Policy, Request
-from rft.core.images import image_id
 from rft.core.types import images_of
 from rft.models.generation.chat import ChatFormat
 

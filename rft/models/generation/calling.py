@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from rft.core.calls import (
+from rft.core.tools.calls import (
     CLOSE,
     OPEN,
     RESULT_CLOSE,

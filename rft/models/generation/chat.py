@@ -12,12 +12,12 @@ from typing import Any
 import jinja2
 
 from rft.core import errors
-from rft.core.calls import Call, calls_or_text, on_the_wire, structured_turns, tools_of, write_calls
 from rft.core.config.model import ModelSettings
+from rft.core.disk.images import data_url
 from rft.core.errors import InputError
 from rft.core.generation import Completion
 from rft.core.hub import cached_revision, offline_if_unreachable
-from rft.core.images import data_url
+from rft.core.tools.calls import Call, calls_or_text, on_the_wire, structured_turns, tools_of, write_calls
 from rft.core.types import Message, Tool, images_of, user_turn
 from rft.models.families import family_of
 from rft.models.generation.calling import Calling

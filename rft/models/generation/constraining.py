@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from rft.core.calls import CLOSE, OPEN, tools_of
 from rft.core.errors import InputError
 from rft.core.generation import Request
-from rft.core.tool_schemas import parameters_by_name
+from rft.core.tools.calls import CLOSE, OPEN, tools_of
+from rft.core.tools.schemas import parameters_by_name
 from rft.core.types import Tool
 from rft.models.generation.chat import ChatFormat
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rft.core.calls import tools_of
 from rft.core.generation import Completion, Request
+from rft.core.tools.calls import tools_of
 from rft.models.generation.chat import ChatFormat
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from rft.core import errors
 from rft.core.config.model import ModelSettings
+from rft.core.disk.images import ImageError, open_image
 from rft.core.errors import InputError
-from rft.core.images import ImageError, open_image
 from rft.models.families import INTERNVL_ORIGINAL, PHI3_VISION, family_of
 
 # Whatever a processor returns beside these is about the images.

@@ -23,7 +23,7 @@ from rft.core.results import TrainingResult
 from rft.core.types import PreferencePair
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.image_tokens import ImageTokens
+from rft.models.generation.local.image_tokens import ImageTokens
 from rft.models.sizing import tokens_per_pass
 from rft.models.training.adapters import PROBE_TOKENS, freeze_all_but_language, lora_config, probe
 from rft.models.training.arguments import check_trackers, checkpoints, default_learning_rate, trl_config

@@ -21,10 +21,10 @@ import torch
 
 from rft.core.config.model import ModelSettings
 from rft.core.config.training import DpoSettings, LoraSettings
+from rft.core.disk.files import RecordFile, RecordStream
 from rft.core.errors import InputError, ServerError
-from rft.core.files import RecordFile, RecordStream
 from rft.core.progress import Progress
-from rft.models.generation import guardian
+from rft.models.generation.remote import guardian
 from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import OnStep, TrainingJob
 from rft.models.training.rows import Row

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from rft.core.calls import tools_of
+from rft.core.tools.calls import tools_of
 from rft.core.trace_format import first_answer_span
 from rft.core.types import Demonstration, Message, PreferencePair, images_of
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.image_tokens import ImageTokens
+from rft.models.generation.local.image_tokens import ImageTokens
 from rft.models.generation.vision import Vision, image_inputs
 from rft.models.prefix_tree import common_length, shared_length
 

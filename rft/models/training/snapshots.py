@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from rft.core.files import write_lines
+from rft.core.disk.files import write_lines
 
 SECONDS_BETWEEN = 120.0
 _PATTERN = "checkpoint-*"

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rft.core.disk.files import RecordFile, RecordStream
 from rft.core.errors import InputError
-from rft.core.files import RecordFile, RecordStream
 from rft.core.types import Retrieval
 from rft.runs.diagnoses.records import FORMAT, Answer, Diagnosis, Reply
 from rft.runs.diagnoses.table import headline
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 
 
 @dataclass(frozen=True, kw_only=True)

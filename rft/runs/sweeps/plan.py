@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from rft.core.files import RecordFile
-from rft.runs.folder import RunFolder, WorkFolder
+from rft.core.disk.files import RecordFile
+from rft.runs.store.folder import RunFolder, WorkFolder
 
 Command = Literal["train", "diagnose"]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 
-from rft.core.files import inert, write_lines
+from rft.core.disk.files import inert, write_lines
 from rft.runs.sweeps.plan import Job, Sweep
 
 VALIDATION, HELD_OUT, DIAGNOSIS = "validation", "held-out", "diagnosis"

@@ -8,7 +8,7 @@ import yaml
 from rft.core.arms import ARMS, DPO
 from rft.core.results import without_answer
 from rft.models.generation.chat import ChatFormat
-from rft.runs.model_manifest import EXPORT_MANIFEST, ModelManifest
+from rft.runs.store.model_manifest import EXPORT_MANIFEST, ModelManifest
 from rft.tasks.kinds import kind_of
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

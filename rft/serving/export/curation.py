@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from rft.core.disk.images import image_id
 from rft.core.identity import digest, fold, unit_hash
-from rft.core.images import image_id
 from rft.core.types import Example, Message, images_of, shown_images
 
 _PUNCTUATION = re.compile(r"[.,;:!?\"“”。]+(?=\s|\Z)")

@@ -8,20 +8,20 @@ from typing import Any
 
 from PIL import Image
 
-from rft.core.calls import structured_turns, tools_of
+from rft.core.disk.files import RecordFile, write_lines
+from rft.core.disk.images import image_id, keep_image, open_image
 from rft.core.errors import InputError
-from rft.core.files import RecordFile, write_lines
-from rft.core.images import image_id, keep_image, open_image
 from rft.core.terminal import tallied
+from rft.core.tools.calls import structured_turns, tools_of
 from rft.core.types import images_of
 from rft.memory.records import encodable
 from rft.method.traces import balanced
 from rft.models.generation.chat import in_parts
-from rft.runs.damage import FOR_DATA
-from rft.runs.folder import RunFolder
-from rft.runs.manifest import stored_splits
-from rft.runs.model_manifest import EXPORT_FORMAT
-from rft.runs.recipe import stored_config
+from rft.runs.store.answer_settings import stored_config
+from rft.runs.store.damage import FOR_DATA
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import stored_splits
+from rft.runs.store.model_manifest import EXPORT_FORMAT
 from rft.serving.export.curation import Row, sound_rows, without_majority
 from rft.serving.export.destination import Destination
 from rft.serving.export.rows import FEEDBACK, Rounds

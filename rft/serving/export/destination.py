@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from rft.core.disk.files import RecordFile, publish
+from rft.core.disk.storage import explain_storage_errors
 from rft.core.errors import InputError
-from rft.core.files import RecordFile, publish
 from rft.core.identity import digest
-from rft.core.storage import explain_storage_errors
 from rft.memory.memory import Memory
 from rft.memory.records import lessons_fingerprint
 from rft.memory.store import find_store
-from rft.runs.model_manifest import EXPORT_MANIFEST, export_header
+from rft.runs.store.model_manifest import EXPORT_MANIFEST, export_header
 
 _MODELS = ("adapter", "merged")
 # Too large to read through, and not edited by hand.

@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 from rft.core.arms import ARMS, DPO
 from rft.core.config.model import ModelSettings
+from rft.core.disk.files import RecordFile, write_lines
 from rft.core.errors import InputError
-from rft.core.files import RecordFile, write_lines
 from rft.memory.banks import save_bank
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
-from rft.runs.folder import RunFolder
-from rft.runs.model_manifest import ModelManifest
-from rft.runs.recipe import Recipe, stored_config
-from rft.runs.trust import refuse_strange_code
+from rft.runs.store.answer_settings import AnswerSettings, stored_config
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.model_manifest import ModelManifest
+from rft.runs.store.trust import refuse_strange_code
 from rft.serving.export.card import model_card
 from rft.serving.export.destination import Destination
 from rft.serving.export.modelfile import modelfile
@@ -119,7 +119,7 @@ def _save_tokenizer(chat: ChatFormat, base: str, folder: Path) -> None:
             shutil.copyfile(own, folder / name)
 
 
-def _save_decoding(chat: ChatFormat, recipe: Recipe, folder: Path) -> None:
+def _save_decoding(chat: ChatFormat, recipe: AnswerSettings, folder: Path) -> None:
     padding = chat.tokenizer.pad_token_id
     settings = {
         "do_sample": bool(recipe.decoding.temperature),

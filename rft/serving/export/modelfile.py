@@ -1,10 +1,10 @@
 """Ollama's `Modelfile` for a merged export that has been converted to `model.gguf`."""
 
 from rft.models.generation.chat import ChatFormat
-from rft.runs.recipe import Recipe
+from rft.runs.store.answer_settings import AnswerSettings
 
 
-def modelfile(recipe: Recipe, chat: ChatFormat) -> list[str]:
+def modelfile(recipe: AnswerSettings, chat: ChatFormat) -> list[str]:
     system = "\n\n".join(filter(None, (recipe.instruction, *recipe.system)))
     stops = (chat.tokenizer.decode([token]) for token in sorted(chat.stop_ids))
     lines = [

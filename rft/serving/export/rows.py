@@ -22,14 +22,14 @@ from rft.method.reflection import SHOWN_ATTEMPTS, screen
 from rft.method.sampling import by_problem, failures
 from rft.method.traces import round_traces
 from rft.models.generation.chat import ChatFormat
-from rft.runs.corrected import corrections_of
-from rft.runs.feedback import Feedback
-from rft.runs.folder import RoundFolder, RunFolder
-from rft.runs.recipe import Recipe
-from rft.runs.trust import refuse_strange_code
+from rft.runs.store.answer_settings import AnswerSettings
+from rft.runs.store.corrected import corrections_of
+from rft.runs.store.feedback import Feedback
+from rft.runs.store.folder import RoundFolder, RunFolder
+from rft.runs.store.trust import refuse_strange_code
 from rft.serving.export.curation import Row
-from rft.tasks.extraction import without_thinking
 from rft.tasks.protocol import Task
+from rft.tasks.reading.extraction import without_thinking
 
 FEEDBACK = "feedback"
 """The kind of a row that a user's correction made."""
@@ -72,7 +72,7 @@ class Rounds:
                     )
 
     def traces(self) -> Iterator[Row | str]:
-        config, recipe = self.config, Recipe.of(self.run, self.config)
+        config, recipe = self.config, AnswerSettings.of(self.run, self.config)
         refuse_strange_code(self.run, config, only="task.")
         task = replace(recipe.stored_task(config.task), instruction=recipe.instruction)
         prepare = self._prepare()
@@ -104,7 +104,7 @@ class Rounds:
                         )
 
     def instructions(self) -> Iterator[Row | str]:
-        task, train = Recipe.of(self.run, self.config).asking_task(), self.splits.train
+        task, train = AnswerSettings.of(self.run, self.config).asking_task(), self.splits.train
         prepare = self._prepare()
         for example, feedback, _, _ in self._corrections():
             if feedback.lesson:
@@ -133,7 +133,7 @@ class Rounds:
     def _corrections(self) -> Iterator[tuple[Example, Feedback, list[Message], str]]:
         """Users' corrections of an answer that they saw, each with its prompt and the right response."""
         if seen := [(example, one) for example, one in corrections_of(self.run) if one.response]:
-            recipe, prepare = Recipe.of(self.run, self.config), self._prepare()
+            recipe, prepare = AnswerSettings.of(self.run, self.config), self._prepare()
             builder = recipe.problems().prompt_builder
             for example, feedback in seen:
                 right = recipe.asking_task([example]).gold(example)

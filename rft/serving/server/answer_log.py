@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from rft.core.disk.images import keep_image, stage_image
 from rft.core.errors import InputError
-from rft.core.images import keep_image, stage_image
 from rft.core.types import shown_images
-from rft.runs.feedback import Feedback
+from rft.runs.store.feedback import Feedback
 
 KEPT_ANSWERS = 100_000
 _ANSWERS_PER_SWEEP = 1000

@@ -17,7 +17,7 @@ from rft.core import generation
 from rft.core.arms import ARMS
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Listener
-from rft.runs.feedback import Feedback, unjudged
+from rft.runs.store.feedback import Feedback, unjudged
 from rft.serving.prompting import Prompt
 from rft.serving.server.chat_request import ChatRequest, too_long
 from rft.serving.server.feedback import Verdict

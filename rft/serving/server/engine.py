@@ -13,8 +13,8 @@ from typing import Protocol, cast
 
 from rft.core.generation import Batching, Completion, Listener, Policy, Request
 from rft.core.types import user_turn
-from rft.models.generation.endpoint import Endpoint
-from rft.models.generation.vllm import VllmPolicy
+from rft.models.generation.remote.endpoint import Endpoint
+from rft.models.generation.remote.vllm import VllmPolicy
 from rft.models.weights import is_adapter
 from rft.serving.opening import ModelFolder
 from rft.serving.server.batcher import Batcher

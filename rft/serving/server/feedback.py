@@ -14,8 +14,8 @@ from pydantic import Field
 from rft.core.errors import InputError
 from rft.core.types import Lesson
 from rft.memory.memory import Memory
-from rft.runs.feedback import Feedback, FeedbackFolder
-from rft.runs.recipe import Recipe
+from rft.runs.store.answer_settings import AnswerSettings
+from rft.runs.store.feedback import Feedback, FeedbackFolder
 from rft.serving.corrections import to_lesson
 from rft.serving.server.batcher import Batcher
 from rft.serving.server.wire import Body, Refusal
@@ -40,7 +40,7 @@ class Receipt:
 class FeedbackDesk:
     """Feedback that arrives together shares one commit to the memory, which is most of its cost."""
 
-    def __init__(self, files: FeedbackFolder, recipe: Recipe, memory: Memory | None) -> None:
+    def __init__(self, files: FeedbackFolder, recipe: AnswerSettings, memory: Memory | None) -> None:
         self._files = files
         self._recipe = recipe
         self._memory = memory

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Listener, Request
 from rft.method.sampling import Draw, Sampler
-from rft.runs.changes import Remeasured, since_the_run
-from rft.runs.damage import FOR_MEASURING
-from rft.runs.manifest import stored_splits
-from rft.runs.recipe import stored_config
-from rft.runs.trust import refuse_strange_code
+from rft.runs.results.changes import Remeasured, since_the_run
+from rft.runs.store.answer_settings import stored_config
+from rft.runs.store.damage import FOR_MEASURING
+from rft.runs.store.manifest import stored_splits
+from rft.runs.store.trust import refuse_strange_code
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Refusal
 

@@ -13,12 +13,12 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from rft.core.arms import ARMS
-from rft.core.images import data_url
+from rft.core.disk.images import data_url
 from rft.core.types import Lesson
 from rft.memory.memory import Memory
-from rft.runs.changes import Remeasured
-from rft.runs.feedback import unjudged
-from rft.runs.review import Unsolved, worth_correcting
+from rft.runs.results.changes import Remeasured
+from rft.runs.results.review import Unsolved, worth_correcting
+from rft.runs.store.feedback import unjudged
 from rft.serving.server.api import take_feedback
 from rft.serving.server.feedback import MAX_CORRECTION, Verdict
 from rft.serving.server.measuring import Measurement

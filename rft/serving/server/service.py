@@ -10,8 +10,8 @@ from pathlib import Path
 from rft.core.arms import ARMS, BASE, DPO, MEMORY
 from rft.core.errors import InputError
 from rft.core.types import Example
+from rft.memory.embedders.vectors import try_embedder
 from rft.memory.memory import Memory
-from rft.memory.vectors import try_embedder
 from rft.serving.opening import ModelFolder
 from rft.serving.prompting import Prompt, Prompter
 from rft.serving.server.answer_log import AnswerLog

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
-from rft.tasks.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
 from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import SANDBOX_LACKS
 from rft.tasks.python.suite import Suite, as_source, read_suite
 from rft.tasks.python.text import find_code
+from rft.tasks.workers.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
 
 _SETUP_COLUMNS = ("test_imports", "setup", "test_setup_code", "setup_code")
 _CODE_COLUMNS = ("code", "canonical_solution", "solution")

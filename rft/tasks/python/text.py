@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rft.tasks.code_blocks import answer_text, fenced
+from rft.tasks.reading.code_blocks import answer_text, fenced
 
 _DEFINITION = re.compile(r"^(?:(?:async )?def \w++ *+\(|class \w++ *+[(:])", re.M)
 _STATEMENT = re.compile(rf"{_DEFINITION.pattern}|^(?:import \w|from [\w.]++ import |@\w|\w++ *+= *+\S)", re.M)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
-from rft.tasks.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
 from rft.tasks.prompted import TaskSetup, brief, place
 from rft.tasks.sql.location import open_database, settled
 from rft.tasks.sql.rows import written_rows
 from rft.tasks.sql.text import find_query, is_query
-from rft.tasks.worker import WorkerError
+from rft.tasks.workers.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
+from rft.tasks.workers.worker import WorkerError
 
 _LONGEST_MENDED = 4000
 _EASY_TO_HIT: tuple[list, ...] = ([], [("0",)], [("1",)], [(None,)])

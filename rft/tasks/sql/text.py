@@ -2,7 +2,7 @@
 
 import re
 
-from rft.tasks.code_blocks import answer_text, fenced
+from rft.tasks.reading.code_blocks import answer_text, fenced
 
 _COMMENTS = r"(?:\s++|--[^\n]*+|/\*(?:(?!\*/).)*+\*/)*+"
 _QUERY = (

@@ -9,7 +9,7 @@ from typing import Any
 
 from scipy.optimize import linear_sum_assignment
 
-from rft.core.calls import Call
+from rft.core.tools.calls import Call
 from rft.tasks.prompted import brief
 
 Schemas = Mapping[str, Mapping[str, Any]]

@@ -6,16 +6,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from rft.core.call_logs import as_reply
-from rft.core.calls import Call, calls_or_text, read_calls, tools_of
-from rft.core.encoding import read_text
+from rft.core.disk.encoding import read_text
 from rft.core.errors import InputError
 from rft.core.generation import Constraint
-from rft.core.tool_schemas import as_tools, parameters_by_name
+from rft.core.tools.call_logs import as_reply
+from rft.core.tools.calls import Call, calls_or_text, read_calls, tools_of
+from rft.core.tools.schemas import as_tools, parameters_by_name
 from rft.core.types import Example, Grade, Tool
-from rft.tasks import custom
-from rft.tasks.extraction import without_thinking
+from rft.tasks.custom import task as custom
 from rft.tasks.prompted import NO_ANSWER, PromptedTask, TaskSetup, brief, place
+from rft.tasks.reading.extraction import without_thinking
 from rft.tasks.tools.matching import Schemas, Wanted, judge
 
 

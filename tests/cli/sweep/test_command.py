@@ -14,7 +14,7 @@ import yaml
 
 from rft.cli import main
 from rft.cli.sweep import run_sweep
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.plan import Job, Sweep
 from rft.runs.sweeps.table import Row, sweep_rows, write_csv
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, topic_rows, true_label, write_rows

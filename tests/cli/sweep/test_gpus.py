@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rft.cli.sweep import gpus
-from rft.runs.validation import to_config
+from rft.runs.config.checks import to_config
 
 
 @pytest.mark.parametrize(

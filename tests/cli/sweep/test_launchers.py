@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.table import sweep_rows
 from tests.scripted import topic_rows, write_rows
 

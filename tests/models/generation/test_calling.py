@@ -3,14 +3,14 @@ from importlib.resources import files
 
 import pytest
 
-from rft.core.calls import Call, read_calls, write_calls
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Constraint, Request
-from rft.core.tool_schemas import as_tools
+from rft.core.tools.calls import Call, read_calls, write_calls
+from rft.core.tools.schemas import as_tools
 from rft.core.types import user_turn
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.constraining import Constrainer, structured_outputs
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from tests.tiny import PLAIN
 
 FIELDS = {"item": {"type": "string", "description": "It"}, "count": {"type": "integer", "description": "N"}}

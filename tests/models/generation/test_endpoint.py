@@ -16,8 +16,8 @@ from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Request
 from rft.core.types import user_turn
-from rft.models.generation.api_key import ApiKey
-from rft.models.generation.endpoint import Endpoint
+from rft.models.generation.remote.api_key import ApiKey
+from rft.models.generation.remote.endpoint import Endpoint
 from tests.models.generation.mock_server import Reply, ScriptedHandler, answer, refusal, serving
 from tests.scripted import REFLECTION, ScriptedPolicy, copies_nearest_case
 
@@ -49,10 +49,10 @@ def waits(monkeypatch):
     """The seconds waited, on a clock that needs no waiting."""
     waits = []
     monkeypatch.setenv("RFT_API_KEY", KEY)
-    monkeypatch.setattr("rft.models.generation.connection.pause", waits.append)
+    monkeypatch.setattr("rft.models.generation.remote.connection.pause", waits.append)
     clock = SimpleNamespace(monotonic=lambda: sum(waits), time=lambda: 0, sleep=waits.append)
     monkeypatch.setattr("openai._base_client.time", clock)
-    monkeypatch.setattr("rft.models.generation.connection.time", clock)
+    monkeypatch.setattr("rft.models.generation.remote.connection.time", clock)
     return waits
 
 

@@ -12,7 +12,7 @@ from rft.core.generation import Request
 from rft.core.types import images_of, user_turn
 from rft.models.families import family_of
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.weights import load_model
 from tests.models.generation import tiny_families
 from tests.tiny import save_picture

@@ -9,10 +9,10 @@ from rft import InputError
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Request
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.local import TransformersPolicy
-from rft.models.generation.picking import Sample, pick_tokens
-from rft.models.generation.prepacking import prepack
-from rft.models.generation.shared_cache import SharedPrefixCache
+from rft.models.generation.local.picking import Sample, pick_tokens
+from rft.models.generation.local.policy import TransformersPolicy
+from rft.models.generation.local.prepacking import prepack
+from rft.models.generation.local.shared_cache import SharedPrefixCache
 from rft.models.weights import TREE_FAMILIES
 from tests.tiny import DEVICE, save_tiny_model
 
@@ -123,7 +123,7 @@ def test_running_out_of_memory_names_the_keys_that_help(tiny_model, monkeypatch)
     def exhausted(*args):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr("rft.models.generation.local.decode_shared", exhausted)
+    monkeypatch.setattr("rft.models.generation.local.policy.decode_shared", exhausted)
     with pytest.raises(InputError, match=r"backend\.batch_size"):
         tokens_of(make_policy(tiny_model())[0], make_requests(1))
 

@@ -24,17 +24,17 @@ from rft.core.progress import Progress
 from rft.core.types import PreferencePair, user_turn
 from rft.loop.build import build_context
 from rft.loop.rounds import run_loop
-from rft.models.generation import guardian
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.endpoint import Endpoint
-from rft.models.generation.local import TransformersPolicy
-from rft.models.generation.server import ServerPolicy
-from rft.models.generation.vllm import VllmPolicy
-from rft.models.generation.vllm_client import image_arguments, lora_arguments
+from rft.models.generation.local.policy import TransformersPolicy
+from rft.models.generation.remote import guardian
+from rft.models.generation.remote.endpoint import Endpoint
+from rft.models.generation.remote.server import ServerPolicy
+from rft.models.generation.remote.vllm import VllmPolicy
+from rft.models.generation.remote.vllm_client import image_arguments, lora_arguments
 from rft.models.training.dpo import DpoTrainer
 from rft.models.training.protocol import TrainingJob
-from rft.runs.compose import load_config
-from rft.runs.folder import RunFolder
+from rft.runs.config.compose import load_config
+from rft.runs.store.folder import RunFolder
 from tests.scripted import topic_rows, write_rows
 from tests.tiny import save_picture
 

@@ -14,7 +14,7 @@ from rft.core.generation import Request
 from rft.core.progress import Progress
 from rft.core.types import user_turn
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.server import ServerPolicy
+from rft.models.generation.remote.server import ServerPolicy
 from rft.models.weights import load_model
 from tests.models.generation.fake_vllm import FakeVllm, save_adapter
 from tests.models.generation.mock_server import Reply, refusal, serving

@@ -5,8 +5,8 @@ import rft
 from rft.core.config.model import ModelSettings
 from rft.core.generation import Decoding
 from rft.models.generation.chat import ChatFormat
-from rft.runs.folder import RunFolder
-from rft.tasks.extraction import final_answer
+from rft.runs.store.folder import RunFolder
+from rft.tasks.reading.extraction import final_answer
 from tests.models.generation.test_calling import real_template
 from tests.scripted import ScriptedPolicy
 from tests.tiny import THINKING, save_tiny_model

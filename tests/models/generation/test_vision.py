@@ -8,7 +8,7 @@ from rft.core.errors import InputError
 from rft.core.generation import Request
 from rft.core.types import images_of, user_turn
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.weights import load_model
 from tests.tiny import save_picture
 
@@ -58,7 +58,7 @@ def test_the_tower_sees_each_image_once(tiny_model, prompts, monkeypatch):
 
     seen, forward = [], Tower.forward
     monkeypatch.setattr(Tower, "forward", lambda *args, **kwargs: seen.append(1) or forward(*args, **kwargs))
-    monkeypatch.setattr("rft.models.generation.image_tokens._vectors", OrderedDict())
+    monkeypatch.setattr("rft.models.generation.local.image_tokens._vectors", OrderedDict())
     for _ in range(2):
         requests = [Request(messages=one, max_tokens=2, n=3, temperature=1) for one in prompts]
         assert len(list(policy_of(tiny_model("idefics3")).generate(requests))) == len(prompts)

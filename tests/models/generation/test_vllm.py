@@ -20,8 +20,8 @@ from rft.core.progress import Progress
 from rft.core.types import user_turn
 from rft.models.families import Family
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.vllm import VllmPolicy
-from rft.models.generation.vllm_process import VllmProcess
+from rft.models.generation.remote.vllm import VllmPolicy
+from rft.models.generation.remote.vllm_process import VllmProcess
 from tests.models.generation.fake_vllm import save_adapter
 from tests.tiny import HYBRIDS, save_picture
 
@@ -72,7 +72,7 @@ def alive(pids):
 def test_every_sampling_value_is_sent_and_a_long_prompt_costs_only_itself(
     make_policy, recorded, monkeypatch, device, seed, dtype
 ):
-    monkeypatch.setattr("rft.models.generation.vllm.pick_device", lambda model: torch.device(device))
+    monkeypatch.setattr("rft.models.generation.remote.vllm.pick_device", lambda model: torch.device(device))
     long = Request(messages=[{"role": "user", "content": "~" * 99}], max_tokens=8)
     answers = dict(make_policy().generate([long, REQUEST]))
     assert [one.finish for one in answers[0]] == ["overflow"]
@@ -106,7 +106,7 @@ def test_an_adapter_without_effect_is_refused(make_policy, tmp_path):
 
 @pytest.mark.parametrize(("devices", "stays", "gpus"), [([], False, "4,6"), ([1], True, "6")])
 def test_it_leaves_a_gpu_that_the_trainer_needs(make_policy, recorded, monkeypatch, devices, stays, gpus):
-    monkeypatch.setattr("rft.models.generation.vllm.pick_device", lambda model: torch.device("cuda"))
+    monkeypatch.setattr("rft.models.generation.remote.vllm.pick_device", lambda model: torch.device("cuda"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     policy = make_policy(devices=devices)
     list(policy.generate([REQUEST]))
@@ -135,7 +135,7 @@ def test_a_server_that_dies_is_reported_with_its_last_lines(make_policy):
 def test_no_process_outlives_an_owner_killed_with_sigkill(recorded, tmp_path, monkeypatch):
     monkeypatch.setenv("FAKE_VLLM_FAULT", "stubborn")
     code = (
-        "import os, pathlib, sys; from rft.models.generation.vllm_process import VllmProcess;"
+        "import os, pathlib, sys; from rft.models.generation.remote.vllm_process import VllmProcess;"
         "server = VllmProcess(sys.argv[2:], os.environ, pathlib.Path(sys.argv[1]), 60);"
         "print(flush=True); input()"
     )
@@ -220,7 +220,7 @@ def test_the_child_loads_adapters_and_reports_no_usage(make_policy, monkeypatch)
 
     for name in ("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "VLLM_NO_USAGE_STATS"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("rft.models.generation.vllm.VllmProcess", recording)
+    monkeypatch.setattr("rft.models.generation.remote.vllm.VllmProcess", recording)
     list(make_policy().generate([REQUEST]))
     assert (seen["VLLM_ALLOW_RUNTIME_LORA_UPDATING"], seen["VLLM_NO_USAGE_STATS"]) == ("True", "1")
 

@@ -16,7 +16,7 @@ from rft.core.generation import Request
 from rft.core.progress import Progress
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.training.dpo import DpoTrainer
 from rft.models.training.protocol import TrainingJob
 from rft.models.training.rows import micro_batch_size

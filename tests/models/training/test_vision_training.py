@@ -9,10 +9,10 @@ from trl import DPOConfig, DPOTrainer
 from rft import PreferencePair
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.config.training import LoraSettings
+from rft.core.disk.images import open_image
 from rft.core.generation import Request
-from rft.core.images import open_image
 from rft.core.types import Demonstration, user_turn
-from rft.models.generation.local import TransformersPolicy
+from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.training.protocol import TrainingJob
 from rft.models.weights import language_part, load_model
 from tests.models.training.test_dpo import loss_and_gradients, make_trainer, weights

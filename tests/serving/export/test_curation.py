@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 import rft
 from rft.cli import main
 from rft.core.trace_format import parts_of
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from rft.serving.export.curation import Row, sound_rows, without_majority
 from tests.scripted import REFLECTION, ScriptedPolicy, true_label
 

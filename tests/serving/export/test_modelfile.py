@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from rft.models.generation.chat import ChatFormat
-from rft.runs.model_manifest import ModelManifest
+from rft.runs.store.model_manifest import ModelManifest
 from rft.serving.export.modelfile import modelfile
 
 

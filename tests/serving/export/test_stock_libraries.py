@@ -14,7 +14,7 @@ import trl
 
 import rft
 from rft.cli import main
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import topic_rows, write_rows
 from tests.tiny import save_picture
@@ -44,7 +44,7 @@ def train(folder, model, vision=False, **changes):
         "run_dir": folder / "run",
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rft.memory.embedding.make_embedder", lambda config: WordEmbedder())
+        patch.setattr("rft.memory.embedders.text.make_embedder", lambda config: WordEmbedder())
         patch.setattr("rft.models.training.dpo.DpoTrainer.trial", lambda *args, **kwargs: None)
         run = RunFolder(rft.train(settings | changes).run_dir)
     # Otherwise answering with the wrong arm could pass.

@@ -3,7 +3,7 @@
 import sys
 
 from rft.cli import main
-from rft.memory import embedding
+from rft.memory.embedders import text as embedding
 from rft.models.generation import backends
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import ScriptedPolicy, copies_nearest_case

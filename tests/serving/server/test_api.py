@@ -13,7 +13,7 @@ import rft
 from rft.cli import main
 from rft.core.config.model import BackendSettings
 from rft.core.generation import Completion
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 from tests.models.generation.mock_server import answer, serving
 from tests.scripted import topic_rows, write_rows
 

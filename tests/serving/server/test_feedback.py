@@ -14,7 +14,7 @@ import pytest
 
 import rft
 from rft.cli import main
-from rft.runs.folder import RunFolder
+from rft.runs.store.folder import RunFolder
 
 QUESTION = "plastic chip visa as a loan"
 

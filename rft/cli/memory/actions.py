@@ -1,0 +1,191 @@
+"""What each `rft memory` action does. Results go to stdout, and remarks to stderr."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from rft.cli.memory import views
+from rft.core.disk.images import open_image
+from rft.core.errors import InputError
+from rft.core.terminal import counted, printable, remark
+from rft.core.types import Lesson
+from rft.memory.banks import locate, save_bank
+from rft.memory.embedders.text import Embedder, SentenceEmbedder, image_embedder_of
+from rft.memory.embedders.vectors import try_embedder
+from rft.memory.files.exporting import entry_json, write_entries
+from rft.memory.files.importing import read_lessons
+from rft.memory.memory import Memory
+from rft.memory.merging import apart
+from rft.memory.store import find_store
+from rft.memory.weaknesses import summarize
+
+_TABLE_ROWS = 50
+_TEXTS = ("lesson", "question", "answer", "response", "error_type")
+
+
+def do_list(args: Namespace) -> None:
+    memory = _open(args)
+    limit = _TABLE_ROWS if args.limit is None and not args.json else args.limit or None
+    # One more than is shown, to know whether there are more.
+    found = memory.lessons(**_filters(args), limit=limit and limit + 1)
+    if args.json:
+        views.print_json(found[:limit])
+    else:
+        views.print_lessons(found[:limit], total=len(memory), more=len(found) > (limit or len(found)))
+
+
+def do_search(args: Namespace) -> None:
+    hits = _open(args).search(args.text, args.k, images=_images(args))
+    if args.json:
+        print(json.dumps([vars(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]))
+    else:
+        views.print_hits(hits)
+
+
+def do_show(args: Namespace) -> None:
+    entry = _open(args).get(args.id)
+    if args.json:
+        print(json.dumps(entry_json(entry)))
+    else:
+        views.print_trace(entry)
+
+
+def do_stats(args: Namespace) -> None:
+    memory = _open(args)
+    entries = memory.entries()
+    if (args.round, args.error_type, args.status) != (None, None, None):
+        chosen = {lesson.id for lesson in memory.lessons(**_filters(args))}
+        entries = [entry for entry in entries if entry.lesson.id in chosen]
+    summary = {"embedder": memory.embedder.name} | summarize(entries)
+    if args.json:
+        print(json.dumps(summary))
+    else:
+        views.print_stats(summary)
+
+
+def do_add(args: Namespace) -> None:
+    texts = _texts(args)
+    if not (args.lesson + texts.get("answer", "") + texts.get("response", "")).strip():
+        raise InputError("--lesson is empty. Give a lesson, or an --answer to make it a worked case.")
+    lesson = apart(Lesson(pinned=args.pin, images=_images(args), **texts))
+    memory = _open_or_create(args, [lesson])
+    (stored,) = memory.add([lesson])
+    if not stored.question:
+        raise InputError(f"That lesson was purged from {memory.path} for good. Reword it to add it.")
+    if args.pin and not stored.pinned:
+        stored = memory.edit(stored.id, pinned=True)
+    _report(args, vars(stored), f"Lesson {stored.id} is {views.state(stored)}.")
+
+
+def do_edit(args: Namespace) -> None:
+    texts = _texts(args)
+    if not texts and args.pin is None:
+        raise InputError("Nothing to change. Give --lesson, --answer or another option of `edit --help`.")
+    lesson = _open(args).edit(args.id, pinned=args.pin, **texts)
+    _report(args, vars(lesson), f"Edited lesson {lesson.id}, which is {views.state(lesson)}.")
+
+
+def do_delete(args: Namespace) -> None:
+    advice = " `rft memory restore` undoes this; `purge` erases the text."
+    _report_all(args, _open(args).delete(*args.ids), "Deleted", advice)
+
+
+def do_restore(args: Namespace) -> None:
+    _report_all(args, _open(args).restore(*args.ids), "Restored")
+
+
+def do_purge(args: Namespace) -> None:
+    memory = _open(args)
+    ids = memory.purge(*args.ids)
+    message = (
+        f"Purged {', '.join(ids)} from {memory.path}, old versions included.\n"
+        "A run's rounds/, data/ and report, and any bank or export made earlier, still hold their own copies."
+    )
+    _report(args, {"purged": ids}, message)
+
+
+def do_save(args: Namespace) -> None:
+    path = save_bank(_open(args), args.name)
+    count = len(Memory.open(path))
+    message = f"Saved {counted(count, 'lesson')} to {path}. Start a run with memory.bank={args.name}."
+    _report(args, {"bank": str(path), "lessons": count}, message)
+
+
+def do_export(args: Namespace) -> None:
+    entries = _open(args).entries()
+    write_entries(entries, Path(args.file).expanduser())
+    if args.json:
+        print(json.dumps({"exported": len(entries)}))
+    else:
+        # The file may be stdout itself.
+        remark(f"Exported {counted(len(entries), 'lesson')} to {args.file}.")
+
+
+def do_import(args: Namespace) -> None:
+    file = read_lessons(Path(args.file).expanduser())
+    if file.ignored_keys:
+        remark(f"Ignoring keys that lessons do not have: {', '.join(file.ignored_keys)}.")
+    added = _open_or_create(args, [entry.lesson for entry in file.entries]).adopt(file.entries)
+    skipped = len(file.entries) - added
+    message = f"Imported {counted(added, 'lesson')}."
+    if skipped:
+        message += f" Skipped {skipped} that the store already has or has purged; `edit` changes a lesson."
+    _report(args, {"imported": added, "skipped": skipped}, message)
+
+
+def do_reembed(args: Namespace) -> None:
+    if not (args.embedder or args.image_embedder):
+        raise InputError("Nothing to change. Give --embedder, --image-embedder or both.")
+    memory = _open(args)
+    if args.image_embedder and not any(entry.lesson.images for entry in memory.entries()):
+        raise InputError(f"{memory.path} has no images, so any image embedder fits. Drop --image-embedder.")
+    embedder = _embedder(args, memory.embedder)
+    memory.reembed(embedder)
+    names = {"embedder": embedder.name, "image_embedder": embedder.image_embedder}
+    chosen = " and ".join(filter(None, [args.embedder, args.image_embedder]))
+    _report(args, names, f"{memory.path} now uses {chosen}.")
+
+
+def _filters(args: Namespace) -> dict:
+    return {"round": args.round, "error_type": args.error_type, "status": args.status}
+
+
+def _open(args: Namespace) -> Memory:
+    return Memory.open(locate(args.store))
+
+
+def _open_or_create(args: Namespace, lessons: Sequence[Lesson]) -> Memory:
+    path = locate(args.store)
+    if find_store(path):
+        return Memory.open(path, embedder=_embedder(args, Memory.open(path).embedder))
+    embedder = _embedder(args, SentenceEmbedder())
+    # A mistyped name must not leave a store behind that is bound to it.
+    try_embedder(embedder, (lesson.images for lesson in lessons))
+    return Memory.open(path, create=True, embedder=embedder)
+
+
+def _embedder(args: Namespace, default: Embedder) -> SentenceEmbedder:
+    images = args.image_embedder or image_embedder_of(default)
+    return SentenceEmbedder(args.embedder or default.name, image_embedder=images)
+
+
+def _images(args: Namespace) -> tuple[str, ...]:
+    """Checked before any model loads."""
+    for path in args.image:
+        open_image(path)
+    return tuple(args.image)
+
+
+def _texts(args: Namespace) -> dict:
+    if args.question is not None and not args.question.strip():
+        raise InputError("--question is empty. Lessons are found by their question, so give one.")
+    return {name: getattr(args, name) for name in _TEXTS if getattr(args, name) is not None}
+
+
+def _report(args: Namespace, result: object, message: str) -> None:
+    print(json.dumps(result) if args.json else printable(message))
+
+
+def _report_all(args: Namespace, lessons: Sequence[Lesson], done: str, advice: str = "") -> None:
+    _report(args, list(map(vars, lessons)), f"{done} {', '.join(one.id for one in lessons)}.{advice}")

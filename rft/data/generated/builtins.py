@@ -1,0 +1,25 @@
+"""The data that rft generates itself."""
+
+from rft.core.config.data import DataSettings
+from rft.core.errors import InputError
+from rft.core.types import Example
+from rft.data.generated import office, requests, scenes, shop
+
+BUILTINS = frozenset({"builtin:requests", "builtin:scenes", "builtin:shop", "builtin:office"})
+DATABASES = {"builtin:shop": shop.database}
+_GENERATED_COUNTS = {"train": 160, "validation": 32, "eval": 96}
+_MAX_GENERATED = 10_000
+
+
+def generate(source: str, split: str, settings: DataSettings) -> list[Example]:
+    if source not in BUILTINS:
+        known = ", ".join(sorted(BUILTINS))
+        raise InputError(f"data.{split} is {source}, but the only built-in data are {known}.")
+    count = getattr(settings, f"{split}_limit") or _GENERATED_COUNTS[split]
+    if count > _MAX_GENERATED:
+        raise InputError(f"{source} makes at most {_MAX_GENERATED:,} rows. Lower data.{split}_limit.")
+    if source == "builtin:scenes":
+        return scenes.generate(split, count, settings.seed, settings.difficulty)
+    return {"builtin:shop": shop, "builtin:office": office}.get(source, requests).generate(
+        split, count, settings.seed
+    )

@@ -1,0 +1,1 @@
+"""A memory to and from a file."""

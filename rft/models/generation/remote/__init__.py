@@ -1,0 +1,1 @@
+"""Models behind a server: vLLM, and any that speaks OpenAI's protocol."""

@@ -1,0 +1,1 @@
+"""What follows from the config and the data, before any model loads."""

@@ -1,0 +1,129 @@
+"""A run's data, with how to ask and grade it."""
+
+import heapq
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rft.core.config.schema import Config
+from rft.core.errors import InputError
+from rft.core.generation import Constraint, Decoding
+from rft.core.identity import unit_hash
+from rft.core.prompts import Prompts
+from rft.core.tools.calls import tools_of
+from rft.core.types import Example
+from rft.data.generated.builtins import BUILTINS, DATABASES
+from rft.data.splits import Splits, load_splits
+from rft.runs.planning.judging import open_judge
+from rft.tasks.build import build_task
+from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
+from rft.tasks.presentation import PromptBuilder
+from rft.tasks.protocol import HasConstraint, HasTools, Task, close_task
+from rft.tasks.references import answers_are_responses
+
+_FEW_ANSWERS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problems(AbstractContextManager):
+    """Leaving its `with` stops the grader's worker."""
+
+    splits: Splits
+    task: Task
+    prompts: Prompts
+    task_name: str = "custom"
+    began_checker_only: bool | None = None
+    began_from_answers: bool | None = None
+    began_decoding: Decoding | None = None
+    began_answer_tokens: int | None = None
+    """These four are what a run that is resumed found when it began."""
+    form: Constraint | None = None
+    """That of the answers. `TokenLimits.form` says whether decoding keeps to it."""
+
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        splits: Splits | None = None,
+        *,
+        grades: bool = True,
+        prompts: Prompts | None = None,
+    ) -> "Problems":
+        if config.data.train is None and splits is None:
+            raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
+        if config.task.name == "auto" and config.data.train not in BUILTINS:
+            *some, last = TASKS
+            raise InputError(f"Say how answers are graded: task={', '.join(some)} or {last}.")
+        settings = replace(config.task, name=settled_name(config.task.name))
+        if settings.database in DATABASES:
+            settings = replace(settings, database=str(DATABASES[settings.database]()))
+        prompts = prompts or Prompts(config.prompts)
+        splits = splits or load_splits(config.data, kind_of(settings.name).needs)
+        rows = [*splits.train, *splits.validation, *splits.eval, *splits.earlier]
+        judge = (
+            open_judge(config.reflector, config.model)
+            if grades and kind_of(settings.name).needs_judge
+            else None
+        )
+        task = build_task(settings, rows, prompts, grades=grades, judge=judge)
+        form = (
+            task.form(rows)
+            if config.sampling.constrain and rows and isinstance(task, HasConstraint)
+            else None
+        )
+        if (
+            grades
+            and isinstance(task, HasTools)
+            and not task.tools
+            and not any(tools_of(one.context) for one in rows)
+        ):
+            raise InputError(
+                "The data has no column `tools`, so the model would not know what it can call. Add one, "
+                "or list the tools in a JSON file, and give task.tools=FILE."
+            )
+        return cls(splits=splits, task=task, prompts=prompts, task_name=settings.name, form=form)
+
+    def __exit__(self, *_: object) -> None:
+        close_task(self.task)
+
+    @property
+    def kind(self) -> TaskKind:
+        return kind_of(self.task_name)
+
+    @cached_property
+    def checker_only(self) -> bool:
+        """The data gives the grader something to compare with, and the model no response to imitate."""
+        if self.began_checker_only is not None:
+            return self.began_checker_only
+        return not answers_are_responses(self.task, self.splits.train)
+
+    def retries_in_waves(self, config: Config) -> bool:
+        wanted = self.checker_only or bool(config.sampling.waves) or config.traits.retries_unaided
+        return wanted and config.model.name is not None
+
+    @property
+    def prompt_builder(self) -> PromptBuilder:
+        return PromptBuilder(self.task, self.prompts)
+
+    @property
+    def everything(self) -> list[Example]:
+        return [*self.splits.train, *self.splits.validation, *self.splits.eval]
+
+    @cached_property
+    def answers_can_be_masked(self) -> bool:
+        """A word, or one of a few answers, is given away by any paraphrase, and no mask can catch those."""
+        train = self.splits.train
+        varied = len({example.answer for example in train}) > min(_FEW_ANSWERS, len(train) / 2)
+        return self.task.reasoning and varied and not self.kind.few_answers
+
+    def of_round(self, number: int, cap: int | None, seed: int) -> list[Example]:
+        """The training problems, or under a cap another seeded choice of them in each round."""
+        train = self.splits.train
+        if cap is None or len(train) <= cap:
+            return train
+        # What a user has corrected is in every round.
+        first = heapq.nsmallest(
+            cap, train, key=lambda one: (not one.response, unit_hash(seed, number, one.id))
+        )
+        chosen = {one.id for one in first}
+        return [example for example in train if example.id in chosen]

@@ -1,0 +1,1 @@
+"""A run's figures, and what to say of them."""

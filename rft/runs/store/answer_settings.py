@@ -1,0 +1,174 @@
+"""All that a run's answers depend on beside the weights and the memory, with no data and no grader in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.schema import Config, MemorySettings
+from rft.core.config.task import TaskSettings, is_server
+from rft.core.errors import InputError
+from rft.core.generation import Constraint, Decoding
+from rft.core.identity import digest
+from rft.core.prompts import LESSONS_TEMPLATE, Prompts
+from rft.core.results import RunSummary
+from rft.core.types import Example, Tool
+from rft.data.parsing.problem_ids import shared_system
+from rft.data.splits import SPLITS, Splits
+from rft.runs.config.checks import to_config
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.problems import Problems
+from rft.runs.store.damage import refuse_damage
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.inventory import Parts
+from rft.runs.store.manifest import stored_decoding, stored_form, stored_splits, stored_values
+from rft.tasks.build import build_task
+from rft.tasks.kinds import is_reasoning, settled_name
+from rft.tasks.presentation import Presentation
+from rft.tasks.protocol import HasTools, Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerSettings:
+    model: ModelSettings
+    """The base model."""
+    revision: str | None
+    task: str
+    instruction: str
+    system: tuple[str, ...] = ()
+    """The system turns that every row of the data has. In a prompt they follow the instruction."""
+    reasoning: bool
+    prompts: dict[str, str]
+    """Templates by name."""
+    max_tokens: int
+    form: Constraint | None = None
+    decoding: Decoding = field(default_factory=Decoding)
+    tools: list[Tool] = field(default_factory=list)
+    """Those that every row of the data offers. A question that names none gets them."""
+    memory: MemorySettings
+    presentation: Presentation | None
+    """None where no arm has the memory."""
+    method: str
+    seed: int
+
+    @classmethod
+    def of(cls, run: RunFolder, config: Config) -> "AnswerSettings":
+        manifest = run.manifest.read()
+        if "instruction" not in manifest:
+            manifest |= _wording_from_files(run, config, manifest["fingerprints"])
+        lessons = manifest.get("lessons_template") or Prompts().sources[LESSONS_TEMPLATE]
+        # As the arms were measured: vLLM serves 16-bit weights, whatever the adapter was trained on.
+        quantization = config.model.quantization if manifest.get("sampled_in_4bit", True) else None
+        rows = (example for name in SPLITS for example in run.split(name))
+        return cls(
+            model=replace(config.model, quantization=quantization),
+            revision=manifest["model_revision"],
+            task=settled_name(config.task.name),
+            instruction=manifest["instruction"],
+            system=tuple(manifest["system"]) if "system" in manifest else shared_system(rows),
+            reasoning=is_reasoning(config.task),
+            prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
+            max_tokens=manifest["answer_tokens"],
+            form=stored_form(manifest),
+            decoding=stored_decoding(manifest),
+            tools=manifest.get("tools", []),
+            memory=replace(config.memory, bank=None),
+            presentation=run.presentation.get() if config.measures_memory else None,
+            method=config.method,
+            seed=config.seed,
+        )
+
+    def asking_task(self, examples: Sequence[Example] = ()) -> Task:
+        """It asks, and writes answers, as the run's task did. It is not for grading."""
+        settings = TaskSettings(name=self.task, instruction=self.instruction, reasoning=self.reasoning)
+        task = build_task(settings, examples, Prompts(), grades=False)
+        if isinstance(task, HasTools):
+            task.tools = self.tools
+        return task
+
+    def problems(self) -> Problems:
+        """With no data, to ask questions by."""
+        return Problems(
+            splits=Splits(train=[]),
+            task=self.asking_task(),
+            prompts=Prompts(stored=self.prompts),
+            form=self.form,
+            began_decoding=self.decoding,
+        )
+
+    def graded(self, config: Config, splits: Splits) -> Problems:
+        """With the real grader of `config.task`, and the run's own templates."""
+        return replace(
+            Problems.of(config, splits, prompts=Prompts(stored=self.prompts)), began_decoding=self.decoding
+        )
+
+    def stored_task(self, settings: TaskSettings) -> TaskSettings:
+        """The run's `settings`, with the text of its instruction file in place of the file."""
+        instruction = self.instruction if settings.instruction_file else settings.instruction
+        return replace(settings, name=self.task, instruction=instruction, instruction_file=None)
+
+    def keeps_task(self, changes: Mapping[str, Any]) -> bool:
+        return changes.get("task.name", "auto") in ("auto", self.task)
+
+    def without_same_task(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: value for key, value in changes.items() if key != "task.name" or not self.keeps_task(changes)
+        }
+
+    def as_basis(self, stored: Config, changes: Mapping[str, Any]) -> Config:
+        """The run's config, without what the user's `changes`, which go on top of it, make obsolete."""
+        task, sampling, data = self.stored_task(stored.task), stored.sampling, stored.data
+        sampling = replace(sampling, constrain="auto" if self.form else False)
+        if not self.keeps_task(changes):
+            task, sampling = TaskSettings(), replace(sampling, max_tokens=None)
+        if "task.instruction_file" in changes:
+            task = replace(task, instruction=None)
+        if "data.eval" in changes:
+            data = replace(data, hub_config=None, encoding=None, image_root=None, eval_image_root=None)
+        return replace(stored, task=task, sampling=sampling, data=replace(data, eval_limit=None))
+
+    def limits(self, model: ModelSettings, backend: BackendSettings) -> TokenLimits:
+        """Loads the tokenizer of `model`, and no weights."""
+        config = Config(model=model, backend=backend, memory=self.memory, method=self.method, seed=self.seed)
+        return TokenLimits(config, self.problems())
+
+
+def stored_config(run: RunFolder, reading: Parts = ()) -> Config:
+    """`reading` are the parts of the run that the caller is about to use, which must be whole."""
+    values = stored_values(run)
+    if reading:
+        refuse_damage(run, reading)
+    return to_config(values)
+
+
+def finished_summary(run: RunFolder) -> RunSummary:
+    """Of a run that has a model to deliver."""
+    if not run.summary.exists():
+        raise InputError(f"{run.path} has not finished: it has no summary.json. Finish it with `rft resume`.")
+    summary = run.summary.read()
+    if not summary.eval:
+        raise InputError(
+            f"{run.path} worked on logged outputs alone, and has no model. Train with model.name."
+        )
+    return summary
+
+
+def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, str]) -> dict:
+    """For a run whose manifest lacks its wording: work it out again, and prove that it is the same."""
+    model = replace(config.model, trust_remote_code=False)
+    config = replace(config, model=model, reflector=Config().reflector)
+    # Opening a folder contacts no server that it names.
+    if is_server(config.task.database or ""):
+        raise InputError(f"{run.manifest.path} has lost the run's instruction. Restore it as it was.")
+    problems = replace(
+        Problems.of(config, stored_splits(run), grades=False), began_checker_only=False, form=None
+    )
+    wording = {"the instruction": problems.task.instruction, "the prompts folder": problems.prompts.replaced}
+    for name, text in wording.items():
+        if digest(text) != fingerprints[name]:
+            raise InputError(f"Since {run.path} was made, {name} has changed. Restore it as it was.")
+    return {
+        "instruction": problems.task.instruction,
+        "prompts": problems.prompts.replaced,
+        "answer_tokens": TokenLimits(config, problems).answer_tokens,
+    }

@@ -1,0 +1,207 @@
+"""The run folder. No other module knows its paths."""
+
+import secrets
+import shlex
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from filelock import AcquireReturnProxy, FileLock, Timeout
+
+from rft.core.disk.files import ImageFolder, RecordFile, RecordStream, write_lines
+from rft.core.errors import InputError
+from rft.core.results import Exploration, RoundResult, Rule, RunSummary
+from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
+from rft.runs.store.feedback import FeedbackFolder
+from rft.tasks.presentation import Presentation
+
+# Hydra puts its own files in a sweep's job folder before the job starts.
+_TOLERATED = (".", "run.log")
+
+
+class WaveFolder:
+    def __init__(self, path: Path, images: ImageFolder) -> None:
+        self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
+        self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
+        self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
+        self.replies = path / "replies.partial"
+        self.shortcuts = RecordStream(path / "shortcuts.jsonl", Attempt)
+        self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
+
+
+class RoundFolder:
+    def __init__(self, path: Path, images: ImageFolder) -> None:
+        self.path = path
+        self._images = images
+        self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
+        self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
+        self.replies = path / "replies.partial"
+        self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
+        self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
+        self.retries = RecordStream(path / "retries.jsonl", Attempt)
+        self.resamples = RecordStream(path / "resamples.jsonl", Attempt)
+        self.exploration = RecordFile(path / "exploration.json", Exploration)
+        self.proposed_rules = RecordStream(path / "rules" / "proposed.jsonl", Rule)
+        self.rules = RecordStream(path / "rules" / "tried.jsonl", Rule)
+        self.credited = RecordFile(path / "credited.json", dict[str, int])
+        self.dropped = RecordFile(path / "dropped.json", dict[str, int])
+        self.pairs = RecordStream(path / "pairs.jsonl", PreferencePair, images)
+        self.traces = RecordStream(path / "traces.jsonl", Demonstration, images)
+        self.training = path / "training"
+        self.checkpoint = path / "checkpoint"
+        self.result = RecordFile(path / "result.json", RoundResult)
+
+    def wave(self, number: int) -> WaveFolder:
+        """Wave 0 holds the cases that the waves start from."""
+        return WaveFolder(self.path / "waves" / f"{number:02d}", self._images)
+
+    def rule_trial(self, number: int) -> RecordStream[Attempt]:
+        """Trial 0 is without a rule."""
+        return RecordStream(self.path / "rules" / f"{number}.jsonl", Attempt)
+
+    def validation(self, arm: str) -> RecordStream[Attempt]:
+        return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)
+
+
+class WorkFolder:
+    """What the folders of runs, diagnoses and sweeps share."""
+
+    key, prefix = "run_dir", ""
+
+    def __init__(self, path: str | Path | None) -> None:
+        # With a random part, so that runs started in the same second do not share a folder.
+        new = f"outputs/{self.prefix}{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        self.path = Path(new if path is None else path).expanduser()
+        self.report = self.path / "report.html"
+        self.resume_command = f"rft resume {shlex.quote(str(self.path))}"
+
+    def locked(self) -> AcquireReturnProxy:
+        cure = f"another {self.key}."
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            return FileLock(self.path / ".lock", timeout=0).acquire()
+        except Timeout:
+            raise InputError(f"Another process is using {self.path}. Stop it, or use {cure}") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use {cure}") from None
+
+
+class RunFolder(WorkFolder):
+    if_foreign = "a run. Name a new or an empty folder"
+
+    def __init__(self, path: str | Path | None) -> None:
+        super().__init__(path)
+        self.config = self.path / "config.yaml"
+        self.manifest = RecordFile(self.path / "manifest.json", dict)
+        self.inventory = self.path / "inventory.json"
+        self.data_notes = self.path / "data" / "notes.txt"
+        self.images = ImageFolder(self.path, self.path / "data" / "images")
+        self.given = RecordStream(self.path / "data" / "warmup.jsonl", Demonstration)
+        self.earlier_pairs = RecordStream(self.path / "previous" / "pairs.jsonl", PreferencePair, self.images)
+        self.earlier_given = RecordStream(self.path / "previous" / "warmup.jsonl", Demonstration)
+        self.earlier_answers = RecordStream(
+            self.path / "previous" / "answers.jsonl", Demonstration, self.images
+        )
+        self.earlier_checkpoint = self.path / "previous" / "checkpoint"
+        self.inherited = RecordFile(self.path / "previous" / "inherited.json", dict[str, int])
+        self.tensorboard = self.path / "tensorboard"
+        self.memory = self.path / "memory"
+        self.feedback = FeedbackFolder(self.path / "feedback")
+        self.served = self.path / "served"
+        self.bank = RecordFile(self.path / "bank.json", dict[str, int])
+        self.presentation = RecordFile(self.path / "presentation.json", Presentation)
+        self.seconds = RecordFile(self.path / "seconds.json", dict[str, float])
+        self.adapter = self.path / "adapter"
+        self.mislabelled = RecordStream(self.path / "possibly_mislabelled.jsonl", dict)
+        self.summary = RecordFile(self.path / "summary.json", RunSummary)
+        self.log = self.path / "run.log"
+        self.vllm_log = self.path / "vllm.log"
+
+    def write_notes(self, notes: Iterable[str]) -> None:
+        write_lines(self.data_notes, (f"{note}\n" for note in notes))
+
+    def split(self, name: str) -> RecordStream[Example]:
+        return RecordStream(self.path / "data" / f"{name}.jsonl", Example, self.images)
+
+    def warm_up_rows(self) -> list[Demonstration]:
+        """The user's own rows that this run, and those that it builds on, trained on."""
+        return [*self.earlier_given, *self.given]
+
+    def other_set(self, name: str) -> RecordStream[Example]:
+        return self.split(f"sets/{name}")
+
+    def round(self, number: int) -> RoundFolder:
+        """Round 0 is the start from the data's answers, with which round 1 may begin."""
+        return RoundFolder(self.path / "rounds" / (f"{number:03d}" if number else "001/start"), self.images)
+
+    def rounds_begun(self) -> int:
+        return len(list(self.path.glob("rounds/[0-9][0-9][0-9]")))
+
+    def has_begun(self) -> bool:
+        """Until it has, a run may be started again with other settings."""
+        return self.config.exists() and bool(
+            self.rounds_begun() or self.bank.exists() or self.inherited.exists()
+        )
+
+    def has_untrained_start(self) -> bool:
+        """And nothing else, as when its training ran out of memory. Other settings may then be the cure."""
+        start = self.round(0)
+        has_trained = start.checkpoint.exists() or any(start.training.glob("*"))
+        is_alone = list(start.path.parent.glob("*")) == [start.path] and not self.bank.exists()
+        return is_alone and not has_trained and not start.result.exists()
+
+    def drop_start(self) -> None:
+        for folder in (self.memory, self.trial("any").path.parent):
+            shutil.rmtree(folder, ignore_errors=True)
+        for file in (self.presentation.path, self.seconds.path, self.inventory):
+            file.unlink(missing_ok=True)
+        shutil.rmtree(self.round(1).path.parent)
+
+    def has_lessons(self) -> bool:
+        """Whether any went into the memory, by the run's own files."""
+        stored = any(path.stat().st_size for path in self.path.glob("rounds/**/lessons.jsonl"))
+        given = self.bank.exists() or self.inherited.exists()
+        return stored or given or (self.summary.exists() and self.summary.read().lessons > 0)
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def trial(self, label: str) -> RecordStream[Attempt]:
+        """Validation answers under one way of showing the memory."""
+        return RecordStream(self.path / "presentation" / f"{label}.jsonl", Attempt)
+
+    def arm(self, name: str) -> RecordStream[Attempt]:
+        return RecordStream(self.path / "eval" / f"{name}.jsonl", Attempt)
+
+    def samples(self, arm: str) -> RecordStream[Attempt]:
+        """Several sampled answers to each held-out problem, for pass@k."""
+        return RecordStream(self.path / "eval" / "samples" / f"{arm}.jsonl", Attempt)
+
+    def measurements(self) -> Iterator[RecordStream[Attempt]]:
+        """All answers to validation and held-out problems."""
+        for pattern in ("presentation/*", "rounds/**/validation/*", "eval/*", "eval/samples/*"):
+            yield from (RecordStream(path, Attempt) for path in sorted(self.path.glob(f"{pattern}.jsonl")))
+
+    def other_eval(self, name: str) -> "RunFolder":
+        """The arms on other data, laid out as a run without rounds."""
+        return RunFolder(self.path / "evals" / name)
+
+    def set_summary_aside(self) -> None:
+        if self.summary.exists():
+            self.summary.path.replace(self.path / "summary.previous.json")
+
+    def refuse_foreign(self) -> None:
+        """A run never moves into a folder that holds something else."""
+        if self.path.is_file() or (
+            self.path.is_dir()
+            and not self.manifest.exists()
+            and any(not entry.name.startswith(_TOLERATED) for entry in self.path.iterdir())
+        ):
+            self.refuse_lost_manifest()
+            raise InputError(f"run_dir={self.path} exists and is not {self.if_foreign}.")
+
+    def refuse_lost_manifest(self) -> None:
+        """So that a run which has lost it is not called some other folder."""
+        if self.config.exists() and self.rounds_begun() and not (self.path / "manifest.json").exists():
+            raise InputError(f"{self.path / 'manifest.json'} is missing. Restore it from a copy.")

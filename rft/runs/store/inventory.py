@@ -1,0 +1,129 @@
+"""`inventory.json`: what each finished file of a run held, so that a loss is noticed."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import yaml
+
+from rft.core.disk.files import RecordFile
+from rft.models.checkpoint import CheckpointFolder
+from rft.runs.config.checks import flatten
+from rft.runs.store.folder import RunFolder
+
+Parts = tuple[str, ...]
+"""Patterns for files' names within the run. A `*` also matches slashes."""
+
+START: Parts = ("config.yaml", "data/*", "previous/*", "bank.json")
+RESULTS: Parts = ("summary.json", "adapter/*", "eval/*", "possibly_mislabelled.jsonl")
+"""What the end of a run makes from its rounds, and can make again."""
+VALIDATION: Parts = ("rounds/*/validation/*", "rounds/001/start/validation/*")
+MEMORY: Parts = ("memory/*",)
+
+# Reading a whole model would hold up every command. Past this, only its size is compared.
+_CHECKED_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Entry:
+    records: int = 0
+    """Lines of JSON Lines, or keys of JSON and YAML."""
+    checksum: str | None = None
+
+
+def inventory_of(run: RunFolder) -> RecordFile[dict[str, Entry]]:
+    return RecordFile(run.inventory, dict[str, Entry])
+
+
+def within(name: str, parts: Parts) -> bool:
+    return any(fnmatchcase(name, part) for part in parts)
+
+
+def update_inventory(run: RunFolder, parts: Parts) -> None:
+    """Note the files of `parts` as they are now."""
+    names = (name for name in _names(run.path, parts) if within(name, parts))
+    found = {name: Entry(count_records(run.path / name) or 0, checksum(run.path / name)) for name in names}
+    inventory_of(run).write(_without(run, parts) | found)
+
+
+def take_stock_of_round(run: RunFolder, number: int) -> None:
+    update_inventory(run, (f"{run.name_of(run.round(number).path)}/*", "presentation*"))
+
+
+def forget(run: RunFolder, parts: Parts) -> None:
+    """Before the files of `parts` are made again."""
+    if run.inventory.exists():
+        inventory_of(run).write(_without(run, parts))
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"{path.stat().st_size}-{hashlib.sha256(file.read(_CHECKED_BYTES)).hexdigest()[:16]}"
+
+
+def count_records(path: Path) -> int | None:
+    """None for a file that holds no records. Raises ValueError for one that cannot be read."""
+    if path.suffix == ".jsonl":
+        with path.open("rb") as file:
+            return sum(1 for line in file if line.strip() and _mapping(json.loads(line)) is not None)
+    if path.suffix == ".json":
+        values = json.loads(path.read_bytes())
+        return len(values if isinstance(values, list) else _mapping(values))
+    if path.suffix == ".yaml":
+        try:
+            return sum(1 for _ in flatten(_mapping(yaml.safe_load(path.read_bytes()))))
+        except yaml.YAMLError as error:
+            raise ValueError(str(error)) from None
+    return None
+
+
+def implied_by_results(run: RunFolder) -> Iterator[tuple[Path, int]]:
+    """The files that a run's own counts speak of, and their least records. Older runs have nothing else."""
+    if run.has_begun():
+        yield run.split("train").path, 1
+    summary = run.summary.read() if run.summary.exists() else None
+    numbers = range(1, run.rounds_begun() + 1)
+    stored = (file.read() for number in numbers if (file := run.round(number).result).exists())
+    for result in summary.rounds if summary else stored:
+        files, log = run.round(result.round), CheckpointFolder(run.round(result.round).checkpoint).log
+        counts = {
+            run.split("train").path: result.problems,
+            files.result.path: 1,
+            files.attempts.path: result.samples,
+            files.reflections.path: result.reflections,
+            files.retries.path: result.solved_on_retry,
+            files.pairs.path: sum(result.pairs.values()),
+            files.traces.path: sum(result.traces.values()),
+            log.path: min(result.trained_pairs, 1),
+        }
+        yield from ((path, count) for path, count in counts.items() if count)
+    if summary:
+        for arm, score in summary.eval.items():
+            yield from ((file.path, score.total) for file in (run.split("eval"), run.arm(arm)))
+        yield from ((run.split("validation").path, score.total) for score in summary.validation.values())
+        if summary.possibly_mislabelled:
+            yield run.mislabelled.path, summary.possibly_mislabelled
+        if summary.best_round:
+            yield CheckpointFolder(run.adapter).log.path, 1
+        if any("memory" in arm for arm in summary.eval):
+            yield run.presentation.path, 1
+
+
+def _without(run: RunFolder, parts: Parts) -> dict[str, Entry]:
+    entries = inventory_of(run).read() if run.inventory.exists() else {}
+    return {name: entry for name, entry in entries.items() if not within(name, parts)}
+
+
+def _names(root: Path, parts: Parts) -> Iterable[str]:
+    tops = {top for part in parts for top in root.glob(part.removesuffix("/*"))}
+    files = (path.relative_to(root) for top in tops for path in (top, *top.rglob("*")) if path.is_file())
+    return sorted(file.as_posix() for file in files if not any(one.startswith(".") for one in file.parts))
+
+
+def _mapping(value: object) -> dict:
+    if not isinstance(value, dict):
+        raise ValueError("it holds no keys")
+    return value

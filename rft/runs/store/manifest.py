@@ -1,0 +1,232 @@
+"""What a run was started with, so that going on with it is never a silently different experiment."""
+
+import dataclasses
+import hashlib
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+from importlib import metadata
+from typing import Any
+
+import yaml
+
+from rft.core.config.model import ServerSettings
+from rft.core.config.schema import Config
+from rft.core.disk.files import write_lines
+from rft.core.errors import InputError
+from rft.core.generation import Constraint, Decoding
+from rft.core.identity import digest
+from rft.core.prompts import LESSONS_TEMPLATE
+from rft.core.results import FORMAT
+from rft.core.tools.calls import tools_of
+from rft.core.types import Example, Tool, images_of
+from rft.data.parsing.problem_ids import shared_system
+from rft.data.splits import SPLITS, Splits
+from rft.runs.config.checks import flatten, to_config
+from rft.runs.config.inheriting import values_of
+from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.problems import Problems
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.grader_files import GRADER, grader_fingerprint
+
+_LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentence-transformers", "vllm")
+
+# Keys that change how far or how fast a run goes, and not what it is.
+_FREE_KEYS = (
+    *("rounds", "tracker", "given", "model.device", "task.edited"),
+    *(
+        f"dpo.{key}"
+        for key in ("pack", "token_budget", "activation_checkpointing", "processes", "accelerate_config")
+    ),
+    *(f"reflector.{field.name}" for field in dataclasses.fields(ServerSettings)),
+)
+# The data's files are judged by their content.
+_PLACES = ("run_dir", *(f"data.{key}" for key in (*SPLITS, "worked", "image_root", "eval_image_root")))
+# Of those that every release has written.
+_LAST_KEY = "dpo.pack"
+
+
+def may_change(key: str) -> bool:
+    return key in _FREE_KEYS or key.startswith("backend.")
+
+
+def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, notes: list[str]) -> str:
+    """Start the run, or check that it is this one. Returns its id."""
+    splits = limits.problems.splits
+    fingerprints = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
+    fingerprints["the instruction"] = digest(limits.problems.task.instruction)
+    fingerprints["the prompts folder"] = digest(limits.problems.prompts.replaced)
+    fingerprints[GRADER] = grader_fingerprint(config.task)
+    revision = limits.chat.revision if limits.chat else None
+    sampled_in_4bit = bool(config.model.quantization) and backend == "transformers"
+    # A run that failed before it had sampled anything may be started again with the cure applied.
+    if run.has_begun():
+        manifest = _read_manifest(run)
+        _check_grader(run, manifest, config, fingerprints[GRADER])
+        before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
+        changes = changed_settings(to_config(stored_values(run)), config)
+        if config.rounds < run.rounds_begun():
+            changes.append(f"rounds: {run.rounds_begun()} begun -> {config.rounds}")
+        refuse_changes(run, "experiment", changes, before, fingerprints | {"the model's revision": revision})
+        if (was_4bit := manifest.get("sampled_in_4bit", sampled_in_4bit)) != sampled_in_4bit:
+            raise InputError(
+                "transformers samples 4-bit weights and vLLM 16-bit ones, so the arms would not compare. "
+                f"Go on with backend={'transformers' if was_4bit else 'vllm'}, or use a new run_dir."
+            )
+    else:
+        manifest = {
+            "format": FORMAT,
+            "id": secrets.token_hex(6),
+            "versions": {
+                name: one.version for name in _LIBRARIES for one in [*metadata.distributions(name=name)][:1]
+            },
+            "model_revision": revision,
+            "fingerprints": fingerprints,
+            # So that the run can answer questions when the files that these came from are gone.
+            "instruction": limits.problems.task.instruction,
+            "prompts": limits.problems.prompts.replaced,
+            "lessons_template": limits.problems.prompts.sources[LESSONS_TEMPLATE],
+            "system": shared_system(limits.problems.everything),
+            "answer_tokens": limits.answer_tokens,
+            "sampled_in_4bit": sampled_in_4bit,
+            "checker_only": limits.problems.checker_only,
+            "starts_from_answers": limits.starts_from_answers,
+            "form": limits.form and dataclasses.asdict(limits.form),
+            "decoding": dataclasses.asdict(limits.decoding),
+            "tools": shared_tools(limits.problems),
+        }
+        run.manifest.write(manifest)
+        for name in SPLITS:
+            run.split(name).write(getattr(splits, name))
+        if splits.earlier:
+            run.split("earlier").write(splits.earlier)
+        run.write_notes(notes)
+    config = replace(config, task=replace(config.task, edited=False))
+    write_lines(run.config, [yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)])
+    return manifest["id"]
+
+
+def _check_grader(run: RunFolder, manifest: dict[str, Any], config: Config, now: str) -> None:
+    changed_task = changed_settings(to_config(stored_values(run)), config)
+    if changed_task or manifest["fingerprints"].get(GRADER, now) == now:
+        return
+    if not config.task.edited:
+        files = " or ".join(
+            filter(
+                None,
+                (
+                    config.task.function,
+                    config.task.schema,
+                    config.task.database,
+                    config.task.tools,
+                    config.task.rubric,
+                ),
+            )
+        )
+        raise InputError(
+            f"The grader has changed since {run.path} began: {files}. The run's stored verdicts are the old "
+            "one's. Restore it, or use a new run_dir. If the edit changes no verdict, go on with "
+            "task.edited=true."
+        )
+    manifest["fingerprints"][GRADER] = now
+    run.manifest.write(manifest)
+
+
+def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Problems:
+    """A run goes on in its own words, however a later rft words the shipped templates."""
+    manifest, task = _read_manifest(run) if run.has_begun() else {}, config.task
+    if config.prompts is None and task.instruction is None and task.instruction_file is None:
+        config = replace(config, task=replace(task, instruction=manifest.get("instruction")))
+    problems = Problems.of(config, splits)
+    if "lessons_template" in manifest:
+        problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
+    if not manifest:
+        return problems
+    return replace(
+        problems,
+        began_from_answers=manifest.get("starts_from_answers", False),
+        began_checker_only=manifest.get("checker_only", False),
+        form=stored_form(manifest),
+        began_decoding=stored_decoding(manifest),
+        began_answer_tokens=manifest.get("answer_tokens"),
+    )
+
+
+def stored_decoding(manifest: dict[str, Any]) -> Decoding:
+    return Decoding(**manifest.get("decoding", {}))
+
+
+def stored_form(manifest: dict[str, Any]) -> Constraint | None:
+    return Constraint(**manifest["form"]) if manifest.get("form") else None
+
+
+def shared_tools(problems: Problems) -> list[Tool]:
+    """Those that every problem is offered."""
+    offered = (tools_of(problems.prompt_builder.bare(example)) for example in problems.everything)
+    first = next(offered, [])
+    return first if first and all(tools == first for tools in offered) else []
+
+
+def stored_values(run: RunFolder) -> dict[str, Any]:
+    """The run's config, by dotted key. Hydra never reads it, so `${` in it stays text."""
+    if not run.manifest.exists():
+        run.refuse_lost_manifest()
+        raise InputError(f"{run.path} is not a run folder: it has no config.yaml and manifest.json.")
+    _read_manifest(run)
+    try:
+        values = dict(flatten(yaml.safe_load(run.config.read_text(encoding="utf-8-sig"))))
+    except FileNotFoundError:
+        raise InputError(f"{run.config} is missing. Restore it from a copy.") from None
+    except (yaml.YAMLError, AttributeError, UnicodeDecodeError):
+        values = {}
+    # Cut short, it would still be YAML, and the defaults would fill the gap.
+    if _LAST_KEY not in values:
+        raise InputError(f"{run.config} is damaged or cut short. Restore it from a copy.")
+    return values
+
+
+def stored_splits(run: RunFolder) -> Splits:
+    train, validation, held_out, earlier = (list(run.split(name)) for name in (*SPLITS, "earlier"))
+    return Splits(train=train, validation=validation, eval=held_out, earlier=earlier)
+
+
+def _read_manifest(run: RunFolder) -> dict[str, Any]:
+    manifest = run.manifest.read()
+    if isinstance(number := manifest.get("format"), int) and number > FORMAT:
+        raise InputError(f"{run.path} has format {number}; this rft reads {FORMAT}. Upgrade rft.")
+    if not manifest.keys() >= {"format", "id", "model_revision"}:
+        raise InputError(f"{run.manifest.path} is damaged. Restore it from a copy.")
+    return manifest
+
+
+def changed_settings(old: Config, new: Config, ignored: Collection[str] = _PLACES) -> list[str]:
+    """A line for each difference that makes another experiment; by default, but for where the files are."""
+    before, now = values_of(old), values_of(new)
+    return [
+        f"{key}: {before.get(key)} -> {now.get(key)}"
+        for key in before | now
+        if before.get(key) != now.get(key) and not may_change(key) and key not in ignored
+    ]
+
+
+def refuse_changes(run: RunFolder, kind: str, changes: list[str], before: dict, now: dict) -> None:
+    """`before` and `now` are fingerprints."""
+    edited = [f"{name}: its content differs" for name in before if before[name] not in (None, now.get(name))]
+    if listed := "".join(f"  {change}\n" for change in changes + edited):
+        raise InputError(f"{run.path} holds a different {kind}:\n{listed}Use a new run_dir for this one.")
+
+
+def _fingerprint(examples: list[Example]) -> str:
+    content = hashlib.sha256()
+    for row in examples:
+        # Named one by one, so that a field added later leaves stored fingerprints valid.
+        context = [
+            {key: turn.get(key) for key in ("role", "content", "tools") if key in turn}
+            for turn in row.context
+        ]
+        shown = (row.question, context, row.options, row.answer, row.solution, row.aliases)
+        # The id covers the images' pixels, and their paths change when the folder moves.
+        seen = (row.id,) if row.images or images_of(row.context) else ()
+        worked = (row.response,) if row.response else ()
+        content.update(digest(*shown, row.group, row.attempts, row.columns, *seen, *worked).encode())
+    return content.hexdigest()[:16]

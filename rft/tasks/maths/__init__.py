@@ -1,0 +1,1 @@
+"""The task whose answer is a number or an expression."""

@@ -1,0 +1,1 @@
+"""Speed, side by side with what users would otherwise run."""
