@@ -1,0 +1,43 @@
+"""Lessons as people look through them: in one order and with one count, in every view."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from rft.core.identity import fold
+from rft.core.types import Lesson
+
+Kind = Literal["written", "case"]
+
+
+def kind_of_lesson(lesson: Lesson) -> Kind:
+    """`written` has advice in words. A `case` is only a problem with its right response."""
+    return "written" if lesson.lesson.strip() else "case"
+
+
+def written_first(lessons: Iterable[Lesson]) -> list[Lesson]:
+    """Within each kind: the pinned, the user's own, and then by record. Equals keep their order."""
+    return sorted(
+        lessons,
+        key=lambda one: (
+            kind_of_lesson(one) == "case",
+            not one.pinned,
+            bool(one.run),
+            one.harmful - one.helpful,
+        ),
+    )
+
+
+def count_kinds(lessons: Iterable[Lesson]) -> Counter[Kind]:
+    return Counter(map(kind_of_lesson, lessons))
+
+
+def with_words(lessons: Iterable[Lesson], words: str) -> list[Lesson]:
+    """Those whose text has every word, in any case. A whole id finds its lesson."""
+    wanted = fold(words).split()
+
+    def has_all(one: Lesson) -> bool:
+        text = fold(f"{one.question} {one.answer} {one.response} {one.lesson}")
+        return all(word in text for word in wanted)
+
+    return [one for one in lessons if not wanted or [one.id] == wanted or has_all(one)]
