@@ -94,29 +94,6 @@ class Wave:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Chain:
-    """A correction, and the problems that were then solved from its case, or from theirs."""
-
-    question: str
-    followers: tuple[str, ...]
-    """Their ids."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rule:
-    """Advice for every problem, and its trial on problems that it did not come from."""
-
-    text: str
-    sources: tuple[str, ...]
-    tried: int = 0
-    fixed: int = 0
-    broken: int = 0
-    kept: bool = False
-    tokens: int = 0
-    prompt_tokens: int = 0
-
-
-@dataclass(frozen=True, kw_only=True)
 class Exploration:
     """What a round with waves found."""
 
@@ -129,7 +106,6 @@ class Exploration:
     """Some of the unsolved problems, each with as many unaided samples as the waves spent on one."""
     doubtful: int
     """Problems whose only successes may be luck, and are not taught."""
-    chains: list[Chain] = field(default_factory=list)
 
     @property
     def solved(self) -> int:
@@ -164,7 +140,6 @@ class RoundResult:
     traces: dict[str, int] = field(default_factory=dict)
     """What a supervised round trained on in place of pairs, by kind."""
     exploration: Exploration | None = None
-    rules: list[Rule] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

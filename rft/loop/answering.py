@@ -1,4 +1,4 @@
-"""Greedy answers from a checkpoint, with or without the memory, and the choice of how to show that memory."""
+"""Greedy answers from a checkpoint, with or without the memory."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +10,8 @@ from rft.core.types import Attempt, Example
 from rft.loop.context import RunContext
 from rft.method.exploration import DEFAULT_CASES
 from rft.method.sampling import Draw, Tick
-from rft.runs.results.evaluation import compare, measure
+from rft.runs.results.evaluation import measure
 from rft.tasks.presentation import LEVERS, Presentation
-
-# Validation sets are small, so a lever must win by more than one problem to be kept.
-_MIN_GAIN = 2
 
 
 def answer_all(
@@ -57,37 +54,12 @@ def sample_all(
 
 
 def choose_presentation(context: RunContext) -> Presentation:
-    """What the user set stands. The rest is chosen once, for the base model, on validation data."""
+    """What the user set stands."""
     if not context.run.presentation.exists():
         given = {key: value for key in LEVERS if (value := getattr(context.config.memory, key)) is not None}
-        best, levers = Presentation(**given, by_vote=context.problems.kind.has_labels), LEVERS
+        usual = Presentation(by_vote=context.problems.kind.has_labels)
         if context.problems.retries_in_waves(context.config):
-            # The memory is still all but empty, so trials would show nothing.
             fixed = context.config.traits.fixed_cases
-            best, levers = (
-                replace(Presentation(k=0 if fixed else DEFAULT_CASES, background=fixed), **given),
-                {},
-            )
-        for key, value in levers.items():
-            if best.k and key not in given:
-                best = _better(context, best, replace(best, **{key: value}))
-        context.run.presentation.write(best)
+            usual = Presentation(k=0 if fixed else DEFAULT_CASES, background=fixed)
+        context.run.presentation.write(replace(usual, **given))
     return context.run.presentation.read()
-
-
-def _better(context: RunContext, best: Presentation, rival: Presentation) -> Presentation:
-    examples, prompt_builder = context.problems.splits.validation, context.problems.prompt_builder
-
-    def prompts(shown: Presentation) -> list[object]:
-        found = zip(examples, context.retriever.cases(examples, shown), strict=True)
-        return [prompt_builder.with_cases(example, cases, shown) for example, cases in found]
-
-    def tried(shown: Presentation) -> Accuracy:
-        title = f"try the memory as {shown}"
-        return answer_all(context, context.run.trial(shown.label), examples, None, shown, title)
-
-    if prompts(best) == prompts(rival) or len(examples) - tried(best).correct < _MIN_GAIN:
-        return best
-    tried(rival)
-    change = compare(context.run.trial(best.label), context.run.trial(rival.label))
-    return rival if change.fixed - change.broken >= _MIN_GAIN else best

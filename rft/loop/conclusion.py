@@ -1,6 +1,5 @@
 """After the last round: deliver the best round, measure the arms once on held-out data, and sum up."""
 
-import itertools
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,13 +8,12 @@ from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
 from rft.core.disk.files import copy_folder
-from rft.core.results import Accuracy, Comparison, RoundResult, Rule, RunSummary, Start
-from rft.core.types import Attempt, Reflection
+from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary, Start
+from rft.core.types import Attempt
 from rft.loop.answering import answer_all, sample_all
 from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
 from rft.method.controls import copy_nearest
-from rft.method.rules import MOST_TRIED
 from rft.runs.results.evaluation import (
     best_round,
     compare,
@@ -151,7 +149,6 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
     streams: dict[str, list[Iterable[Attempt]]] = {
         "sample": [folder.attempts for folder in folders],
         "retry": [stream for folder in folders for stream in (folder.retries, folder.resamples)],
-        "reflect": [folder.rule_trial(number) for folder in folders for number in range(MOST_TRIED + 1)],
         "evaluate": list(context.run.measurements()),
     }
     written, read = Counter[str](), Counter[str]()
@@ -160,12 +157,9 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
         for one in stream:
             by, asked = "reflect" if one.aid == "correction" else stage, (one.example_id, one.aid, one.wave)
             written[by] += len(one.token_ids)
-            read[by] += one.prompt_tokens * (asked != prompt or one.aid == "correction")
+            read[by] += one.prompt_tokens * (asked != prompt)
             prompt = asked
-    replies: list[Iterable[Reflection | Rule]] = [
-        s for one in folders for s in (one.reflections, one.proposed_rules)
-    ]
-    for reflection in itertools.chain(*replies):
+    for reflection in (one for folder in folders for one in folder.reflections):
         written["reflect"] += reflection.tokens
         read["reflect"] += reflection.prompt_tokens
     stages = [stage for stage in _STAGES if stage != "train"]

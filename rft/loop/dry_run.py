@@ -15,8 +15,6 @@ from rft.loop.forecast import forecast, trained_weights
 from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import with_inherited_settings
 from rft.memory.banks import bank_path
-from rft.method import rules
-from rft.method.corrections import TRIES
 from rft.method.exploration import CONTROL_PROBLEMS, retries_per_problem
 from rft.models.generation import backends
 from rft.runs.config.checks import refuse_idle_keys
@@ -25,7 +23,6 @@ from rft.runs.planning.problems import Problems
 from rft.runs.results.display import describe_data, first_notes
 from rft.runs.results.tracking import check_tracker
 from rft.runs.store.folder import RunFolder
-from rft.tasks.presentation import LEVERS
 from rft.tasks.protocol import Audited
 
 _MAX_LISTED = 50
@@ -152,11 +149,11 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     generated = records = 0
     waves = limits.problems.retries_in_waves(config)
     if limits.chat:
-        arms, trials = (1 + config.measures_memory) * (1 + config.trains), 0 if waves else _trials(config)
+        arms = (1 + config.measures_memory) * (1 + config.trains)
         stages = {
             "sample": sampled * sampling.n,
             "retry": sampled * (sampling.retries or sampling.n) * (1 + config.remembers),
-            "evaluate": arms * len(splits.eval) + (arms * rounds + trials) * len(splits.validation),
+            "evaluate": arms * len(splits.eval) + arms * rounds * len(splits.validation),
         }
         if waves:
             controlled = (
@@ -169,8 +166,8 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         generated = records * limits.answer_tokens
     if config.reflects:
         cap = config.reflector.max_calls
-        # A correction may take all its tries, and then a call for its lesson.
-        calls = sampled * (TRIES + 1) + rules.CALLS if waves else sampled
+        # A correction takes a call, and its lesson another. The policy does not correct itself.
+        calls = 2 * sampled * (config.reflector.kind != "self") if waves else sampled
         calls = calls if cap is None else min(calls, rounds * cap)
         yield (
             f"  {'reflect':<9}{calls:>11,} calls   {calls * limits.reflection_tokens:>14,} tokens, "
@@ -190,8 +187,3 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         # A checkpoint per round, the delivered copy, and a snapshot with Adam's two moments.
         disk += (rounds + 4) * 4 * trained_weights(limits)
     yield f"  {'disk':<9}{disk / 1e6:>11,.0f} MB, roughly"
-
-
-def _trials(config: Config) -> int:
-    unset = sum(getattr(config.memory, key) is None for key in LEVERS)
-    return unset + 1 if unset and config.remembers else 0

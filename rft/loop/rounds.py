@@ -52,7 +52,6 @@ def run_round(context: RunContext, number: int) -> RoundResult:
             stages.sample(round)
             if round.has_waves:
                 stages.explore(round)
-                stages.find_rules(round)
             else:
                 _retry_once(round)
         if context.policy:

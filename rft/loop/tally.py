@@ -71,7 +71,6 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
         },
         traces=dict(Counter(trace.kind for trace in files.traces)),
         exploration=waves,
-        rules=[rule for rule in files.rules if rule.tried],
     )
 
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.tools.calls import steps_of, tools_of
 from rft.core.types import Case, Example, Message, Tool, user_turn
 from rft.tasks.protocol import HasTools, Task
 
-# Tried in this order, each on top of the best so far.
-LEVERS: dict[str, Any] = {"background": 12, "k": 8, "per_answer": 1, "written": True, "form": "notes"}
+LEVERS = ("background", "k", "per_answer", "written", "form")
+"""The `memory.*` keys that set a presentation."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,6 @@ class Presentation:
             "written lessons": self.written,
         }
         return ", ".join([f"{self.k} {self.form}", *filter(extras.get, extras)])
-
-    @property
-    def label(self) -> str:
-        content = "written" if self.written else "cases"
-        return f"k{self.k}+{self.background}-{self.form}-{content}-{self.per_answer}"
 
 
 @dataclass(frozen=True)

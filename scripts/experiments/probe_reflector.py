@@ -29,6 +29,10 @@ from rft.tasks.presentation import Presentation
 from rft.tasks.references import is_teachable
 
 _VERDICT_TOKENS = 4
+_AGAIN = (
+    "That is not right. {feedback}\n"
+    "Answer again from the start, in the same form, without mentioning that try."
+)
 
 
 def try_prompts(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: int) -> None:
@@ -41,7 +45,7 @@ def try_prompts(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: in
     ways: dict[str, list[Draw]] = {"afresh": [], "with the wrong attempt": [], "with the reference": []}
     for (example, wrong), draw in zip(failed, plain, strict=True):
         *before, question = draw.messages
-        again = user_turn(problems.prompts.render("correct_again", feedback=wrong.grade.feedback))
+        again = user_turn(_AGAIN.format(feedback=wrong.grade.feedback))
         prompts = (
             draw.messages,
             [*draw.messages, Message(role="assistant", content=wrong.response), again],

@@ -20,11 +20,10 @@ from rft.runs.store.manifest import stored_splits
 
 
 def calls_of(run: RunFolder) -> int:
-    """For corrections, lessons and rules."""
+    """For corrections and lessons."""
     return sum(
         sum(one.aid == "correction" for one in files.retries)
         + sum(one.tokens > 0 for one in files.reflections)
-        + sum(1 for _ in files.proposed_rules)
         for files in map(run.round, range(1, run.rounds_begun() + 1))
     )
 

@@ -255,18 +255,6 @@ def test_a_banks_wrong_lessons_lose_credit_and_held_out_ones_stay_out(scripted_r
     assert all(one.uses == 0 for one in bank.lessons())
 
 
-def test_how_to_show_the_memory_is_chosen_unless_the_user_said(scripted_run, tmp_path):
-    def reads_only_notes(request, rng):
-        return [*re.findall(r"Answer: (\w+)", request.messages[-1]["content"]), "Hm."][0]
-
-    assert scripted_run(ScriptedPolicy(reads_only_notes), rounds=1).eval["memory"].accuracy == 1
-    assert RunFolder(tmp_path / "run").presentation.read().form == "notes"
-    fixed = scripted_run(
-        ScriptedPolicy(reads_only_notes), rounds=1, memory__form="turns", run_dir=tmp_path / "set"
-    )
-    assert (fixed.eval["memory"].accuracy, fixed.recommended) == (0, "base")
-
-
 @pytest.mark.from_base_model
 def test_pairs_can_keep_their_lessons_in_the_prompt(scripted_run, tmp_path):
     scripted_run(rounds=1, pairs__prompt="with_lessons", memory__k=2)

@@ -129,12 +129,6 @@ def test_a_reflector_starts_waves_that_would_not_start(climb, tmp_path, monkeypa
     assert sum(map(is_reflection, reflector.requests)) == corrected
     assert sum(bool(one.lesson) for one in lessons_of(tmp_path / "run")) == corrected
 
-    # The policy solves nothing unaided, so every other success goes back to one correction.
-    followers = [id for chain in found.chains for id in chain.followers]
-    assert len(found.chains) == corrected and len(followers) == len(set(followers)) == 36 - corrected
-    assert all(ladder.rung_of(chain.question) <= 1 for chain in found.chains)
-    assert found.chains[0].question in Page(tmp_path / "run" / "report.html").text
-
 
 def test_a_result_that_many_wrong_responses_share_is_not_taught(scripted_run, tmp_path):
     rows = [

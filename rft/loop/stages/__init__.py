@@ -3,7 +3,6 @@
 from rft.loop.stages.attempts import retry, sample
 from rft.loop.stages.lessons import credit, reflect, remember, retrieve
 from rft.loop.stages.measuring import evaluate, finish, measure_untrained
-from rft.loop.stages.rules import find_rules
 from rft.loop.stages.start import remember_answers
 from rft.loop.stages.teaching import demonstrate, pair, train
 from rft.loop.stages.waves import explore
@@ -13,7 +12,6 @@ __all__ = [
     "demonstrate",
     "evaluate",
     "explore",
-    "find_rules",
     "finish",
     "measure_untrained",
     "pair",

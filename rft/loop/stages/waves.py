@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rft.core.identity import unit_hash
-from rft.core.results import Chain, Exploration, Wave
+from rft.core.results import Exploration, Wave
 from rft.core.types import Attempt, Case, Example, Reflection, Retrieval
 from rft.loop.round import Round
 from rft.loop.stages import lessons
 from rft.loop.stages.shortcuts import Shortcuts
-from rft.method import corrections, exploration
+from rft.method import exploration
 from rft.method.exploration import SAMPLES_PER_TRY, OpenProblem, Unsolved, best_first, with_doubt
 from rft.method.mistakes import Mistake
 from rft.method.reflection import unreflected
@@ -22,8 +22,7 @@ from rft.runs.store.folder import WaveFolder
 from rft.tasks.prompted import brief
 from rft.tasks.references import is_teachable
 
-# A model that corrects itself adds little to its own retries, so it is given up on sooner.
-_FRUITLESS_BATCHES = {"self": 1, "model": 3, "server": 3}
+_FRUITLESS_BATCHES, _CORRECTED_AT_ONCE = 3, 16
 
 
 def explore(round: Round) -> None:
@@ -62,7 +61,6 @@ class _Waves:
                 waves=[step for step in steps if step.samples or step.checks],
                 control=self._resample(unsolved, frontier),
                 doubtful=sum(solved(self.attempts[example_id]) for example_id in frontier.open),
-                chains=self._chains(len(steps)),
             )
         )
 
@@ -117,24 +115,21 @@ class _Waves:
             if frontier.stalled_early and not self._corrections_wanted(frontier):
                 return False
             return self.config.traits.retries_with_memory
-        if not frontier.corrections_pay_better or not (offered := self._help_on_offer(frontier)):
+        if not frontier.corrections_pay_better or not (offered := self._corrections_wanted(frontier)):
             return False
         # A step that began with more problems than the reflector takes is resumed as the wave that it is.
         return sum(1 for _ in self.round.files.wave(number).retrieved) <= offered
 
-    def _help_on_offer(self, frontier: Unsolved) -> int:
-        """Corrections by a model other than the policy."""
-        return 0 if self.config.reflector.kind == "self" else self._corrections_wanted(frontier)
-
     def _corrections_wanted(self, frontier: Unsolved) -> int:
         settings = self.config.reflector
-        if not self.context.reflector or frontier.fruitless_corrections >= _FRUITLESS_BATCHES[settings.kind]:
+        is_other = self.context.reflector and settings.kind != "self"
+        if not is_other or frontier.fruitless_corrections >= _FRUITLESS_BATCHES:
             return 0
-        # Each may take all its tries, and then a call for its lesson.
+        # Each may take a second call, for its lesson.
         spent = frontier.calls + len(self.reflections)
         calls_left = math.inf if settings.max_calls is None else settings.max_calls - spent
         untried = sum(not problem.corrected for problem in frontier.open.values())
-        return int(min(corrections.PROBLEMS_AT_ONCE, untried, calls_left / (corrections.TRIES + 1)))
+        return int(min(_CORRECTED_AT_ONCE, untried, calls_left / 2))
 
     def _step(self, number: int, frontier: Unsolved, size: int, by_reflector: bool) -> list[Attempt]:
         files = self.round.files.wave(number)
@@ -165,7 +160,7 @@ class _Waves:
     def _promising(self, frontier: Unsolved, size: int) -> list[Retrieval]:
         """Those with the nearest new cases, and then those that have had the fewest tries, with others."""
         problems = list(frontier.open.values())
-        if self._help_on_offer(frontier) and not len(self.context.memory):
+        if self._corrections_wanted(frontier) and not len(self.context.memory):
             return []  # a stall: more unaided samples would only repeat those that solved nothing
         if not self.config.traits.retries_with_memory or not len(self.context.memory):
             problems.sort(key=lambda problem: (problem.tries, -problem.best_score))
@@ -218,10 +213,11 @@ class _Waves:
             temperature=reflector.temperature,
             seed=self.round.seed(f"correct {number}"),
         )
-        corrector = corrections.Corrector(sampler=sampler, prompts=reflector.prompts)
 
         def correct(batch: list[Draw], tick: Tick) -> list[Attempt]:
-            return self._stamped(corrector.correct(batch, tick), number)
+            return self._stamped(
+                sampler.run([replace(one, aid="correction", n=1) for one in batch], tick), number
+            )
 
         def mistakes() -> Iterator[Mistake]:
             for attempt in filter(is_teachable, files.attempts):
@@ -275,20 +271,6 @@ class _Waves:
         if self.config.remembers:
             files.reflections.write(self._reflection(id) for id in ids if failures(self.attempts.get(id, ())))
             files.lessons.write(one for number in range(steps + 1) for one in files.wave(number).lessons)
-
-    def _chains(self, steps: int) -> list[Chain]:
-        source_of: dict[str, str] = {}
-        made: list[Attempt] = []
-        for wave in map(self.round.files.wave, range(steps + 1)):
-            made += (own := [*wave.attempts, *wave.shortcuts])
-            found = {one.example_id for one in own if is_teachable(one)}
-            for lesson in wave.lessons:
-                source_of.setdefault(lesson.id, next(filter(found.__contains__, lesson.sources), ""))
-        chains = corrections.followers(made, source_of)
-        return [
-            Chain(question=brief(self.examples[id].question), followers=tuple(own))
-            for id, own in sorted(chains.items(), key=lambda chain: -len(chain[1]))
-        ]
 
     def _resample(self, unsolved: list[Example], frontier: Unsolved) -> Wave | None:
         """The control. It is only counted: teaching its successes would add to the method's budget."""

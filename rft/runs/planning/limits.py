@@ -191,17 +191,16 @@ class TokenLimits:
         shown = map(shown_images, self.problems.splits.train)
         images = max(sum(map(chat.count_image_tokens, own)) for own in shown)
         needed = self.reflection_prompt_tokens + images + self.reflection_tokens
-        if self.problems.retries_in_waves(self.config):
-            # A correction is asked for as a retry is, and again after its own failure.
-            retry = self._longest_prompt + self.memory_tokens + 2 * _FRAME_TOKENS
-            needed = max(needed, retry + self.answer_tokens + self.correction_tokens)
+        if self.problems.retries_in_waves(self.config) and self.config.reflector.kind != "self":
+            # A correction is asked for as a retry is.
+            retry = self._longest_prompt + self.memory_tokens + _FRAME_TOKENS
+            needed = max(needed, retry + self.correction_tokens)
         return min(needed, chat.context_length)
 
     @property
     def correction_tokens(self) -> int:
         """Another model may think, or write at more length, than the policy does."""
-        is_policy = self.config.reflector.kind == "self"
-        return self.answer_tokens if is_policy else max(self.answer_tokens, self.reflection_tokens)
+        return max(self.answer_tokens, self.reflection_tokens)
 
     @property
     def context_length(self) -> int:

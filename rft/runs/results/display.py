@@ -37,10 +37,6 @@ def round_line(result: RoundResult) -> str:
         pieces[0] += (
             f", {result.solved_on_retry} solved on retry ({result.solved_on_resampling} by resampling)"
         )
-    if result.rules:
-        pieces.append(
-            f"{sum(rule.kept for rule in result.rules)} of {len(result.rules)} rules won their trial"
-        )
     if cut := result.verdicts.get("truncated"):
         pieces.append(f"{cut:,} of {result.samples:,} samples cut off")
     pieces.append(f"{sum(rows.values())} {name}" + (f" ({sources})" if sources else ""))
@@ -66,10 +62,6 @@ def exploration_line(found: Exploration, problems: int) -> str:
     line = f"{found.solved:,} of {problems:,} solved"
     if found.solved:
         line += f" ({', '.join(f'{count:,} {way}' for way, count in ways.items() if count)})"
-    if found.chains:
-        reached = sum(1 + len(chain.followers) for chain in found.chains)
-        per_call = reached / sum(step.samples for step in calls)
-        line += f"; {reached:,} go back to a correction, {per_call:.2f} a call"
     if control := found.control:
         line += f"; as many retries without cases solved {control.solved} of {control.problems} tried"
     return line + (f"; {found.doubtful:,} doubtful, and not taught" if found.doubtful else "")

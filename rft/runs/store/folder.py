@@ -11,7 +11,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rft.core.disk.files import ImageFolder, RecordFile, RecordStream, write_lines
 from rft.core.errors import InputError
-from rft.core.results import Exploration, RoundResult, Rule, RunSummary
+from rft.core.results import Exploration, RoundResult, RunSummary
 from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
 from rft.runs.store.feedback import FeedbackFolder
 from rft.tasks.presentation import Presentation
@@ -42,8 +42,6 @@ class RoundFolder:
         self.retries = RecordStream(path / "retries.jsonl", Attempt)
         self.resamples = RecordStream(path / "resamples.jsonl", Attempt)
         self.exploration = RecordFile(path / "exploration.json", Exploration)
-        self.proposed_rules = RecordStream(path / "rules" / "proposed.jsonl", Rule)
-        self.rules = RecordStream(path / "rules" / "tried.jsonl", Rule)
         self.credited = RecordFile(path / "credited.json", dict[str, int])
         self.dropped = RecordFile(path / "dropped.json", dict[str, int])
         self.pairs = RecordStream(path / "pairs.jsonl", PreferencePair, images)
@@ -55,10 +53,6 @@ class RoundFolder:
     def wave(self, number: int) -> WaveFolder:
         """Wave 0 holds the cases that the waves start from."""
         return WaveFolder(self.path / "waves" / f"{number:02d}", self._images)
-
-    def rule_trial(self, number: int) -> RecordStream[Attempt]:
-        """Trial 0 is without a rule."""
-        return RecordStream(self.path / "rules" / f"{number}.jsonl", Attempt)
 
     def validation(self, arm: str) -> RecordStream[Attempt]:
         return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)
@@ -152,8 +146,7 @@ class RunFolder(WorkFolder):
         return is_alone and not has_trained and not start.result.exists()
 
     def drop_start(self) -> None:
-        for folder in (self.memory, self.trial("any").path.parent):
-            shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(self.memory, ignore_errors=True)
         for file in (self.presentation.path, self.seconds.path, self.inventory):
             file.unlink(missing_ok=True)
         shutil.rmtree(self.round(1).path.parent)
@@ -167,10 +160,6 @@ class RunFolder(WorkFolder):
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.path).as_posix()
 
-    def trial(self, label: str) -> RecordStream[Attempt]:
-        """Validation answers under one way of showing the memory."""
-        return RecordStream(self.path / "presentation" / f"{label}.jsonl", Attempt)
-
     def arm(self, name: str) -> RecordStream[Attempt]:
         return RecordStream(self.path / "eval" / f"{name}.jsonl", Attempt)
 
@@ -180,7 +169,7 @@ class RunFolder(WorkFolder):
 
     def measurements(self) -> Iterator[RecordStream[Attempt]]:
         """All answers to validation and held-out problems."""
-        for pattern in ("presentation/*", "rounds/**/validation/*", "eval/*", "eval/samples/*"):
+        for pattern in ("rounds/**/validation/*", "eval/*", "eval/samples/*"):
             yield from (RecordStream(path, Attempt) for path in sorted(self.path.glob(f"{pattern}.jsonl")))
 
     def other_eval(self, name: str) -> "RunFolder":
