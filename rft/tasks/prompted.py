@@ -15,6 +15,7 @@ _ANSWER_BLOCK = re.compile(r"<(answer|output)>[^<]*+</\1>", re.I)
 _TAG = re.compile(r"</?(?:think|thinking|reflection|answer|output)\s*+>", re.I)
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*=[^<>\n=]*>>")
 _HASH_LINE = re.compile(r"^####[^\n]*+\Z", re.M)
+_WORD_OR_SIGN = re.compile(r"\w++|\S")
 _LONGEST_QUOTE = 200
 
 NO_ANSWER = Grade("unreadable", feedback="The response gives no final answer outside its thinking.")
@@ -37,18 +38,42 @@ class TaskSetup:
     prompts: Prompts
     reasoning: bool
     grades: bool
-    """If not, the task will only ask and write answers."""
+    """If not, the task will only ask and write answers, and a given instruction is the whole of it."""
     judge: Judge | None = None
 
     def instruction(self, **values: object) -> str:
-        """The user's, or the task's template with these values."""
-        if self.settings.instruction is not None:
-            return self.settings.instruction
-        if self.settings.instruction_file is not None:
-            return read_text(Path(self.settings.instruction_file).expanduser()).strip()
-        own = f"task_{self.settings.name}"
+        """The task's template with these values, or the user's text in place of its wording.
+
+        What no answer can do without, such as tables or labels, follows the text unless that names it all.
+        """
+        text, own = users_instruction(self.settings), f"task_{self.settings.name}"
+        if text is not None:
+            spaced = _spaced(text)
+            needed = _texts([value for name, value in values.items() if name != "dialect"])
+            if not text or not self.grades or all(_spaced(one) in spaced for one in needed):
+                return text
         template = own if own in self.prompts.sources else "task_custom"
-        return self.prompts.render(template, reasoning=self.reasoning, **values)
+        rendered = self.prompts.render(template, reasoning=self.reasoning, worded=bool(text), **values)
+        return f"{text}\n\n{rendered}" if text else rendered
+
+
+def users_instruction(settings: TaskSettings) -> str | None:
+    if settings.instruction_file is None:
+        return settings.instruction
+    return read_text(Path(settings.instruction_file).expanduser()).strip()
+
+
+def _texts(value: object) -> list[str]:
+    if isinstance(value, dict):
+        value = [*value.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [text for item in value for text in _texts(item)]
+    return [value] if isinstance(value, str) else []
+
+
+def _spaced(text: str) -> str:
+    """So that only whole words are found in it."""
+    return f" {' '.join(_WORD_OR_SIGN.findall(text.casefold()))} "
 
 
 @dataclass(kw_only=True)

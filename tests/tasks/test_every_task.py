@@ -1,6 +1,8 @@
 """What holds for all tasks: settings, gold responses, and that no text makes one raise or hang."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -169,6 +171,37 @@ def test_the_instruction_can_be_replaced(make_task, tmp_path):
     assert (
         make_task("exact", "a", instruction_file=str(tmp_path / "ask.txt"))[0].instruction == "Say {{ it }}."
     )
+
+
+@pytest.mark.parametrize("key", ["instruction", "instruction_file"])
+@pytest.mark.parametrize(
+    ("name", "answers", "needed"),
+    [
+        ("sql", ["[[1]]"], ["CREATE TABLE staff (name TEXT, pay REAL);", "SQLite"]),
+        ("labels", ["pay", "euro"], ["Labels: euro, pay."]),
+        ("labels", ['["fee", "card"]'], ["card, fee", "semicolons"]),
+        ("json", ['{"city": "Oslo"}'], ["Keys: city.", '"maxLength"']),
+        ("transform", ["paint(obj1, red)"], ["paint: red", "call(object, value)"]),
+    ],
+)
+def test_what_answers_need_follows_the_users_words(make_task, tmp_path, key, name, answers, needed):
+    words = "Pay is in euros."
+    (tmp_path / "ask.txt").write_text(words)
+    (tmp_path / "schema.json").write_text('{"properties": {"city": {"maxLength": 9}}}')
+    with closing(sqlite3.connect(tmp_path / "pay.sqlite")) as database:
+        database.execute("CREATE TABLE staff (name TEXT, pay REAL)")
+    files = {"sql": {"database": "pay.sqlite"}, "json": {"schema": "schema.json"}}.get(name, {})
+    files = {setting: str(tmp_path / file) for setting, file in files.items()}
+
+    def instruction(**given):
+        return make_task(name, *answers, **files, **given)[0].instruction
+
+    whole = instruction(**{key: words if key == "instruction" else str(tmp_path / "ask.txt")})
+    assert whole.startswith(f"{words}\n\n") and all(part in whole for part in needed)
+    assert "Reply" not in whole
+    # Nothing is said twice, so an instruction that a run has stored can be given again.
+    for complete in (whole, instruction(), ""):
+        assert instruction(instruction=complete) == complete
 
 
 @pytest.mark.parametrize(
