@@ -49,10 +49,8 @@ def waits(monkeypatch):
     """The seconds waited, on a clock that needs no waiting."""
     waits = []
     monkeypatch.setenv("RFT_API_KEY", KEY)
-    monkeypatch.setattr("rft.models.generation.remote.connection.pause", waits.append)
     clock = SimpleNamespace(monotonic=lambda: sum(waits), time=lambda: 0, sleep=waits.append)
     monkeypatch.setattr("openai._base_client.time", clock)
-    monkeypatch.setattr("rft.models.generation.remote.connection.time", clock)
     return waits
 
 
@@ -116,7 +114,7 @@ def test_as_many_requests_are_in_flight_as_allowed_and_no_more(connect):
     ("headers", "least"),
     [
         ({"Retry-After": "40"}, 40),
-        ({"Retry-After": "400"}, 400),
+        ({"Retry-After": "120"}, 120),
         ({"Retry-After": "Thu, 01 Jan 1970 00:00:20 GMT"}, 20),
         ({"Retry-After": "soon"}, 0.3),
         ({"Retry-After": "-5"}, 0.3),
@@ -128,15 +126,7 @@ def test_retry_after_is_honoured(connect, waits, headers, least):
     assert least - 1e-9 <= sum(waits) <= least + 0.5
 
 
-def test_a_rate_limit_that_lets_others_through_uses_up_no_retry(connect):
-    def script(route, body):
-        if question(body) == "late" and len(server.seen) < 12:
-            only(endpoint)
-            return refusal("Slow down", 429)
-        return answer("So.")
-
-    endpoint, server = connect(script, retries=1)
-    assert only(endpoint, ask("late")).text == "So."
+def test_a_rate_limit_that_lasts_ends_the_tries(connect):
     with pytest.raises(ServerError, match=r"2 tries.*429"):
         only(connect(in_turn(refusal("Slow down", 429)), retries=1)[0])
 

@@ -1,8 +1,8 @@
-"""A server that speaks OpenAI's protocol. The `openai` library sends and retries; each try is judged here."""
+"""A server that speaks OpenAI's protocol. The `openai` library sends, waits and retries."""
 
-import itertools
 import json
 import logging
+import math
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -17,12 +17,10 @@ from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError, key
 from rft.models.generation.remote.api_key import ApiKey
 from rft.models.generation.remote.deadline import Deadline
-from rft.models.generation.remote.parallel import pause
 
-_LONGEST_RETRY_AFTER = 600
 _CONNECT_TIMEOUT = 15
 _RETRIES_ON_SOCKET = 2
-_BUSY = (408, 409, 425, 429)
+_BUSY = (408, 409, 429)
 _QUOTED_CHARACTERS = 500
 _BAD_KEY = re.compile(r"api.?key.{0,20}(not valid|invalid|expired)|(valid|incorrect).{0,12}api.?key", re.I)
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.I)
@@ -36,10 +34,6 @@ class RefusalError(ServerError):
         self.reason = reason
         self.quote = f"{status}: {reason[:_QUOTED_CHARACTERS]}"
         super().__init__(f"{who} refused a request ({self.quote}).")
-
-
-class _BusyError(RefusalError, httpx2.TransportError):
-    """A refusal that may pass. The library tries again after any `TransportError`."""
 
 
 class _Http(httpx2.Client):
@@ -65,8 +59,7 @@ class Connection:
         self.who = "vLLM" if socket else f"The server at {url}"
         self._key = None if socket else ApiKey(settings, section)
         self._answered = bool(socket)
-        self._successes = self._silences = 0
-        self._quiet_until = self._last_success = 0.0
+        self._silences, self._last_success = 0, 0.0
         self._others_answered = (lambda: self._last_success) if socket else None
         # No keep-alive: a connection that the server is just closing would fail a request.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
@@ -79,12 +72,11 @@ class Connection:
             follow_redirects=False,
         )
         http.attempt = self._attempt
-        timeout = httpx2.Timeout(settings.timeout, connect=min(settings.timeout, _CONNECT_TIMEOUT))
         self._client = _Client(
             base_url=url,
             api_key="named in each request",
             http_client=http,
-            timeout=timeout,
+            timeout=httpx2.Timeout(settings.timeout, connect=min(settings.timeout, _CONNECT_TIMEOUT)),
             # A child that has died does not come back.
             max_retries=min(settings.retries, _RETRIES_ON_SOCKET) if socket else settings.retries,
         )
@@ -94,23 +86,16 @@ class Connection:
 
     def replies(self, route: str, body: dict[str, Any] | None = None) -> Iterator[dict[str, Any]]:
         """The one reply, or the events of a stream. A reply to a `body` has `choices`, a list of objects."""
-        with closing(self._send(route, body, self._client.max_retries)) as response:
-            try:
-                with closing(deadline := response.extensions["deadline"]), deadline.as_the_cause():
-                    for reply in response.extensions["replies"]:
-                        yield reply
-                        if body and body.get("stream") and _says_something(reply):
-                            deadline.renew()
-            except (httpx2.RequestError, RefusalError) as error:
-                # Once a part is out, nobody may ask again.
-                raise self._outage(error, 0) from None
-        self._successes += 1
+        response = self._send(route, body, self._client.max_retries)
+        if _is_stream(response):
+            yield from self._events(response, renews=bool(body and body.get("stream")))
+        else:
+            yield response.extensions["reply"]
         self._last_success = time.monotonic()
 
     def command(self, route: str, body: dict[str, Any], timeout: float | None = None) -> None:
         """For what changes the server, and so is sent once."""
-        with closing(self._send(route, body, None, timeout)) as response:
-            response.extensions["deadline"].close()
+        self._send(route, body, None, timeout)
 
     def wrong_address(self, evidence: str) -> InputError:
         return InputError(
@@ -133,88 +118,88 @@ class Connection:
             "max_retries": retries or 0,
             "timeout": timeout or self._client.timeout,
         }
-        while True:
-            successes = self._successes
-            try:
-                return send(route, cast_to=httpx2.Response, options=options, stream=True)
-            except openai.APIConnectionError as error:
-                cause = error.__cause__ or error
-            if isinstance(cause, RefusalError) and retries is None:
-                raise cause
-            # Under a rate limit that lets others through, this request's turn will come.
-            if getattr(cause, "status", None) != 429 or self._successes == successes:
-                raise self._outage(cause, retries or 0)
+        try:
+            return send(route, cast_to=httpx2.Response, options=options, stream=True)
+        except openai.APIConnectionError as error:
+            raise self._outage(error.__cause__ or error, retries) from None
+        except openai.APIStatusError as error:
+            refusal = RefusalError(self.who, status := error.status_code, self._reason(error.response.text))
+            if retries is None or (status not in _BUSY and (status < 500 or status == 501)):
+                raise refusal from None
+            if (wait := self._client._parse_retry_after_header(error.response.headers) or 0) > 0:
+                cure = f"It asks for a wait of {math.ceil(wait / 60):,} minutes. Run again then."
+                raise ServerError(f"{refusal} {cure}") from None
+            raise self._outage(refusal, retries) from None
 
     def _attempt(self, request: httpx2.Request, send: Callable[[], httpx2.Response]) -> httpx2.Response:
-        """One try, as far as its first reply, so that whatever fails until then is tried again."""
-        # One request's Retry-After holds back all the others too.
-        while (quiet := self._quiet_until - time.monotonic()) > 0:
-            pause(quiet)
-        with ExitStack() as unless_good:
+        """One try. All but a stream is read here, so that a reply which breaks off is tried again."""
+        with ExitStack() as unless_streamed:
+            deadline = unless_streamed.enter_context(closing(Deadline(request, self._others_answered)))
             try:
-                deadline = unless_good.enter_context(closing(Deadline(request, self._others_answered)))
                 with deadline.as_the_cause():
-                    response = unless_good.enter_context(closing(send()))
-                    response.extensions["deadline"] = deadline
-                    self._check_status(response)
-                    if request.url.path.endswith(("/models", "/completions")):
-                        replies = self._read(response, "data" if request.method == "GET" else "choices")
-                        if not (first := next(replies, None)):
-                            raise httpx2.RemoteProtocolError("an empty reply")
-                        response.extensions["replies"] = itertools.chain([first], replies)
+                    response = unless_streamed.enter_context(closing(send()))
+                    if _is_stream(response):
+                        response.extensions["deadline"] = deadline
+                        unless_streamed.pop_all()
+                    else:
+                        self._read(response)
             except httpx2.RequestError as error:
                 logging.getLogger("rft").warning("%s failed (%s).", self.who, cause := self._cause(error))
                 # An address that has never answered is more likely wrong than down.
-                if not (self._answered or isinstance(error, _BusyError | httpx2.ReadTimeout)):
+                if not (self._answered or isinstance(error, httpx2.ReadTimeout)):
                     self._silences += 1
                     if self._silences > min(self._client.max_retries, 1):
                         raise self.wrong_address(f"does not answer as it should ({cause})") from None
                 raise
-            unless_good.pop_all()
-        self._answered = True
+        self._answered |= response.is_success
         return response
 
-    def _check_status(self, response: httpx2.Response) -> None:
+    def _read(self, response: httpx2.Response) -> None:
+        """Raises what no further try would mend, and leaves the library a true status to go by."""
         if response.is_redirect:
             target = self._scrub(response.headers.get("Location", "").partition("?")[0])
             raise self.wrong_address(f"redirects to {target[:200]}, and rft follows no redirect")
+        text = response.read().decode(errors="replace")
+        # A gateway has sent its status before the model fails.
+        if response.is_success and (error := _json_object(text).get("error")):
+            response.status_code = _status_of(error)
         if not response.is_success:
-            wait = self._client._parse_retry_after_header(response.headers) or 0
-            raise self._failure(response.status_code, response.read().decode(errors="replace"), wait)
+            refusal = RefusalError(self.who, status := response.status_code, self._reason(text))
+            denied = status == 401 or (status == 403 and not self._answered)
+            if self._key and (denied or (status == 400 and _BAD_KEY.search(refusal.reason))):
+                raise InputError(f"{self.who} denies access ({refusal.quote}). {self._key.cure}")
+            if status == 402 or _NO_CREDIT.search(refusal.reason):
+                raise InputError(f"{self.who} wants payment ({refusal.quote}). Add credit to the account.")
+            logging.getLogger("rft").warning("%s", refusal)
+        elif response.url.path.endswith(("/models", "/completions")):
+            field = "data" if response.request.method == "GET" else "choices"
+            response.extensions["reply"] = self._parsed(text, field, if_absent=None)
 
-    def _read(self, response: httpx2.Response, field: str) -> Iterator[dict[str, Any]]:
-        streamed = response.headers.get("Content-Type", "").startswith("text/event-stream")
-        events = (
-            event.data for event in httpx2.EventSource(response, None) if event.data not in ("", "[DONE]")
-        )
-        for text in events if streamed else [response.read().decode(errors="replace")]:
-            reply = _json_object(self._scrub(text))
-            # A gateway, or a stream, has sent its status before the model fails.
-            if error := reply.get("error"):
-                code = error.get("code") if isinstance(error, dict) else None
-                raise self._failure(code if isinstance(code, int) and code >= 400 else 502, text)
-            items = reply.get(field) or ([] if streamed else None)
-            if not isinstance(items, list) or not all(map(_is_item, items)):
-                raise httpx2.DecodingError(
-                    f"a reply that is not OpenAI's protocol: {self._reason(text)[:100]}"
-                )
-            yield reply | {field: items, "usage": _counts(reply.get("usage"))}
+    def _events(self, response: httpx2.Response, renews: bool) -> Iterator[dict[str, Any]]:
+        """Once a part is out, nobody may ask again."""
+        stream = openai.Stream(cast_to=object, response=response, client=self._client)
+        is_begun = False
+        try:
+            with stream, closing(deadline := response.extensions["deadline"]), deadline.as_the_cause():
+                for event in stream:
+                    yield (reply := self._parsed(json.dumps(event), "choices", if_absent=[]))
+                    is_begun = True
+                    if renews and _says_something(reply):
+                        deadline.renew()
+                if not is_begun:
+                    raise httpx2.RemoteProtocolError("an empty reply")
+        except (httpx2.RequestError, openai.APIConnectionError, json.JSONDecodeError) as error:
+            raise self._outage(error.__cause__ or error) from None
+        except openai.APIError as error:
+            refusal = RefusalError(self.who, _status_of(error.body), self._reason(json.dumps(error.body)))
+            raise self._outage(refusal) if is_begun else refusal from None
 
-    def _failure(self, status: int, text: str, wait: float = 0) -> Exception:
-        refusal = RefusalError(self.who, status, self._reason(text))
-        forbidden = status == 403 and not self._answered
-        if self._key and (status == 401 or forbidden or (status == 400 and _BAD_KEY.search(refusal.reason))):
-            return InputError(f"{self.who} denies access ({refusal.quote}). {self._key.cure}")
-        if status == 402 or _NO_CREDIT.search(refusal.reason):
-            return InputError(f"{self.who} wants payment ({refusal.quote}). Add credit to the account.")
-        if status not in _BUSY and (status < 500 or status == 501):
-            return refusal
-        if wait > _LONGEST_RETRY_AFTER:
-            return ServerError(
-                f"{self.who} asks for a wait of {wait / 60:,.0f} minutes ({refusal.quote}). Run again then."
-            )
-        self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
-        return _BusyError(self.who, status, refusal.reason)
+    def _parsed(self, text: str, field: str, if_absent: list | None) -> dict[str, Any]:
+        reply = _json_object(self._scrub(text))
+        items = reply.get(field) or if_absent
+        if not isinstance(items, list) or not all(map(_is_item, items)):
+            raise httpx2.DecodingError(f"a reply that is not OpenAI's protocol: {self._reason(text)[:100]}")
+        return reply | {field: items, "usage": _counts(reply.get("usage"))}
 
     def _reason(self, text: str) -> str:
         reply = _json_object(text)
@@ -232,15 +217,20 @@ class Connection:
     def _cause(self, error: BaseException) -> str:
         if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
             return f"no reply in time; raise {self._section}.timeout, or lower {self._section}.concurrency"
-        return (
-            error.quote
-            if isinstance(error, RefusalError)
-            else self._scrub(str(error)) or type(error).__name__
-        )
+        return getattr(error, "quote", None) or self._scrub(str(error)) or type(error).__name__
 
-    def _outage(self, error: BaseException, retries: int) -> ServerError:
+    def _outage(self, error: BaseException, retries: int | None = None) -> ServerError:
         tries = f" after {retries + 1} tries" if retries else ""
         return ServerError(f"{self.who} stopped answering{tries} ({self._cause(error)}). Run again to go on.")
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return response.is_success and response.headers.get("Content-Type", "").startswith("text/event-stream")
+
+
+def _status_of(error: object) -> int:
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if isinstance(code, int) and 400 <= code < 600 else 502
 
 
 def _is_item(item: object) -> bool:

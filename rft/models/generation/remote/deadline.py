@@ -31,11 +31,11 @@ class Deadline:
         """Once it has passed, a reply that breaks off or just ends is a time-out."""
         try:
             yield
-        except httpx2.RequestError:
+        except Exception:
             if not self._has_passed:
                 raise
         if self._has_passed:
-            raise httpx2.ReadTimeout("no reply in time")
+            raise httpx2.ReadTimeout("no reply in time") from None
 
     def _trace(self, event: str, details: dict[str, Any]) -> None:
         """For httpcore's `trace` extension, which shows the connection as it is made."""
