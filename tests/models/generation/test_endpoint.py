@@ -12,11 +12,14 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from rft.core.config.model import ServerSettings
+from rft.core.config.model import BackendSettings, ServerSettings
+from rft.core.config.schema import Config, ReflectorSettings
 from rft.core.errors import InputError, ServerError
-from rft.core.generation import Completion, Request
+from rft.core.generation import Completion, Constraint, Request
 from rft.core.types import user_turn
-from rft.models.generation.remote.api_key import ApiKey
+from rft.models.generation.remote.api_key import ApiKey, with_own_keys
+from rft.models.generation.remote.connection import RefusalError
+from rft.models.generation.remote.deadline import CalledOffError, called_off_when
 from rft.models.generation.remote.endpoint import Endpoint
 from tests.models.generation.mock_server import Reply, ScriptedHandler, answer, refusal, serving
 from tests.scripted import REFLECTION, ScriptedPolicy, copies_nearest_case
@@ -443,3 +446,91 @@ def test_a_connection_is_never_kept_for_another_thread(connect, monkeypatch):
     endpoint, server = connect(in_turn(Reply(body, headers={"Content-Length": len(body)})), concurrency=8)
     assert [one.text for _, (one,) in endpoint.generate([ask()] * 32)] == ["So."] * 32
     assert len(set(clients)) == len(clients) == 32 and server.headers["connection"] == "close"
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda error: error, lambda error: [error], lambda error: {"raw": json.dumps(error)}]
+)
+@pytest.mark.parametrize(("delay", "seconds"), [("40s", 40), ("7.25s", 7.25)])
+def test_a_wait_that_the_body_names_is_honoured(connect, waits, wrap, delay, seconds):
+    info = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}
+    limited = Reply(wrap({"error": {"code": 429, "message": "Quota", "details": [info]}}), 429)
+    assert only(connect(in_turn(limited, answer("So.")))[0]).text == "So."
+    assert waits == [seconds]
+
+
+@pytest.mark.parametrize(
+    ("named", "sent"),
+    [
+        ((None, None), (None, None)),
+        ((None, "RFT_API_KEY"), (None, KEY)),
+        (("COPY", None), (KEY, None)),
+        ((None, "OTHER"), (KEY, "another")),
+        (("RFT_API_KEY", "RFT_API_KEY"), (KEY, KEY)),
+    ],
+)
+def test_a_key_goes_only_to_the_host_that_it_was_given_for(monkeypatch, named, sent):
+    monkeypatch.setenv("OTHER", "another")
+    monkeypatch.setenv("COPY", KEY)
+    with serving(in_turn(answer("So."))) as one, serving(in_turn(answer("So."))) as other:
+        backend = BackendSettings(url=one.url, api_key_env=named[0])
+        reflector = ReflectorSettings(url=other.url, api_key_env=named[1])
+        config = with_own_keys(Config(backend=backend, reflector=reflector))
+        for section in ("backend", "reflector"):
+            Endpoint("sage", getattr(config, section), section).probe()
+    assert one.keys + other.keys == [key and f"Bearer {key}" for key in sent]
+
+
+def test_one_host_keeps_its_key_and_a_withheld_key_is_explained(connect):
+    both = Config(backend=BackendSettings(url="http://a/v1"), reflector=ReflectorSettings(url="http://A"))
+    assert with_own_keys(both) == both
+    with pytest.raises(InputError, match=r"sent no key.*reflector\.api_key_env"):
+        connect(in_turn(refusal("Who?", 401)), api_key_env="")[0].probe()
+
+
+@pytest.mark.parametrize(
+    "reply", [refusal("Not this one"), refusal("No", code="content_filter"), refusal("No", 422)]
+)
+def test_someone_who_waits_for_an_answer_hears_of_its_refusal(connect, reply):
+    endpoint, server = connect(in_turn(events("OK"), reply))
+    endpoint.stream(ask(), print)
+    with pytest.raises(RefusalError) as caught:
+        endpoint.stream(ask(), print)
+    assert (caught.value.status, len(server.seen)) == (reply.status, 2)
+
+
+@pytest.mark.parametrize("says", [None, b"\r\n", STREAM])
+def test_a_call_that_nobody_waits_for_ends_however_silent_the_server(connect, says):
+    asked, over = threading.Event(), threading.Event()
+
+    def silence():
+        yield b"HTTP/1.0 200 OK\r\n" + says if says else b""
+        asked.set()
+        over.wait()
+
+    endpoint, server = connect(lambda route, body: Reply(silence()))
+    with pytest.raises(CalledOffError), called_off_when(asked.is_set):
+        endpoint.stream(ask(), print)
+    over.set()
+    assert len(server.seen) == 1
+
+
+def test_a_schema_is_passed_on_and_one_refusal_costs_no_other(connect):
+    def script(route, body):
+        schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+        return refusal("Bad response_format") if schema == {"not": {}} else answer(json.dumps(schema))
+
+    endpoint, _ = connect(script)
+    specs = ['{"not": {}}', '{"type": "object"}']
+    assert [only(endpoint, ask(constraint=Constraint("json", one))).text for one in specs] == [
+        "null",
+        specs[1],
+    ]
+
+
+@pytest.mark.parametrize(("spec", "choice"), [("", None), ("required", "required")])
+def test_a_call_is_demanded_only_where_it_is_required(connect, spec, choice):
+    system = SYSTEM | {"tools": [{"type": "function", "function": {"name": "go"}}]}
+    endpoint, server = connect(in_turn(answer("So.")))
+    only(endpoint, replace(ask(constraint=Constraint("calls", spec)), messages=[system, user_turn("Go")]))
+    assert server.seen[0][1].get("tool_choice") == choice

@@ -24,6 +24,8 @@ _BUSY = (408, 409, 429)
 _QUOTED_CHARACTERS = 500
 _BAD_KEY = re.compile(r"api.?key.{0,20}(not valid|invalid|expired)|(valid|incorrect).{0,12}api.?key", re.I)
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.I)
+# Gemini names the wait in the body, as google.rpc.RetryInfo.
+_RETRY_DELAY = re.compile(r'retryDelay\\?"\s*:\s*\\?"(\d+(?:\.\d+)?)s')
 
 
 class RefusalError(ServerError):
@@ -155,7 +157,7 @@ class Connection:
         return response
 
     def _read(self, response: httpx2.Response) -> None:
-        """Raises what no further try would mend, and leaves the library a true status to go by."""
+        """Raises what no further try would mend, and leaves the library a true status and wait to go by."""
         if response.is_redirect:
             target = self._scrub(response.headers.get("Location", "").partition("?")[0])
             raise self.wrong_address(f"redirects to {target[:200]}, and rft follows no redirect")
@@ -170,6 +172,8 @@ class Connection:
                 raise InputError(f"{self.who} denies access ({refusal.quote}). {self._key.cure}")
             if status == 402 or _NO_CREDIT.search(refusal.reason):
                 raise InputError(f"{self.who} wants payment ({refusal.quote}). Add credit to the account.")
+            if delay := _RETRY_DELAY.search(text):
+                response.headers.setdefault("Retry-After", delay[1])
             logging.getLogger("rft").warning("%s", refusal)
         elif response.url.path.endswith(("/models", "/completions")):
             field = "data" if response.request.method == "GET" else "choices"

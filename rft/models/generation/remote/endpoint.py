@@ -5,6 +5,7 @@ the refusal names, and once that has worked, no later request asks for it.
 """
 
 import contextlib
+import json
 import logging
 import math
 import re
@@ -14,7 +15,7 @@ from typing import Any
 
 from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError, ServerError, key, nearest
-from rft.core.generation import Completion, Request
+from rft.core.generation import Completion, Constraint, Request
 from rft.core.identity import derive_seed
 from rft.core.tools.calls import as_call, tools_of, write_calls
 from rft.core.types import Message, images_of, user_turn
@@ -35,6 +36,7 @@ _REFUSALS = {
     "temperature": r"temperature",
     "max_tokens": r"max.tokens",
     "max_completion_tokens": r"max.completion.tokens",
+    "response_format": r"response.format|json.schema|structured.output",
     "system": r"\bsystem\b|\bdeveloper\b|\broles?\b",
 }
 _TOO_LONG = re.compile(
@@ -73,13 +75,16 @@ class Endpoint:
         yield from in_parallel(lambda i: self._complete(requests[i]), range(alone, len(requests)), width)
 
     def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
+        """For someone who waits for this one answer, and so must hear of a refusal."""
         pieces: list[str] = []
 
         def pass_on(piece: str) -> None:
             pieces.append(piece)
             write(piece)
 
-        completion = self._ask(replace(request, n=1), None if tools_of(request.messages) else pass_on)[0]
+        completion = self._ask(
+            replace(request, n=1), None if tools_of(request.messages) else pass_on, skips=False
+        )[0]
         if completion.text and not pieces:
             write(completion.text)
         return completion
@@ -112,8 +117,10 @@ class Endpoint:
             )
         return completions[: request.n]
 
-    def _ask(self, request: Request, write: Callable[[str], None] | None = None) -> list[Completion]:
-        """At least one completion."""
+    def _ask(
+        self, request: Request, write: Callable[[str], None] | None = None, *, skips: bool = True
+    ) -> list[Completion]:
+        """At least one completion. If it `skips`, those of a request that is refused are empty."""
         unwanted, limited = set(self._unwanted), True
         while True:
             body = self._body(request, unwanted, limited=limited, streamed=write is not None)
@@ -126,16 +133,21 @@ class Endpoint:
                     # The prompt alone may fit, and then the server's own limit is the lower one.
                     limited = False
                 elif _FILTERED.search(refusal.reason):
+                    if not skips:
+                        raise
                     return self._lose(request, refusal, Completion(""))
                 elif _SPENT_ON_THINKING.search(refusal.reason):
                     return self._lose(request, refusal, Completion("", "length"))
                 elif culprit := _culprit(refusal, body):
                     unwanted.add(culprit)
+                elif self._proven and not skips:
+                    raise
                 else:
                     self._raise_unless_its_own(request, refusal)
                     return self._lose(request, refusal, Completion(""))
                 continue
-            if news := unwanted - self._unwanted:
+            # One schema that is refused says nothing of the next.
+            if news := unwanted - self._unwanted - {"response_format"}:
                 logging.getLogger("rft").warning("%s takes no %s.", self._name, " or ".join(sorted(news)))
                 self._unwanted = self._unwanted | news
             images = images_of(request.messages)
@@ -150,6 +162,11 @@ class Endpoint:
             values["max_completion_tokens" if "max_tokens" in unwanted else "max_tokens"] = request.max_tokens
         if tools := tools_of(request.messages):
             values["tools"] = tools
+            if request.constraint == Constraint("calls", "required"):
+                values["tool_choice"] = "required"
+        if request.constraint and request.constraint.kind == "json":
+            schema = {"name": "answer", "schema": json.loads(request.constraint.spec)}
+            values["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.n > 1:
             values["n"] = request.n
         if streamed and "stream" not in unwanted:
