@@ -14,6 +14,7 @@ import torch
 
 from rft import InputError
 from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.schema import Config
 from rft.core.errors import ServerError
 from rft.core.generation import Request
 from rft.core.progress import Progress
@@ -22,6 +23,7 @@ from rft.models.families import Family
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.remote.vllm import VllmPolicy
 from rft.models.generation.remote.vllm_process import VllmProcess
+from rft.runs.planning.judging import judge_of
 from tests.models.generation.fake_vllm import save_adapter
 from tests.tiny import HYBRIDS, save_picture
 
@@ -38,11 +40,14 @@ def recorded(tmp_path, monkeypatch):
 
 @pytest.fixture
 def make_policy(tiny_model, tmp_path, monkeypatch, recorded, request):
-    def make(fault="", family="llama", max_images=8, **backend):
+    def make(fault="", family="llama", max_images=8, quantization=None, **backend):
         monkeypatch.setenv("FAKE_VLLM_FAULT", fault)
         model, backend = (
             ModelSettings(
-                name=tiny_model(family, **HYBRIDS.get(family, {})), dtype="float32", max_images=max_images
+                name=tiny_model(family, **HYBRIDS.get(family, {})),
+                dtype="float32",
+                max_images=max_images,
+                quantization=quantization,
             ),
             BackendSettings(command=shlex.join(COMMAND), **backend),
         )
@@ -260,3 +265,25 @@ def test_a_request_that_hangs_on_the_socket_is_sent_again(make_policy, recorded)
 def test_a_request_that_waits_its_turn_is_not(make_policy, recorded):
     assert len(dict(make_policy("queues", timeout=2).generate([REQUEST] * 10))) == 10
     assert len(recorded("body")) == 10
+
+
+@pytest.mark.parametrize("quantization", [None, "4bit"])
+def test_4_bit_weights_are_loaded_as_such(make_policy, recorded, quantization):
+    list(make_policy(quantization=quantization).generate([REQUEST]))
+    assert ("--quantization bitsandbytes" in " ".join(recorded("argv")[0]["argv"])) == bool(quantization)
+
+
+@pytest.mark.parametrize(("devices", "shares"), [([], True), ([1], False)])
+def test_a_local_judge_takes_turns_with_it(make_policy, recorded, monkeypatch, tiny_model, devices, shares):
+    monkeypatch.setattr("rft.models.generation.remote.vllm.pick_device", lambda model: torch.device("cuda"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    policy = make_policy(devices=devices)
+    judge = judge_of(Config(model=ModelSettings(name=tiny_model(), device="cpu"))).model
+    list(policy.generate([REQUEST]))
+    list(judge.generate([REQUEST]))
+    assert bool(alive(recorded("pids")[0]["pids"])) != shares
+    list(policy.generate([REQUEST]))
+    assert (judge._model._model is None) == shares
+    list(judge.generate([REQUEST]))
+    policy.release()
+    assert judge._model._model is None

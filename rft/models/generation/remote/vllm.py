@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rft.core.config.model import BackendSettings
 from rft.core.errors import InputError, ServerError
+from rft.core.generation import Completion, Request
 from rft.models.families import recurrent_layers
 from rft.models.generation.remote.connection import Connection
 from rft.models.generation.remote.vllm_client import (
@@ -18,6 +19,7 @@ from rft.models.generation.remote.vllm_client import (
     lora_arguments,
 )
 from rft.models.generation.remote.vllm_process import VllmProcess, find_command
+from rft.models.generation.turns import send_away, take_turn
 from rft.models.weights import gpu_has_bfloat16, pick_device, pick_dtype
 
 _BASE = "base"
@@ -36,14 +38,20 @@ class VllmPolicy(ServedPolicy):
         self.chat.family.check("vllm")
         self._devices = pick_gpus(self.backend)
         self._on_gpu = pick_device(self.model).type == "cuda"
+        self._shares_gpu = self._on_gpu and (not self._devices or 0 in self._devices)
         self.use(None)
         self._server: tuple[VllmProcess, VllmClient] | None = None
         self._serving = ""
 
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        if self._shares_gpu:
+            take_turn("vllm", self.close)
+        return super().generate(requests)
+
     def release(self) -> None:
         """The server stays up where it has GPUs of its own, or none."""
-        shares_gpu = not self._devices or 0 in self._devices
-        if self._on_gpu and shares_gpu:
+        send_away("judge")
+        if self._shares_gpu:
             self.close()
 
     def close(self) -> None:
@@ -111,6 +119,8 @@ class VllmPolicy(ServedPolicy):
         if self.backend.data_parallel > 1:
             # Each copy would get a front end of its own, and vLLM loads adapters only behind a single one.
             options |= {"data-parallel-size": self.backend.data_parallel, "api-server-count": 1}
+        if self.model.quantization:
+            options["quantization"] = "bitsandbytes"
         if recurrent_layers(self.chat.config):
             options["max-num-seqs"] = _RECURRENT_SEQUENCES
         if self.chat.vision:

@@ -20,6 +20,7 @@ _GUARDIAN = Path(__file__).with_name("guardian.py")
 _START_ATTEMPTS = 3
 _LOG_TAIL_LINES = 15
 _SHORT_OF_MEMORY = re.compile(r"out of memory|Error: .*memory", re.I)
+_NO_4BIT = re.compile(r"error\b.*bitsandbytes", re.I)
 # A socket's path may have about a hundred bytes.
 _MAX_TEMP_PATH = 60
 
@@ -109,6 +110,8 @@ class VllmProcess:
                 f"Memory is short. These help: {key('backend.gpu_memory_utilization')}, and a lower "
                 "sampling.max_tokens, memory.max_tokens or reflector.max_prompt_tokens."
             )
+        elif _NO_4BIT.search(self._output()):
+            cure = "For 4-bit weights, pip install vllm-bnb-plugin beside vLLM, or use backend=transformers."
         raise InputError(f"vLLM failed to start. {cure} {self.last_words()}")
 
     def _output(self) -> str:
