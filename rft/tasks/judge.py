@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rft.core.disk.encoding import read_text
+from rft.core.disk.images import image_id
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Constraint, Request
 from rft.core.identity import digest
-from rft.core.types import Example, Grade, Message, shown_images, user_turn
+from rft.core.types import Example, Grade, Message, images_of, shown_images, user_turn
 from rft.tasks.prompted import NO_ANSWER, Judge, PromptedTask, TaskSetup, brief
 from rft.tasks.reading.extraction import without_thinking
+from rft.tasks.verdicts import PaidVerdicts
 from rft.tasks.workers.checked import KnownGrades, whole_question
 
 _PASS, _FAIL = ("pass", "correct", "yes", "true"), ("fail", "incorrect", "wrong", "no", "false")
@@ -22,6 +24,12 @@ _ADDRESSES_JUDGE = re.compile(
     r"\bverdict\W{1,4}(?:pass|correct)|\b(?:ignore|disregard)\b.{0,40}\b(?:rubric|instructions)", re.I
 )
 _FORM = Constraint("regex", r"Reason: [^\n]{1,400}\nVerdict: (?:pass|fail)")
+
+
+@dataclass(frozen=True)
+class HostedJudge(Judge):
+    name: str
+    paid: PaidVerdicts
 
 
 @dataclass(kw_only=True)
@@ -35,28 +43,42 @@ class JudgeTask(PromptedTask):
         return next(self.grade_all([(example, response)]))
 
     def grade_all(self, responses: Iterable[tuple[Example, str]]) -> Iterator[Grade]:
-        assert self.judge is not None
-        said = [(example, without_thinking(response).strip()) for example, response in responses]
-        prompts = [self._prompt(*one) if one[1] else [] for one in said]
-        grades = {key: self._known.get(key) for key in map(digest, prompts)} | {digest([]): NO_ANSWER}
-        new = list(
-            {
-                digest(p): (p, text)
-                for p, (_, text) in zip(prompts, said, strict=True)
-                if not grades[digest(p)]
-            }.values()
-        )
-        form = None if self.judge.thinks else _FORM
-        requests = [Request(messages=p, max_tokens=self.judge.max_tokens, constraint=form) for p, _ in new]
-        for index, (reply,) in self.judge.model.generate(requests) if requests else ():
-            prompt, response = new[index]
-            grades[digest(prompt)] = grade = read_verdict(reply, response)
-            self._known.put(digest(prompt), grade)
-        return (grades[digest(prompt)] or Grade("unknown") for prompt in prompts)
+        keys, grades, new = [], {"": NO_ANSWER}, {}
+        paid = self.judge.paid if isinstance(self.judge, HostedJudge) else None
+        for example, response in responses:
+            said = without_thinking(response).strip()
+            keys.append(key := self._key(self._prompt(example, said)) if said else "")
+            if grade := grades.get(key) or (paid or self._known).get(key):
+                grades[key] = grade
+            else:
+                new[key] = example, said
+        asked = list(new)[: paid.left() if paid else None]
+        for index, reply in self._replies([self._prompt(*new[key]) for key in asked]):
+            example, said = new[key := asked[index]]
+            grades[key] = read_verdict(reply, said)
+            if not paid:
+                self._known.put(key, grades[key])
+            elif reply.text or reply.tokens:
+                paid.put(key, example.id, grades[key])
+        if paid and len(asked) < len(new):
+            raise paid.shortfall(len(new) - len(asked))
+        return (grades[key] for key in keys)
 
     def close(self) -> None:
         if self.judge:
             self.judge.model.close()
+
+    def _replies(self, prompts: list[list[Message]]) -> Iterator[tuple[int, Completion]]:
+        assert self.judge is not None
+        form = None if self.judge.thinks else _FORM
+        requests = [Request(messages=p, max_tokens=self.judge.max_tokens, constraint=form) for p in prompts]
+        for index, (reply,) in self.judge.model.generate(requests) if requests else ():
+            yield index, reply
+
+    def _key(self, prompt: list[Message]) -> str:
+        """Not by the images' paths, which change when the run folder moves."""
+        who = (self.judge.name, self.judge.max_tokens) if isinstance(self.judge, HostedJudge) else ()
+        return digest(who, [turn["content"] for turn in prompt], list(map(image_id, images_of(prompt))))
 
     def _prompt(self, example: Example, response: str) -> list[Message]:
         # As JSON on one line, so that no line of the response can pass for the judge's own.

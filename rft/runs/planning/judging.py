@@ -1,27 +1,35 @@
 """The judge of `task=judge`: the model that the `reflector.*` keys name, without any training."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rft.core.config.model import BackendSettings, ModelSettings
-from rft.core.config.schema import ReflectorSettings
+from platformdirs import user_state_path
+
+from rft.core.config.model import BackendSettings
+from rft.core.config.schema import Config
 from rft.core.errors import InputError
+from rft.core.generation import Completion, Generator, Request
+from rft.core.identity import digest
+from rft.models.generation.turns import take_turn
+from rft.runs.diagnoses.folder import DiagnosisFolder
+from rft.runs.store.folder import RunFolder
+from rft.tasks.judge import HostedJudge
 from rft.tasks.prompted import Judge
+from rft.tasks.verdicts import PaidVerdicts
 
-_VERDICT_TOKENS, _THINKING_TOKENS = 256, 2048
+_VERDICT_TOKENS, _LOCAL_THINKING_TOKENS, _HOSTED_THINKING_TOKENS = 256, 8192, 16_384
+_MOST_VERDICTS = 10_000
 
 
-def open_judge(reflector: ReflectorSettings, policy: ModelSettings) -> Judge:
-    """No weights load here. A local judge runs in this process, beside the policy."""
+def judge_of(config: Config) -> Judge:
+    """No weights load here."""
+    reflector = config.reflector
     if reflector.kind == "server":
-        from rft.models.generation.remote.endpoint import Endpoint
-
-        # A hosted model may reason without showing it.
-        tokens = reflector.max_tokens or _VERDICT_TOKENS + _THINKING_TOKENS
-        return Judge(Endpoint(str(reflector.name), reflector, "reflector"), tokens, thinks=True)
+        return _hosted(config)
     from rft.models.generation.chat import ChatFormat
     from rft.models.generation.local.policy import TransformersPolicy
 
-    model = replace(policy, trust_remote_code=False)
+    model = replace(config.model, trust_remote_code=False)
     if reflector.kind == "model":
         model = replace(
             model,
@@ -33,5 +41,41 @@ def open_judge(reflector: ReflectorSettings, policy: ModelSettings) -> Judge:
     if not model.name:
         raise InputError("task=judge needs a model to grade. Name one with reflector=model or server.")
     chat = ChatFormat(model, "reflector.name" if reflector.kind == "model" else "model.name")
-    tokens = reflector.max_tokens or _VERDICT_TOKENS + _THINKING_TOKENS * chat.thinks
-    return Judge(TransformersPolicy(model, BackendSettings(), chat, lambda _: None), tokens, chat.thinks)
+    tokens = reflector.max_tokens or _VERDICT_TOKENS + _LOCAL_THINKING_TOKENS * chat.thinks
+    policy = TransformersPolicy(model, BackendSettings(), chat, lambda _: None)
+    return Judge(_LocalJudge(policy), tokens, chat.thinks)
+
+
+def most_verdicts(config: Config) -> int | None:
+    """How many a run may buy from a hosted judge."""
+    cap = config.reflector.max_calls
+    return _MOST_VERDICTS if cap == Config().reflector.max_calls else cap
+
+
+def _hosted(config: Config) -> HostedJudge:
+    from rft.models.generation.remote.api_key import with_own_keys
+    from rft.models.generation.remote.endpoint import Endpoint
+
+    reflector, run = with_own_keys(config).reflector, RunFolder(config.run_dir)
+    paid = PaidVerdicts(
+        in_run=run.path / "verdicts.jsonl",
+        before_run=user_state_path("rft") / "verdicts" / f"{digest(reflector.url)}.jsonl",
+        has_run=lambda: run.manifest.exists() or DiagnosisFolder(run.path).manifest.exists(),
+        cap=most_verdicts(config),
+        # Measuring a finished run again is work of its own.
+        counts_saved=not run.summary.exists(),
+    )
+    # It may reason without showing it.
+    tokens = reflector.max_tokens or _VERDICT_TOKENS + _HOSTED_THINKING_TOKENS
+    endpoint = Endpoint(str(reflector.name), reflector, "reflector")
+    return HostedJudge(endpoint, tokens, thinks=True, name=str(reflector.name), paid=paid)
+
+
+class _LocalJudge:
+    def __init__(self, model: Generator) -> None:
+        self._model = model
+        self.count_tokens, self.close = model.count_tokens, model.close
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        take_turn("judge", self.close)
+        return self._model.generate(requests)

@@ -14,7 +14,7 @@ from rft.core.tools.calls import tools_of
 from rft.core.types import Example
 from rft.data.generated.builtins import BUILTINS, DATABASES
 from rft.data.splits import Splits, load_splits
-from rft.runs.planning.judging import open_judge
+from rft.runs.planning.judging import judge_of
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
 from rft.tasks.presentation import PromptBuilder
@@ -60,11 +60,7 @@ class Problems(AbstractContextManager):
         prompts = prompts or Prompts(config.prompts)
         splits = splits or load_splits(config.data, kind_of(settings.name).needs)
         rows = [*splits.train, *splits.validation, *splits.eval, *splits.earlier]
-        judge = (
-            open_judge(config.reflector, config.model)
-            if grades and kind_of(settings.name).needs_judge
-            else None
-        )
+        judge = judge_of(config) if grades and kind_of(settings.name).needs_judge else None
         task = build_task(settings, rows, prompts, grades=grades, judge=judge)
         form = (
             task.form(rows)
