@@ -188,3 +188,10 @@ class RunSummary:
     other_sets: dict[str, dict[str, Accuracy]] = field(default_factory=dict)
     """The arms on each of `evaluation.sets`."""
     start: Start | None = None
+    reason: str = ""
+    """Why `recommended` was chosen."""
+    undecided: bool = False
+    """Validation data is too small to tell whether any arm beats the base model."""
+    validation_against_base: dict[str, Comparison] = field(default_factory=dict)
+    memory_head: int | None = None
+    """The memory's last event when the held-out set was measured."""

@@ -7,22 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
-from rft.core.disk.files import copy_folder
+from rft.core.disk.files import RecordStream, copy_folder
 from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary, Start
 from rft.core.types import Attempt
 from rft.loop.answering import answer_all, sample_all
 from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
+from rft.memory.store import Store
 from rft.method.controls import copy_nearest
-from rft.runs.results.evaluation import (
-    best_round,
-    compare,
-    measure,
-    pass_at,
-    possibly_mislabelled,
-    recommend,
-    slices,
-)
+from rft.runs.results.advice import recommend
+from rft.runs.results.evaluation import best_round, compare, measure, pass_at, possibly_mislabelled, slices
 from rft.runs.store.inventory import MEMORY, RESULTS, VALIDATION, forget, update_inventory
 from rft.tasks.presentation import Presentation
 
@@ -54,8 +48,11 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         copy_folder(checkpoint, run.adapter)
 
     arms = _arms(context, checkpoint) if context.policy else {}
+    memory_head = Store(run.memory).head()
     held_out = _measure_held_out(context, arms, checkpoint)
-    validation = _measure_delivered(context, arms, rounds, best)
+    validation, validated = _measure_delivered(context, arms, rounds, best)
+    gains = {arm: compare(validated[BASE.name], own) for arm, own in validated.items() if arm != BASE.name}
+    advice = recommend(validation, gains)
     # References are no responses to copy, and a model that is wrong in one way throws no doubt on them.
     has_responses = not context.problems.checker_only
     if arms and has_responses and not run.arm(_NEAREST_COPY).exists():
@@ -76,13 +73,17 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         eval=held_out,
         against_base=against(BASE.name),
         validation=validation,
-        recommended=recommend(validation),
+        validation_against_base=gains,
+        recommended=advice.arm,
+        reason=advice.reason,
+        undecided=advice.undecided,
         best_round=max(1, best.round) if best else None,
         start=Start(rows=start.traces, validation=start.validation, delivered=best is start)
         if start
         else None,
         rounds=rounds,
         lessons=len(context.memory),
+        memory_head=memory_head,
         possibly_mislabelled=sum(1 for _ in run.mislabelled),
         seconds=dict.fromkeys(_STAGES, 0.0) | run.seconds.read(),
         tokens=written,
@@ -128,19 +129,22 @@ def _measure_held_out(context: RunContext, arms: Arms, loaded: Path | None) -> d
 
 def _measure_delivered(
     context: RunContext, arms: Arms, rounds: list[RoundResult], best: RoundResult | None
-) -> dict[str, Accuracy]:
-    """Validation accuracy. The advice must be about the memory that is delivered, not an earlier one."""
-    last, examples, scores = rounds[-1], context.problems.splits.validation, {}
+) -> tuple[dict[str, Accuracy], dict[str, RecordStream[Attempt]]]:
+    """On validation data. The advice must be about the memory that is delivered, not an earlier one."""
+    last, examples, scores, answers = rounds[-1], context.problems.splits.validation, {}, {}
     for arm in arms:
         source = best if ARMS[arm].is_trained else last if ARMS[arm].with_memory else rounds[0]
         if source is None and arms[arm][0] is None:
             continue
         if source is None or (ARMS[arm].with_memory and (source is not last or arm not in last.validation)):
-            output = context.run.round(last.round).validation(f"delivered-{arm}")
-            scores[arm] = answer_all(context, output, examples, *arms[arm], f"validate {arm}")
+            answers[arm] = context.run.round(last.round).validation(f"delivered-{arm}")
+            scores[arm] = answer_all(context, answers[arm], examples, *arms[arm], f"validate {arm}")
         else:
-            scores[arm] = source.validation[arm]
-    return scores
+            scores[arm], answers[arm] = (
+                source.validation[arm],
+                context.run.round(source.round).validation(arm),
+            )
+    return scores, answers
 
 
 def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, int], dict[str, int]]:

@@ -5,10 +5,8 @@ import pytest
 import rft
 from rft.cli import main
 from rft.core.config.model import ModelSettings
-from rft.core.results import Accuracy
 from rft.models.generation.chat import ChatFormat
 from rft.models.training.rows import UNSCORED, demonstration_row, labelled
-from rft.runs.results.evaluation import recommend
 from rft.runs.store.folder import RunFolder
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, true_label
 
@@ -105,31 +103,3 @@ def test_the_form_holds_in_sampling_measuring_and_answering(scripted_run, tmp_pa
         assert (form and form.spec) == ("(?:card|loan|pin)" if constrain else None)
     with pytest.raises(rft.InputError, match="has no fixed form"):
         scripted_run(task="exact", sampling__constrain=True)
-
-
-@pytest.mark.parametrize(
-    ("counts", "total", "advised"),
-    [
-        ((0, 9, 16, 15), 16, "dpo+memory"),
-        ((0, 9, 16, 12), 16, "dpo"),
-        ((10, 180, 150, 160), 200, "memory"),
-        ((16, 16, 16, 16), 16, "base"),
-    ],
-)
-def test_only_a_clear_lead_overturns_the_arm_that_is_usually_best(counts, total, advised):
-    def score(correct):
-        return Accuracy(
-            correct=correct,
-            total=total,
-            accuracy=0,
-            ci95=(0, 1),
-            unreadable=0,
-            truncated=0,
-            unknown=0,
-            score=0,
-        )
-
-    assert (
-        recommend(dict(zip(("base", "memory", "dpo", "dpo+memory"), map(score, counts), strict=True)))
-        == advised
-    )

@@ -12,7 +12,8 @@ from rft.core.results import Fixes, RoundResult, RunSummary, TrainingResult
 from rft.core.types import Attempt, Example, Grade, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
-from rft.runs.results.evaluation import compare, measure, recommend, slices
+from rft.runs.results.advice import recommend
+from rft.runs.results.evaluation import compare, measure, slices
 from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.plan import Job, Sweep
 from rft.tasks.presentation import Presentation
@@ -72,12 +73,13 @@ def write_run(path, arms=ARMS, *, text="", images=(), held_out=range(40), lesson
     row = {"origin": text, "question": text, "answer": text, "model_answer": text, "times": 3, "attempts": 4}
     run.mislabelled.write([row] if text else [])
     run.data_notes.write_text(f"a note{text}\n", errors="backslashreplace")
+    gains = {arm: compare(answers["base"], own) for arm, own in answers.items() if arm != "base"}
     summary = RunSummary(
         run_dir=str(path),
         eval=scores,
-        against_base={arm: compare(answers["base"], own) for arm, own in answers.items() if arm != "base"},
+        against_base=gains,
         validation=scores,
-        recommended=recommend(scores),
+        recommended=recommend(scores, gains).arm,
         best_round=2,
         rounds=rounds,
         lessons=lessons,

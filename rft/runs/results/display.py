@@ -68,6 +68,8 @@ def exploration_line(found: Exploration, problems: int) -> str:
 
 
 def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> Iterator[str]:
+    if summary.undecided:
+        yield f"\n{summary.reason}"
     if summary.eval:
         yield "\nHeld-out      correct  accuracy   95% interval  unreadable  cut off   against base"
         yield from (_arm_line(arm, score, summary) for arm, score in summary.eval.items())
@@ -79,7 +81,8 @@ def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> I
     elif summary.best_round and DPO.name in summary.eval:
         yield f"dpo is round {summary.best_round}."
     if summary.recommended:
-        yield f"By validation data, use {ARMS[summary.recommended].description}."
+        advice = f"By validation data, use {ARMS[summary.recommended].description}."
+        yield advice if summary.undecided else f"{advice} {summary.reason}".rstrip()
         yield from _doubts(summary, summary.recommended, RunFolder(folder))
     yield from training_doubts(summary)
     if summary.possibly_mislabelled:

@@ -7,13 +7,12 @@ from statistics import fmean
 
 from scipy.stats import binomtest
 
-from rft.core.arms import ARMS, BASE, DPO, DPO_MEMORY, MEMORY
+from rft.core.arms import ARMS, DPO
 from rft.core.results import Accuracy, Comparison, Revision, RoundResult, Slice
 from rft.core.trace_format import parts_of
 from rft.core.types import Attempt, Example
 from rft.tasks.protocol import Measured, Task
 
-_USUALLY_BEST_FIRST = (DPO_MEMORY.name, DPO.name, MEMORY.name, BASE.name)
 # About half of two arms' errors are on the same problems.
 _SHARED_ERRORS = 2
 _MAX_SLICES = 200
@@ -98,17 +97,6 @@ def mcnemar(outcomes: Iterable[tuple[bool, bool]]) -> Comparison:
     fixed, broken = changes[False, True], changes[True, False]
     p_value = float(binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0
     return Comparison(fixed=fixed, broken=broken, p_value=p_value)
-
-
-def recommend(validation: Mapping[str, Accuracy]) -> str | None:
-    """The arm that is usually best, unless validation data puts another more than a standard error ahead."""
-    arms = [arm for arm in _USUALLY_BEST_FIRST if arm in validation]
-    if not arms:
-        return None
-    best = max((validation[arm] for arm in arms), key=lambda score: score.correct)
-    if BASE.name in arms and validation[BASE.name].correct == best.correct:
-        return BASE.name
-    return next(arm for arm in arms if _is_close(validation[arm].correct, best.correct, best.total))
 
 
 def best_round(trained: Sequence[RoundResult]) -> RoundResult | None:
