@@ -172,7 +172,7 @@ def test_what_the_sandbox_lacks_is_neither_wrong_nor_a_broken_grader(task):
         "def g(): yield 1",
         "bytearray(1)",
         "from collections import ChainMap",
-        "next(x for x in [1])",
+        "del add",
     ]
     grades = [task.grade(row(), f"{ADD}{line}") for line in lines]
     assert all(grade.verdict == "unknown" and "sandbox cannot run" in grade.feedback for grade in grades)
@@ -209,5 +209,5 @@ def test_the_references_of_mbpp(make_task, shared_data):
     grades = list(task.grade_all((one, f"```\n{one.columns['code']}\n```") for one in examples))
     verdicts = [grade.verdict for grade in grades]
     print({one: verdicts.count(one) for one in verdicts}, sum(bool(grade.doubt) for grade in grades))
-    assert verdicts.count("correct") >= 905 and verdicts.count("wrong") <= 12
-    assert sum(bool(grade.doubt) for grade in grades) <= 5
+    assert verdicts.count("correct") >= 912 and not verdicts.count("wrong")
+    assert sum(bool(grade.doubt) for grade in grades) <= 6

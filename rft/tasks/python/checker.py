@@ -1,53 +1,39 @@
 """Running code and its tests in Monty, an interpreter with no access to files, processes or the network.
 
 The response and each test are fed apart, and a test passes only by running to its end. So no way of
-stopping early, and nothing that is printed, can pass for success. This runs in a worker.
+stopping early can pass for success. This runs in a worker.
 """
 
 import ast
-import reprlib
+import functools
 import sys
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from typing import Any
 
-from pydantic_monty import Monty, MontyCrashedError, MontyError, MontySession, ResourceLimits
+from pydantic_monty import Monty, ResourceLimits
 
-from rft.core.identity import digest
 from rft.core.types import Grade
-from rft.tasks.prompted import brief
 from rft.tasks.protocol import SANDBOX_LACKS
 from rft.tasks.python import gaps
 from rft.tasks.python.doubts import doubt, equals_everything
-from rft.tasks.python.suite import Step, Suite, parse, read_suite
-from rft.tasks.python.watching import Watcher
+from rft.tasks.python.rendering import Lazily, NotingErrors, SetsTurned, rendered
+from rft.tasks.python.standins import StandIns
+from rft.tasks.python.suite import Suite, read_suite
+from rft.tasks.python.syntax import IMPORTS, bound, parse
+from rft.tasks.python.text import given_code
+from rft.tasks.python.trial import IMPOSTOR, Failure, Outcome, Trial
 
 # Code that cannot be loaded scores 0, and wrong code never 1.
 _SCORE_LOADS, _SCORE_NEAREST = 0.1, 0.9
 _SPARE_SECONDS = 10
 _MOST_COMPARISONS = 10**7
-_IMPOSTOR = Grade("wrong", feedback="The code returns an object that claims to equal values which it is not.")
-
-
-@dataclass(frozen=True)
-class _Failure:
-    words: str
-    """Finishes "The code " or "Test 2 "."""
-    is_gap: bool = False
-    is_fatal: bool = False
-    """The sandbox's state can no longer be relied on."""
-
-
-_ASSERTION = _Failure("fails")
 
 
 class Checker:
     def __init__(self, seconds: float, memory_mb: int) -> None:
         warnings.simplefilter("ignore")
-        self._seconds = seconds
-        self._limits = ResourceLimits(
-            max_feed_duration_secs=seconds, max_memory=memory_mb * 2**20, max_suspensions=_MOST_COMPARISONS
-        )
+        self._seconds, self._memory_mb = seconds, memory_mb
         # Processor time where Monty can count it, so that a busy machine does not change a verdict.
         self._pool = Monty(
             max_processes=1,
@@ -55,78 +41,62 @@ class Checker:
             execution_clock="cpu" if sys.platform == "linux" else "wall",
         ).__enter__()
 
-    def __call__(self, code: str, tests: list[str], question: str) -> dict[str, Any]:
+    def __call__(
+        self, code: str, tests: list[str], question: str, given: list[str], room: float
+    ) -> dict[str, Any]:
+        """`given` are texts that may hold code for the response to use. `room` multiplies the limits."""
         suite = read_suite(*tests)
         try:
             tree = parse(code)
         except ValueError as error:
             return asdict(Grade("wrong", feedback=f"The code is not valid Python: {error}."))
         if equals_everything(tree):
-            return asdict(_IMPOSTOR)
-        with self._pool.checkout(
-            limits=self._limits, os_policy={"sleep": "zero", "random_start": {"seed": 0}}
-        ) as session:
-            grade = self._test(session, _as_imported(tree), suite)
-        return asdict(grade) | {"doubt": doubt(tree, suite, question) if grade.correct else ""}
+            return asdict(_graded(Outcome(IMPOSTOR), suite))
+        limits = ResourceLimits(
+            max_feed_duration_secs=self._seconds * room,
+            max_memory=int(self._memory_mb * room) * 2**20,
+            max_suspensions=_MOST_COMPARISONS,
+        )
+        session = functools.partial(
+            self._pool.checkout, limits=limits, os_policy={"sleep": "zero", "random_start": {"seed": 0}}
+        )
+        helpers = [] if suite.exchanges else _helpers(given, tree, suite)
+        source = ast.unparse(StandIns(["sys"]).visit(parse(code))) if suite.exchanges else _as_imported(tree)
+        trial = Trial(session, self._seconds * room, suite, code)
+        run = functools.cache(lambda *parts: trial.run([*parts[:-1]], parts[-1]))
 
-    def _test(self, session: MontySession, code: str, suite: Suite) -> Grade:
-        watcher = Watcher(suite, f"_{digest(code)}")
-        for source in (watcher.prelude, code):
-            if failure := self._run(session, source, code):
-                return _graded(failure, f"The code {failure.words}.", 0.0)
-        tests, passed = [step for step in suite.steps if step.is_test], 0
-        failures: list[tuple[_Failure, str]] = []
-        for step in suite.steps:
-            watcher.operands = ()
-            failure = self._run(session, watcher.source(step.statement), code, watcher)
-            if watcher.impostor:
-                return _IMPOSTOR
-            if failure is None:
-                passed += step.is_test
-                continue
-            where = f"Test {tests.index(step) + 1}" if step.is_test else "The tests' set-up"
-            returned = _returned(step, watcher, suite) if failure is _ASSERTION else ""
-            failures.append((failure, f"{where} {failure.words}{returned}."))
-            if failure.is_fatal or not step.is_test:
-                break
-        if not failures:
-            return Grade("correct", 1.0, "The code passes every test.")
-        failure, words = min(failures, key=lambda one: one[0].is_gap)
-        score = _SCORE_LOADS + (_SCORE_NEAREST - _SCORE_LOADS) * passed / len(tests)
-        return _graded(failure, f"The code passes {passed} of {len(tests)} tests. {words}", round(score, 4))
-
-    def _run(
-        self, session: MontySession, source: str, code: str, watcher: Watcher | None = None
-    ) -> _Failure | None:
-        try:
-            # A last expression's value would be copied out of the sandbox.
-            session.feed_run(
-                f"{source}\npass",
-                external_lookup=watcher.functions if watcher else {},
-                print_callback=_unheard,
+        def outcome_if(*ways: type[ast.NodeTransformer]) -> Outcome:
+            return run(
+                *(rendered(part, *ways, NotingErrors) for part in (*map(ast.unparse, helpers), source))
             )
-        except MontyCrashedError as error:
-            if error.timed_out:
-                return self._failure("TimeoutError: time limit", code)
-            return _Failure("it crashed", is_gap=True, is_fatal=True)
-        except MontyError as error:
-            is_test = watcher is not None and isinstance(error.exception(), AssertionError)
-            # A failed assert's message would give the expected value away.
-            return _ASSERTION if is_test else self._failure(str(error), code)
-        return None
 
-    def _failure(self, error: str, code: str) -> _Failure:
-        if error.startswith("TimeoutError") and "time limit" in error:
-            return _Failure(f"runs for more than {self._seconds:g} seconds (task.timeout)", is_fatal=True)
-        if error.startswith("MemoryError"):
-            return _Failure("needs too much memory (task.memory_mb)", is_fatal=True)
-        if gaps.exits(error, code):
-            return _Failure("exits before the tests are done", is_fatal=True)
-        if gaps.reaches_outside(error):
-            return _Failure("reaches for files, input or the system, which it may not")
-        if gaps.is_gap(error, code):
-            return _Failure(brief(error), is_gap=True)
-        return _Failure(f"raises {brief(error).rstrip('.')}")
+        outcome = outcome_if(Lazily)
+        if (lazy := outcome.failure) and (lazy.is_gap or lazy.is_limit):
+            # Laziness costs time and depth. Without it, a pass still counts, and only the same limit does.
+            eager = outcome_if()
+            if eager.failure is None:
+                outcome = eager
+            elif lazy.is_limit and not eager.failure.is_limit:
+                outcome = Outcome(replace(lazy, is_gap=True))
+        whole = ast.Module([*helpers, *tree.body, *(step.statement for step in suite.steps)], [])
+        if failure := outcome.failure:
+            return asdict(_graded(_in_doubt(failure, whole) or outcome, suite))
+        why = doubt(tree, suite, question)
+        if not why and gaps.uses_sets(tree) and (turned := outcome_if(SetsTurned).failure):
+            why = "" if turned.is_gap or turned.is_limit else "The result depends on the order of a set."
+        return asdict(Grade("correct", 1.0, "The code passes every test.", doubt=why))
+
+
+def _helpers(given: list[str], code: ast.Module, suite: Suite) -> list[ast.stmt]:
+    """The question's code, but for what the response replaces. It never passes the tests by itself."""
+    own = {*bound(code.body, nested=False)}
+    withheld = own if own & {*suite.names} else own | {*suite.names}
+    statements = (one for text in given for one in given_code(text))
+    return [
+        one
+        for one in statements
+        if isinstance(one, IMPORTS) or withheld.isdisjoint(bound([one], nested=False))
+    ]
 
 
 def _as_imported(code: ast.Module) -> str:
@@ -136,21 +106,20 @@ def _as_imported(code: ast.Module) -> str:
     )
 
 
-def _graded(failure: _Failure, feedback: str, score: float) -> Grade:
+def _in_doubt(failure: Failure, code: ast.Module) -> Outcome | None:
+    part = "the order of a set" if failure.is_reordered and gaps.uses_sets(code) else gaps.untrusted(code)
+    if not part or failure.is_gap or failure is IMPOSTOR:
+        return None
+    return Outcome(Failure(f"it may differ from Python in {part}", is_gap=True))
+
+
+def _graded(outcome: Outcome, suite: Suite) -> Grade:
+    failure, tests = outcome.failure, len(suite.exchanges) or sum(step.is_test for step in suite.steps)
+    assert failure
     if failure.is_gap:
         return Grade("unknown", feedback=f"{SANDBOX_LACKS}: {failure.words}.")
-    return Grade("wrong", score, feedback)
-
-
-def _returned(step: Step, watcher: Watcher, suite: Suite) -> str:
-    """What a failed `assert f(x) == y` got, without y."""
-    match step.statement:
-        case ast.Assert(test=ast.Compare(left=left, ops=[ast.Eq()], comparators=[right])) if watcher.operands:
-            for side, value in zip((left, right), watcher.operands, strict=False):
-                if any(node in suite.calls for node in ast.walk(side)):
-                    return f": {brief(ast.unparse(side))} gives {reprlib.repr(value)}"
-    return ""
-
-
-def _unheard(stream: str, text: str) -> None:
-    pass
+    sentence = f"{failure.where} {failure.words}."
+    if outcome.passed is None:
+        return Grade("wrong", 0.0, sentence)
+    score = _SCORE_LOADS + (_SCORE_NEAREST - _SCORE_LOADS) * outcome.passed / tests
+    return Grade("wrong", round(score, 4), f"The code passes {outcome.passed} of {tests} tests. {sentence}")

@@ -1,27 +1,48 @@
-"""Telling a fault of the code from a part of Python that the sandbox lacks."""
+"""Telling a fault of the code from a part of Python that the sandbox lacks.
 
+A failure is the code's only if CPython would have failed too. An error is checked against this interpreter.
+For what goes wrong in silence, the sandbox is trusted with no more than it is known to do.
+"""
+
+import ast
 import builtins
-import collections
-import datetime
-import decimal
 import importlib
 import re
+import site
 import sys
+import types
+from importlib.machinery import PathFinder
 
+OVER_TIME, OVER_MEMORY = "(task.timeout)", "(task.memory_mb)"
+HONOURED_METHODS = frozenset(
+    f"__{name}__"
+    for name in (
+        *("init", "post_init", "call", "enter", "exit", "str", "repr", "eq", "hash", "iter", "next"),
+        *("contains", "getitem", "setitem", "add", "sub", "mul", "neg", "int", "index"),
+    )
+)
+"""The special methods that the sandbox calls as CPython does. A test tries each."""
+
+# It finds no method of a built-in type by name.
+_REFLECTION = ("hasattr", "getattr")
 # A message may be the response's own, so no module is imported merely because one names it.
 _MODULES = (
     *("base64", "bisect", "collections", "copy", "csv", "dataclasses", "datetime", "decimal", "functools"),
-    *("hashlib", "itertools", "json", "math", "random", "re", "statistics", "sys", "time", "typing"),
+    *("hashlib", "io", "itertools", "json", "math", "random", "re", "statistics", "sys", "time", "typing"),
     "unicodedata",
 )
-_HOMES_OF_TYPES = (builtins, collections, re, datetime, decimal)
+_TYPES = {one.__name__: one for one in vars(types).values() if isinstance(one, type)}
 _EXIT = re.compile(
     r"^SystemExit|name '(exit|quit)' is not|module '(sys|os)' has no attribute '(_?exit|abort)'"
 )
 _OUTSIDE = re.compile(
     r"^PermissionError|not supported in this environment|name 'input' is not|module 'os' has"
 )
+_ADMISSION = re.compile(
+    r"monty|not yet|(?:not |un)(?:supported|implemented)(?! between| operand)|cannot suspend", re.I
+)
 _NO_MODULE = re.compile(r"No module named '(\w+)")
+_NO_FIXTURE = re.compile(r"^TypeError: (?:\w+\.)?test\w*\(\) missing")
 _NO_NAME = re.compile(r"name '(\w+)' is not defined")
 _NO_MEMBER = (
     re.compile(r"cannot import name '(?P<member>\w+)' from '(?P<owner>\w+)'"),
@@ -31,31 +52,63 @@ _NO_MEMBER = (
 
 def exits(error: str, code: str) -> bool:
     # Monty's exceptions take no number, so `raise SystemExit(0)` gives another error.
-    return bool(_EXIT.search(error)) or ("raise SystemExit" in code and is_gap(error, code))
+    return bool(_EXIT.search(error)) or ("raise SystemExit" in code and "zero or one string" in error)
 
 
 def reaches_outside(error: str) -> bool:
     return bool(_OUTSIDE.search(error))
 
 
-def is_gap(error: str, code: str) -> bool:
-    """Whether CPython would not have raised `error`, which is spelled "Type: message"."""
+def is_installed(module: str) -> bool:
+    top = module.partition(".")[0]
+    return top in sys.stdlib_module_names or PathFinder.find_spec(top, site.getsitepackages()) is not None
+
+
+def is_gap(error: str, code: str, promised: set[str]) -> bool:
+    """Whether CPython would not have raised `error`, which is spelled "Type: message".
+
+    `promised` are the modules and names that the row takes for granted; "*" stands for any name.
+    """
     if module := _NO_MODULE.search(error):
-        return module[1] in sys.stdlib_module_names
+        return module[1] in promised or is_installed(module[1])
     if name := _NO_NAME.search(error):
-        return hasattr(builtins, name[1])
+        return hasattr(builtins, name[1]) or bool({name[1], "*"} & promised)
     if found := next(filter(None, (pattern.search(error) for pattern in _NO_MEMBER)), None):
-        return any(hasattr(owner, found["member"]) for owner in _named(found["owner"]))
-    return (
-        "monty" in error.lower()
-        # Its generator expressions are lists, and it calls no __lt__.
-        or (
-            "'list' object is not an iterator" in error and bool(re.search(r"\bfor\b|\b(zip|filter)\(", code))
+        takes_any = found["owner"] in ("function", "module") and "for setting new" in error
+        is_assertion = found["member"].startswith("assert")
+        return (
+            takes_any or is_assertion or any(hasattr(one, found["member"]) for one in _named(found["owner"]))
         )
-        or ("not supported between instances" in error and "def __lt__" in code)
+    if _NO_FIXTURE.search(error):
+        return True
+    return bool(_ADMISSION.search(error)) and error.partition(": ")[2] not in code
+
+
+def untrusted(code: ast.Module) -> str | None:
+    """A part of the code that the sandbox may run in another way than CPython, with no error to show it."""
+    for node in ast.walk(code):
+        match node:
+            case ast.FunctionDef(name=name) if (
+                re.fullmatch(r"__\w+__", name) and name not in HONOURED_METHODS
+            ):
+                return name
+            case ast.Name(id=name) if name in _REFLECTION:
+                return name
+            case ast.Constant(value=str(text)) if re.search(r"\\\d[^\W\d]", text):
+                return "a group's number before a letter"
+            case ast.GeneratorExp() if any(isinstance(one, ast.NamedExpr) for one in ast.walk(node)):
+                return ":= in a generator"
+    return None
+
+
+def uses_sets(code: ast.Module) -> bool:
+    return any(
+        isinstance(node, ast.Set | ast.SetComp) or getattr(node, "id", "") in ("set", "frozenset")
+        for node in ast.walk(code)
     )
 
 
 def _named(name: str) -> list[object]:
-    types = [getattr(home, name) for home in _HOMES_OF_TYPES if hasattr(home, name)]
-    return [*types, importlib.import_module(name)] if name in _MODULES else types
+    modules = [*map(importlib.import_module, _MODULES)]
+    found = [vars(home).get(name) for home in (builtins, *modules)] + [_TYPES.get(name)]
+    return [one for one in found if isinstance(one, type)] + [one for one in modules if one.__name__ == name]

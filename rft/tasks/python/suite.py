@@ -6,12 +6,21 @@ import contextlib
 import functools
 import json
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from rft.tasks.python.exchanges import read_exchanges
+from rft.tasks.python.frameworks import RUNNERS, asserts, runnable, testers
+from rft.tasks.python.standins import OWN
+from rft.tasks.python.syntax import DEFINITIONS, bound, expression, parse, used, walk
 
 _LONGEST_CALL = 300
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_FUNCTION_OR_METHOD = """
+try:
+    candidate = Solution().{0}
+except NameError:
+    candidate = {0}
+"""
 
 
 @dataclass(frozen=True)
@@ -23,26 +32,17 @@ class Step:
 
 @dataclass(frozen=True)
 class Suite:
-    steps: tuple[Step, ...]
-    names: tuple[str, ...]
-    """What the response must define."""
-    builtins: frozenset[str]
+    steps: tuple[Step, ...] = ()
+    exchanges: tuple[tuple[str, str], ...] = ()
+    """In place of steps: what a whole program reads, and what it must then print."""
+    names: tuple[str, ...] = ()
+    """What the response, or the question's code, must define."""
+    builtins: frozenset[str] = frozenset()
     """Those that the tests rely on, whatever the response makes of their names."""
-    calls: tuple[ast.Call, ...]
+    calls: tuple[ast.Call, ...] = ()
     """Of `names`, outermost ones only."""
-    call: str
-    """The first, to be shown."""
-
-
-def parse(source: str) -> ast.Module:
-    """Raises ValueError, with the reason in words."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of escapes such as "\d"
-            return ast.parse(source)
-    except SyntaxError as error:
-        raise ValueError(f"{error.msg}, in line {error.lineno}") from None
-    except (RecursionError, MemoryError):
-        raise ValueError("it is nested too deeply") from None
+    called: dict[str, str] = field(default_factory=dict)
+    """The first call of each function or method, to be shown."""
 
 
 def as_source(cell: object) -> str:
@@ -57,81 +57,59 @@ def as_source(cell: object) -> str:
 @functools.lru_cache(maxsize=4096)
 def read_suite(tests: str, setup: str, entry_point: str) -> Suite:
     """Raises ValueError, with the reason in words."""
-    body = [*parse(setup).body, *parse(tests).body]
-    body += _calls_of_test_functions(body, entry_point)
-    testers = {one.name for one in body if isinstance(one, _DEFINITIONS) and _asserts(one)}
-    steps = tuple(
-        Step(one, not isinstance(one, _DEFINITIONS) and (_asserts(one) or bool(testers & {*_used([one])})))
-        for one in body
-    )
+    if exchanges := read_exchanges(tests):
+        if not exchanges.function:
+            return Suite(exchanges=exchanges.as_texts())
+        tests, entry_point = exchanges.as_asserts(), exchanges.function
+    body = runnable([*parse(setup).body, *parse(as_source(tests)).body], entry_point)
+    asserting = testers(body)
+    steps = [Step(one, not isinstance(one, DEFINITIONS) and asserts(one, asserting)) for one in body]
     if not any(step.is_test for step in steps):
         raise ValueError("no assert in it is ever run")
-    bound = {*_bound(body)}
-    free = [name for name in dict.fromkeys(_used(body)) if name not in bound and not name.startswith("__")]
-    dotted = {getattr(node.value, "id", "") for node in _walk(body) if isinstance(node, ast.Attribute)}
-    modules = [name for name in free if name in dotted and name in sys.stdlib_module_names]
+    known = {*bound(body)}
+    free = [one for one in dict.fromkeys(used(body)) if one not in known and not one.startswith(("__", OWN))]
+    dotted = {getattr(node.value, "id", "") for node in walk(body) if isinstance(node, ast.Attribute)}
+    modules = [name for name in free if name in dotted and name in {*sys.stdlib_module_names, *RUNNERS}]
     free = [name for name in free if name not in modules]
     # A task may ask for a function named like a built-in one.
     names = [name for name in free if not hasattr(builtins, name)] or free
     calls = tuple(_outermost_calls(body, {*names, *["candidate"] * bool(entry_point)}))
+    opening = [f"{name} = {OWN}{name.title()}" if name in RUNNERS else f"import {name}" for name in modules]
+    if entry_point and "candidate" in names:
+        opening.append(_FUNCTION_OR_METHOD.format(entry_point) if exchanges else f"candidate = {entry_point}")
+        names = [*used([expression(entry_point)]), *(name for name in names if name != "candidate")]
     return Suite(
-        steps=(*(Step(parse(f"import {name}").body[0], False) for name in modules), *steps),
+        steps=(*(Step(one, False) for one in parse("\n".join(opening)).body), *steps),
         names=tuple(names),
-        builtins=frozenset(free) - {*names},
+        builtins=frozenset(name for name in free if hasattr(builtins, name)) - {*names},
         calls=calls,
-        call=_shown(calls, entry_point),
+        called=_shown(calls, entry_point),
     )
 
 
-def _calls_of_test_functions(body: list[ast.stmt], entry_point: str) -> list[ast.stmt]:
-    """pytest's `test_…()` and HumanEval's `check(candidate)` are defined, and left for a runner to call."""
-    used, calls = {*_used(body)}, []
-    for one in body:
-        if isinstance(one, ast.FunctionDef) and one.name not in used and _asserts(one):
-            if one.args.args and not (len(one.args.args) == 1 and entry_point.isidentifier()):
-                raise ValueError(f"nothing says what to call {one.name} with, such as a column entry_point")
-            calls += parse(f"{one.name}({entry_point if one.args.args else ''})").body
-    return calls
-
-
-def _shown(calls: tuple[ast.Call, ...], entry_point: str) -> str:
-    """The first call of each name."""
+def _shown(calls: tuple[ast.Call, ...], entry_point: str) -> dict[str, str]:
     shown: dict[str, str] = {}
     for call in calls:
-        name, _, rest = ast.unparse(call).partition("(")
+        name = ast.unparse(call.func)
+        rest = ast.unparse(call).removeprefix(f"{name}(")
         name = entry_point if name == "candidate" and entry_point else name
-        shown.setdefault(
-            name, f"{name}({rest if len(rest) <= _LONGEST_CALL else rest[:_LONGEST_CALL] + '...)'}"
-        )
-    return "; ".join(shown.values())
+        rest = rest if len(rest) <= _LONGEST_CALL else f"{rest[:_LONGEST_CALL]}...)"
+        shown.setdefault(name.rpartition(".")[2], f"{name}({rest}")
+    # The class in `Solution().name` is made only for the sake of its method.
+    return {name: call for name, call in shown.items() if not entry_point.startswith(f"{name}().")}
 
 
 def _outermost_calls(nodes: Iterable[ast.AST], names: set[str]) -> Iterator[ast.Call]:
     for node in nodes:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names:
+        if isinstance(node, ast.Call) and _maker(node.func) in names:
             yield node
         else:
             yield from _outermost_calls(ast.iter_child_nodes(node), names)
 
 
-def _walk(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    return (node for statement in body for node in ast.walk(statement))
-
-
-def _asserts(statement: ast.AST) -> bool:
-    return any(isinstance(node, ast.Assert) for node in ast.walk(statement))
-
-
-def _used(body: Iterable[ast.AST]) -> Iterator[str]:
-    return (node.id for node in _walk(body) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
-
-
-def _bound(body: Iterable[ast.AST]) -> Iterator[str]:
-    for node in _walk(body):
-        match node:
-            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.ExceptHandler(name=str(name)):
-                yield name
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
-                yield name
-            case ast.alias():
-                yield node.asname or node.name.partition(".")[0]
+def _maker(function: ast.expr) -> str:
+    """The name in `name` and in `name().method`."""
+    match function:
+        case ast.Name(id=name) | ast.Attribute(value=ast.Call(func=ast.Name(id=name), args=[])):
+            return name
+    return ""

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from pydantic_monty import MontyClassProxy
 
 from rft.tasks.python.suite import Suite
+from rft.tasks.python.syntax import expression
 
 _WATCHED = {ast.Eq: "==", ast.NotEq: "!=", ast.In: "in", ast.NotIn: "not in"}
 
@@ -18,7 +19,7 @@ _WATCHED = {ast.Eq: "==", ast.NotEq: "!=", ast.In: "in", ast.NotIn: "not in"}
 class Watcher:
     def __init__(self, suite: Suite, prefix: str) -> None:
         """No name in the response starts with `prefix`."""
-        self._rewriter = _Rewriter(suite.builtins, prefix)
+        self._rewriter, self._prefix = _Rewriter(suite.builtins, prefix), prefix
         self.prelude = "\n".join(f"{prefix}_{name} = {name}" for name in sorted(suite.builtins))
         """To be run before the response, which may redefine `len` or `set`."""
         self.functions = {prefix: self._see}
@@ -34,7 +35,7 @@ class Watcher:
         matched = operator == "Sub" or bool(result) != operator.startswith("Not")
         # Asking a container of the response's making for its contents is fair.
         asked = operator.endswith("In") and isinstance(operands[-1], MontyClassProxy)
-        if matched and not asked and len(set(map(_holds_object, operands))) > 1:
+        if matched and not asked and len({_holds_object(one, self._prefix) for one in operands}) > 1:
             self.impostor = True
         return result
 
@@ -55,7 +56,7 @@ class _Rewriter(ast.NodeTransformer):
             f"{self._prefix}({type(op).__name__!r}, v{n} {_WATCHED[type(op)]} v{n + 1}, v{n}, v{n + 1})"
             for n, op in enumerate(node.ops)
         )
-        return _expression(f"(lambda {listed}: {seen})({_listed([node.left, *node.comparators])})")
+        return expression(f"(lambda {listed}: {seen})({_listed([node.left, *node.comparators])})")
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         """As in `abs(got - expected) < 1e-9`."""
@@ -63,22 +64,19 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node.op, ast.Sub):
             return node
         seen = f"({self._prefix}('Sub', None, a, b), a - b)[1]"
-        return _expression(f"(lambda a, b: {seen})({_listed([node.left, node.right])})")
+        return expression(f"(lambda a, b: {seen})({_listed([node.left, node.right])})")
 
 
 def _listed(nodes: Iterable[ast.expr]) -> str:
     return ", ".join(map(ast.unparse, nodes))
 
 
-def _expression(source: str) -> ast.expr:
-    return ast.parse(source, mode="eval").body
-
-
-def _holds_object(value: object) -> bool:
+def _holds_object(value: object, own: str) -> bool:
+    """Other than one of the checker's `own`, such as pytest's `approx`."""
     waiting, seen = [value], set()
     while waiting:
         one = waiting.pop()
-        if isinstance(one, MontyClassProxy):
+        if isinstance(one, MontyClassProxy) and not one.name.startswith(own):
             return True
         if isinstance(one, list | tuple | set | frozenset | dict) and id(one) not in seen:
             seen.add(id(one))

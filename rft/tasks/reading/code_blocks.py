@@ -1,11 +1,15 @@
 """Finding code in a response. Marks such as "the answer is" mean nothing here: code may contain them."""
 
+import itertools
 import re
 import textwrap
+from collections.abc import Callable
 
 from rft.tasks.reading.extraction import without_thinking
 
-_FENCE = re.compile(r"```++(?:[\w+#-]*+[ \t]*+\r?\n|sql\b)?(.*?)(?:```|\Z)", re.S)
+_OPENING = re.compile(r"```++(?:[\w+#-]*+[ \t]*+\r?\n|sql\b)?")
+_CLOSING = re.compile(r"(^[ \t]*+)?```++|\Z", re.M)
+_MOST_TRIED = 20
 
 
 def answer_text(response: str) -> str:
@@ -19,6 +23,22 @@ def answer_text(response: str) -> str:
     return text
 
 
-def fenced(text: str) -> list[str]:
-    """The contents of each Markdown code block. One that is never closed runs to the end."""
-    return [textwrap.dedent(block).strip() for block in _FENCE.findall(text)]
+def fenced(text: str, is_whole: Callable[[str], bool] | None = None) -> list[str]:
+    """The contents of each Markdown code block. One that is never closed runs to the end.
+
+    With `is_whole`, backticks that would leave the code unfinished are taken to be a part of it.
+    """
+    blocks: list[str] = []
+    position = 0
+    while opening := _OPENING.search(text, position):
+        tried = _MOST_TRIED if is_whole and len(blocks) < _MOST_TRIED else 1
+        ends = [*itertools.islice(_CLOSING.finditer(text, opening.end()), tried)]
+        # Those that begin a line come first, since the others may be in a comment.
+        cuts = {
+            end: text[opening.end() : end.start()] for end in sorted(ends, key=lambda end: end[1] is None)
+        }
+        whole = (end for end, code in cuts.items() if is_whole and is_whole(textwrap.dedent(code)))
+        closing = next(whole, ends[0])
+        blocks.append(textwrap.dedent(cuts[closing]).strip())
+        position = closing.end()
+    return blocks
