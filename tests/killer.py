@@ -22,7 +22,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from rft.cli import main
 from rft.loop import build, stages
 from rft.loop import rounds as loop
-from rft.loop.round import Round
+from rft.loop.proposers.base import Proposer
+from rft.loop.schedule import OneRetry
+from rft.loop.state import Round
 from rft.memory.embedders import text as embedding
 from rft.models.training import (
     dpo,  # noqa: F401
@@ -31,8 +33,8 @@ from rft.models.training import (
 from tests.memory.embedders import WordEmbedder
 
 MOMENTS = [
-    *("1 sample", "1 reflect", "1 remember", "1 retry", "1 credit", "1 train", "1 train"),
-    *("2 retrieve", "2 pair", "2 train", "2 evaluate", "conclude"),
+    *("1 check sample", "1 reflect sample", "1 remember sample", "1 check retry", "1 sum_up", "1 train"),
+    *("1 train", "2 join", "2 pair", "2 train", "2 evaluate", "conclude"),
 ]
 
 
@@ -41,7 +43,9 @@ def watch_stages(calls, doomed=None, limit=0):
 
     def watched(function):
         def stage(owner, *args):
-            name = f"{owner.number} {function.__name__}" if isinstance(owner, Round) else function.__name__
+            round, steps = getattr(owner, "round", owner), [one for one in args if isinstance(one, Proposer)]
+            name = " ".join([function.__name__, *(step.name for step in steps)])
+            name = f"{round.number} {name}" if isinstance(round, Round) else name
             calls[name] = 0
 
             def count(*_):
@@ -64,8 +68,8 @@ def watch_stages(calls, doomed=None, limit=0):
 
         return stage
 
-    for name in {moment.split()[-1] for moment in MOMENTS}:
-        owner = loop if name == "conclude" else stages
+    for name in {moment.lstrip("12").split()[0] for moment in MOMENTS}:
+        owner = {"conclude": loop, "sum_up": OneRetry}.get(name, stages)
         setattr(owner, name, watched(getattr(owner, name)))
 
 

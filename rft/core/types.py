@@ -114,7 +114,7 @@ class Attempt:
     aid: Aid = "none"
     """What the prompt held beside the question. The policy did not write a correction, mend or reuse."""
     wave: int | None = None
-    """Which step of the round's waves it came from."""
+    """Which step of its round it came from; none for the first samples."""
     lesson_ids: tuple[str, ...] = ()
     token_ids: tuple[int, ...] = ()
     """The response exactly as sampled; empty for a logged output."""

@@ -44,7 +44,7 @@ def sample_all(
 
     def answer(batch: list[Example], tick: Tick) -> list[Attempt]:
         if shown is None:
-            draws = [Draw(example=example, messages=prompt_builder.bare(example)) for example in batch]
+            draws = [Draw.bare(prompt_builder, example) for example in batch]
         else:
             found = zip(batch, context.retriever.cases(batch, shown), strict=True)
             draws = [Draw.with_cases(prompt_builder, example, cases, shown) for example, cases in found]

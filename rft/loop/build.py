@@ -11,9 +11,9 @@ from rft.core.progress import Progress, noise_to
 from rft.data.splits import Splits, load_splits
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
 from rft.loop.feedback import with_feedback
-from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import inherited_splits, take_over
-from rft.loop.worked import only_accepted, with_worked
+from rft.loop.inputs.further_data import FurtherData
+from rft.loop.inputs.worked import only_accepted, with_worked
 from rft.memory.banks import bank_path, start_from_bank
 from rft.memory.embedders import text as embedding
 from rft.memory.embedders.vectors import try_embedder

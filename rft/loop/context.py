@@ -50,15 +50,24 @@ class RunContext:
     def tracker(self) -> Tracker:
         return Tracker(self.config, self.run, self.run_id)
 
+    def policy_at(self, checkpoint: Path | None) -> Policy:
+        assert self.policy is not None
+        self.release_reflector()
+        self.policy.use(checkpoint)
+        return self.policy
+
+    def release_reflector(self) -> None:
+        """One local model holds the device at a time."""
+        if self.reflector and self.config.reflector.kind == "model":
+            self.reflector.close()
+
     def sampler(
         self, checkpoint: Path | None, seed: int | None = None, max_tokens: int | None = None
     ) -> Sampler:
         """Without a seed, it answers as the delivered model will."""
-        assert self.policy is not None
-        self.policy.use(checkpoint)
         settings = self.config.sampling
         return Sampler(
-            policy=self.policy,
+            policy=self.policy_at(checkpoint),
             task=self.problems.task,
             max_tokens=max_tokens or self.limits.answer_tokens,
             temperature=0 if seed is None else settings.temperature,

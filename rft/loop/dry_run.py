@@ -12,8 +12,8 @@ from rft.core.types import Example, Grade
 from rft.loop.agreement import agreement
 from rft.loop.build import check_model, load_problems, refuse_nothing_to_imitate
 from rft.loop.forecast import forecast, trained_weights
-from rft.loop.further_data import FurtherData
 from rft.loop.inheritance import with_inherited_settings
+from rft.loop.inputs.further_data import FurtherData
 from rft.memory.banks import bank_path
 from rft.method.exploration import CONTROL_PROBLEMS, retries_per_problem
 from rft.models.generation import backends

@@ -4,7 +4,8 @@ from rft.core.results import RoundResult, RunSummary
 from rft.loop import stages
 from rft.loop.conclusion import conclude, reopen
 from rft.loop.context import RunContext
-from rft.loop.round import Round
+from rft.loop.schedule import schedule_of
+from rft.loop.state import Round
 from rft.runs.config.inheriting import chosen_values
 from rft.runs.results.caveats import is_dead_end
 from rft.runs.results.display import round_line
@@ -46,34 +47,26 @@ def start_from_answers(context: RunContext) -> RoundResult:
 
 
 def run_round(context: RunContext, number: int) -> RoundResult:
-    config, round = context.config, Round(context, number)
+    round = Round(context, number)
+    schedule = schedule_of(round)
+    if context.config.samples_in(number) and not round.files.steps_are_over():
+        steps = []
+        while step := schedule.next_step():
+            stages.check(round, schedule, step)
+            stages.reflect(round, step)
+            stages.remember(round, step)
+            steps.append(step)
+        stages.join(round, steps)
+        schedule.sum_up(steps)
     if not round.files.result.exists():
-        if config.samples_in(number):
-            stages.sample(round)
-            if round.has_waves:
-                stages.explore(round)
-            else:
-                _retry_once(round)
-        if context.policy:
-            stages.measure_untrained(round)
-        if config.is_supervised(number):
+        stages.measure_untrained(round)
+        if context.config.is_supervised(number):
             stages.demonstrate(round)
         else:
-            stages.pair(round)
-        stages.train(round)
+            stages.pair(round, schedule)
+        stages.train(round, schedule.rows_to_see)
         stages.evaluate(round)
     return stages.finish(round)
-
-
-def _retry_once(round: Round) -> None:
-    """Where the data has responses, every mistake is a case at once, and there is nothing to pass on."""
-    if round.config.remembers:
-        stages.reflect(round)
-        stages.remember(round)
-    if round.context.policy:
-        stages.retrieve(round)
-        stages.retry(round)
-        stages.credit(round)
 
 
 def _is_over(context: RunContext, rounds: list[RoundResult]) -> bool:

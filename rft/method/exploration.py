@@ -4,15 +4,13 @@ This module keeps the score and decides what comes next. It is rebuilt from a ro
 resumed decides the same.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from rft.core.config.schema import SamplingSettings
 from rft.core.results import Wave
 from rft.core.shape import same_shape
 from rft.core.types import Attempt, Case, Example
-from rft.tasks.references import is_teachable
 
 DEFAULT_WAVES = 8
 DEFAULT_CASES = 3
@@ -25,7 +23,6 @@ _POOR_YIELD = 0.04
 _POOR_WAVES = 2
 # A reflector that has not been tried is taken to have solved one problem of five.
 _TRUST_SOLVED, _TRUST_TRIED = 1, 5
-_COMMON_SHARE, _COMMON_COUNT = 0.05, 4
 
 
 def retries_per_problem(sampling: SamplingSettings) -> int:
@@ -33,49 +30,51 @@ def retries_per_problem(sampling: SamplingSettings) -> int:
     return sampling.retries or _RETRIES_PER_SAMPLE * sampling.n
 
 
-@dataclass
+@dataclass(frozen=True)
 class OpenProblem:
     example: Example
-    best_score: float = 0.0
-    tries: int = 0
-    corrected: bool = False
-    """Whether the reflector has tried it."""
-    seen: set[str] = field(default_factory=set)
-    """The cases that it has been shown."""
+    record: list[Attempt]
+    """Its attempts in this round, to which each step adds."""
+
+    @property
+    def best_score(self) -> float:
+        return max(one.grade.score for one in self.record if one.aid != "correction")
+
+    @property
+    def tries(self) -> int:
+        """The policy's, after its first samples."""
+        return sum(bool(one.wave) for one in self.record if one.aid != "correction")
+
+    @property
+    def corrected(self) -> bool:
+        """Whether the reflector has tried it."""
+        return any(one.aid == "correction" for one in self.record)
+
+    @property
+    def seen(self) -> set[str]:
+        """The cases that the policy has been shown."""
+        return {id for one in self.record if one.aid != "correction" for id in one.lesson_ids}
 
     def promise(self, question: str, cases: Sequence[Case]) -> float | None:
         """How near its nearest new case is; None if a retry would only repeat the last."""
-        new = (case for case in cases if case.lesson_id not in self.seen)
+        seen = self.seen
+        new = (case for case in cases if case.lesson_id not in seen)
         return max(
             ((case.similarity or 0) + same_shape(question, case.question) for case in new), default=None
         )
 
 
-@dataclass
 class Unsolved:
     """The problems that have no trusted response yet, and what has been spent on them."""
 
-    open: dict[str, OpenProblem]
-    budget: int
-    """The policy's samples."""
-    most_waves: int
-    steps: list[Wave] = field(default_factory=list)
-
-    def record(self, attempts: Sequence[Attempt], by_reflector: bool) -> None:
-        tried = {attempt.example_id for attempt in attempts}
-        for attempt in attempts:
-            problem = self.open[attempt.example_id]
-            problem.corrected |= by_reflector
-            if not by_reflector:
-                problem.tries += 1
-                problem.best_score = max(problem.best_score, attempt.grade.score)
-                problem.seen.update(attempt.lesson_ids)
-        solved = {attempt.example_id for attempt in attempts if is_teachable(attempt)}
-        for example_id in solved:
-            del self.open[example_id]
-        self.steps.append(
-            Wave(by_reflector=by_reflector, problems=len(tried), samples=len(attempts), solved=len(solved))
-        )
+    def __init__(self, problems: dict[str, OpenProblem], sampling: SamplingSettings) -> None:
+        self.open = problems
+        self.at_first = [problem.example for problem in problems.values()]
+        self.budget = retries_per_problem(sampling) * len(problems)
+        """The policy's samples."""
+        self.most_waves = DEFAULT_WAVES if sampling.waves is None else sampling.waves
+        self.steps: list[Wave] = []
+        """Those that drew samples."""
 
     @property
     def waves(self) -> list[Wave]:
@@ -136,26 +135,6 @@ class Unsolved:
         """How many batches in a row the reflector has solved nothing in."""
         solved = [step.solved for step in reversed(self.steps) if step.by_reflector]
         return next((count for count, any_solved in enumerate(solved) if any_solved), len(solved))
-
-
-def common_results(attempts: Iterable[Attempt]) -> set[str]:
-    """What many problems' wrong responses come to, such as 0. Being right by one proves little."""
-    problems, wrong = set(), set()
-    for attempt in attempts:
-        problems.add(attempt.example_id)
-        if attempt.grade.verdict == "wrong" and attempt.grade.extracted is not None:
-            wrong.add((attempt.example_id, attempt.grade.extracted))
-    counts = Counter(result for _, result in wrong)
-    return {
-        result for result in counts if counts[result] >= max(_COMMON_COUNT, _COMMON_SHARE * len(problems))
-    }
-
-
-def with_doubt(attempt: Attempt, common: set[str]) -> Attempt:
-    if not is_teachable(attempt) or attempt.grade.extracted not in common:
-        return attempt
-    doubt = "Wrong responses to many other problems have the same result, so it may be luck."
-    return replace(attempt, grade=replace(attempt.grade, doubt=doubt))
 
 
 def best_first(attempts: Iterable[Attempt]) -> list[Attempt]:

@@ -11,6 +11,7 @@ _GAP = " [...] "
 _TEMPLATE_TOKENS = 32
 _MIN_TEXT_TOKENS = 16
 _SLIPS_NAMED = 3
+_LONGEST_PROGRAM = 2000
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,14 @@ class Mistake:
     example: Example
     failures: Sequence[Attempt]
     """Distinct, the most telling first."""
+    is_program: bool = False
 
     @property
     def wrong_answer(self) -> str:
         first = self.failures[0]
+        if self.is_program:
+            # What a query returned says little beside the query that was right.
+            return shorten(first.response.rpartition("</think>")[2].strip(), _LONGEST_PROGRAM, len)
         return first.grade.extracted or shorten(first.response.strip(), 200, len)
 
 

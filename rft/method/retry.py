@@ -42,7 +42,7 @@ def retry_draws(
         if own and _hides_answer(own, example, prompt_builder.task)
         else 0
     )
-    draws = [Draw(example=example, messages=prompt_builder.bare(example), n=budget)]
+    draws = [Draw.bare(prompt_builder, example, budget)]
     if retrieval.cases:
         draws.append(Draw.with_cases(prompt_builder, example, retrieval.cases, shown, budget - with_own))
     if with_own:

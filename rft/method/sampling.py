@@ -34,6 +34,10 @@ class Draw:
     lesson_ids: tuple[str, ...] = ()
 
     @classmethod
+    def bare(cls, prompt_builder: PromptBuilder, example: Example, n: int = 1) -> "Draw":
+        return cls(example=example, messages=prompt_builder.bare(example), n=n)
+
+    @classmethod
     def with_cases(
         cls,
         prompt_builder: PromptBuilder,

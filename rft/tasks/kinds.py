@@ -85,7 +85,7 @@ TASKS = {
     "sql": TaskKind(
         sql.build,
         sql.check_answers,
-        keys=("database", "ordered", "duplicates"),
+        keys=("database", "ordered", "duplicates", "extra_columns"),
         needs=RowNeeds(verbatim=True),
         own_format=True,
         reusable=True,

@@ -102,13 +102,15 @@ def test_a_real_run_killed_in_every_stage_ends_like_an_unbroken_one(tiny_model, 
     assert [kill["status"] for kill in kills] == [-signal.SIGKILL] * 12
     # Each kill fell after the stage before it had finished, and before its own had.
     between = {
-        "1 sample": ("config.yaml", "rounds/001/attempts.jsonl"),
-        "1 reflect": ("rounds/001/attempts.jsonl", "rounds/001/reflections.jsonl"),
-        "1 remember": ("rounds/001/reflections.jsonl", "rounds/001/lessons.jsonl"),
-        "1 retry": ("rounds/001/retrieved.jsonl", "rounds/001/retries.jsonl"),
-        "1 credit": ("rounds/001/retries.jsonl", "rounds/001/credited.json"),
+        "1 check sample": ("config.yaml", "rounds/001/steps/00-sample/reflections.jsonl"),
+        "1 reflect sample": ("rounds/001/attempts.jsonl", "rounds/001/steps/00-sample/reflections.jsonl"),
+        "1 remember sample": tuple(
+            f"rounds/001/steps/00-sample/{n}.jsonl" for n in ("reflections", "lessons")
+        ),
+        "1 check retry": ("rounds/001/steps/00-sample/lessons.jsonl", "rounds/001/retries.jsonl"),
+        "1 sum_up": ("rounds/001/retries.jsonl", "rounds/001/credited.json"),
         "1 train": ("rounds/001/training", "rounds/001/checkpoint"),
-        "2 retrieve": ("rounds/002/lessons.jsonl", "rounds/002/retrieved.jsonl"),
+        "2 join": ("rounds/002/steps/01-retry/attempts.jsonl", "rounds/002/credited.json"),
         "2 pair": ("rounds/002/credited.json", "rounds/002/pairs.jsonl"),
         "2 train": ("rounds/002/training", "rounds/002/checkpoint"),
         "2 evaluate": ("rounds/002/checkpoint", "rounds/002/result.json"),

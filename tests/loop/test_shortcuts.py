@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 import re
 import sqlite3
@@ -97,6 +98,35 @@ def test_a_control_takes_no_shortcut(run_towns, settings):
     assert run_towns(ScriptedPolicy(capitalises), **settings).rounds[0].exploration.solved == 0
 
 
+def test_rejection_sampling_can_have_the_same_mends_and_nothing_else(run_towns):
+    policy, trainer = ScriptedPolicy(capitalises), MemorisingTrainer()
+    summary = run_towns(policy, trainer, method="rejection_repair")
+    assert [one.completion[0]["content"] for one in trainer.jobs[-1]] == list(map(query, TRAIN[:3]))
+    assert {wave.shortcut for wave in summary.rounds[0].exploration.waves} == {"mend", None}
+    assert summary.lessons == 0 and {len(request.messages) for request in policy.requests} == {2}
+
+
+@pytest.mark.parametrize("has_answers", [False, True])
+def test_every_stored_attempt_has_been_looked_at_for_luck(
+    run_towns, scripted_run, tmp_path, monkeypatch, has_answers
+):
+    def mark_all(task, fresh, *, earlier, policy, **_):
+        assert policy().count_tokens("a b") == 2
+        for example, attempt in fresh:
+            assert example.id == attempt.example_id and bool(earlier[example.id]) == bool(attempt.wave)
+        return [dataclasses.replace(attempt.grade, feedback="seen") for _, attempt in fresh]
+
+    monkeypatch.setattr("rft.method.luck.with_doubts", mark_all)
+    if has_answers:
+        scripted_run(rounds=1, warmup__answers=False)
+    else:
+        run_towns(ScriptedPolicy(capitalises))
+    own = RunFolder(tmp_path / "run").round(1)
+    stored = [*own.attempts, *own.retries, *own.resamples]
+    assert {one.aid for one in stored} == {"none", "lesson", *(() if has_answers else ("mend", "reuse"))}
+    assert {one.grade.feedback for one in stored} == {"seen"}
+
+
 @pytest.mark.slow
 def test_a_run_stopped_inside_a_shortcut_ends_like_an_unbroken_one(run_towns, tmp_path, monkeypatch):
     def run(name):
@@ -109,7 +139,7 @@ def test_a_run_stopped_inside_a_shortcut_ends_like_an_unbroken_one(run_towns, tm
 
     def stopping_replace(self, target):
         done = replace(self, target)
-        if "waves" in target.parts and target.name in ("shortcuts.jsonl", "lessons.jsonl"):
+        if "steps" in target.parts and target.name in ("attempts.jsonl", "lessons.jsonl"):
             written.add(target)
             raise KeyboardInterrupt
         return done
@@ -119,4 +149,4 @@ def test_a_run_stopped_inside_a_shortcut_ends_like_an_unbroken_one(run_towns, tm
         with contextlib.suppress(KeyboardInterrupt):
             assert run("broken") == unbroken
             break
-    assert {"shortcuts.jsonl", "lessons.jsonl"} == {path.name for path in written}
+    assert {"attempts.jsonl", "lessons.jsonl"} == {path.name for path in written}

@@ -167,7 +167,7 @@ def test_a_run_stopped_at_any_write_inside_the_waves_ends_like_an_unbroken_one(c
 
     def stopping_replace(self, target):
         nonlocal writes
-        writes += "waves" in self.parts or target.name in ("retries.jsonl", "exploration.json")
+        writes += "steps" in self.parts or target.name in ("retries.jsonl", "exploration.json")
         if writes == stop_at:
             writes += 1
             raise KeyboardInterrupt

@@ -1,5 +1,4 @@
 import random
-from types import SimpleNamespace
 
 import pytest
 
@@ -40,10 +39,8 @@ def test_a_form_with_other_names_gets_its_own_query():
 
 
 def test_a_query_that_still_names_the_cases_town_is_not_tried():
-    task, known = SimpleNamespace(ask=lambda one: one.question), case("count shops in york", "town = 'York'")
-
     def tried(question):
-        return [one.response for one in reuses(task, [(SimpleNamespace(question=question), [known])])]
+        return reuses(question, case("count shops in york", "town = 'York'"))
 
     assert tried("count shops in leeds") == ["town = 'Leeds'"]
     assert tried("york has how many") == ["town = 'York'"]

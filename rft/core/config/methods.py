@@ -17,6 +17,8 @@ class Method:
     """Trains on the correct responses that were found, and on no pairs."""
     retries_unaided: bool = False
     """Fills the memory, but shows it only when measuring."""
+    repairs_alone: bool = False
+    """Has the task mend its failed samples, though it has no memory."""
     fixed_cases: int = 0
     """Shows every problem this many of the first cases, in place of its nearest."""
 
@@ -28,6 +30,15 @@ class Method:
     def retries_with_memory(self) -> bool:
         return self.remembers and not self.retries_unaided
 
+    @property
+    def repairs(self) -> bool:
+        return self.retries_with_memory or self.repairs_alone
+
+    @property
+    def needs_waves(self) -> bool:
+        """It is a control for a part of them."""
+        return self.retries_unaided or self.repairs_alone
+
 
 METHODS = {
     "reflect": Method(remembers=True, reflects=True),
@@ -37,6 +48,7 @@ METHODS = {
     "random_lessons": Method(remembers=True, reflects=True, retrieves_at_random=True),
     "sft_gold": Method(imitates_answers=True),
     "rejection_sampling": Method(imitates_successes=True),
+    "rejection_repair": Method(imitates_successes=True, repairs_alone=True),
     "cases_sft": Method(remembers=True, imitates_successes=True),
     "no_waves": Method(remembers=True, retries_unaided=True, trains=False),
     "fixed_examples": Method(remembers=True, retries_unaided=True, trains=False, fixed_cases=8),

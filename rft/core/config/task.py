@@ -48,6 +48,8 @@ class TaskSettings:
     """For sql: whether the order of rows counts even where no reference query has ORDER BY."""
     duplicates: bool = False
     """For sql: whether it counts how often a row is repeated."""
+    extra_columns: bool = False
+    """For sql: whether columns beyond the expected ones are allowed."""
     tools: str | None = None
     """For tools: a JSON file that lists them, for rows that have none of their own."""
     rubric: str | None = None

@@ -3,13 +3,15 @@
 from rft.core.arms import BASE, DPO, DPO_MEMORY, MEMORY, PREVIOUS, Arm
 from rft.core.results import RoundResult
 from rft.loop.answering import answer_all
-from rft.loop.round import Round
-from rft.loop.tally import tally_round
+from rft.loop.stages.tally import tally_round
+from rft.loop.state import Round
 from rft.runs.store.inventory import take_stock_of_round
 
 
 def measure_untrained(round: Round) -> None:
     """Done before training, while the first round's model is still loaded."""
+    if round.context.policy is None:
+        return
     if round.number == 1:
         if round.config.from_run and round.start:
             _validate(round, PREVIOUS)
@@ -40,6 +42,9 @@ def _has_memory(round: Round) -> bool:
 
 def _validate(round: Round, arm: Arm) -> None:
     checkpoint = {"trained": round.files.checkpoint, "earlier": round.start}.get(arm.weights)
-    shown, examples = round.shown if arm.with_memory else None, round.context.problems.splits.validation
+    shown, examples = (
+        round.presentation if arm.with_memory else None,
+        round.context.problems.splits.validation,
+    )
     output = round.files.validation(arm.name)
     answer_all(round.context, output, examples, checkpoint, shown, f"validate {arm.name}")

@@ -11,8 +11,8 @@ from dataclasses import replace
 from rft.core.config.schema import Config
 from rft.core.identity import unit_hash
 from rft.core.types import Demonstration, Example, Reflection, images_of
-from rft.loop.round import Round
 from rft.loop.stages import lessons
+from rft.loop.state import Round
 from rft.method.retrieval import to_lesson
 from rft.runs.config.inheriting import chosen_values
 from rft.tasks.kinds import TaskKind
@@ -50,7 +50,7 @@ def epochs_for(config: Config, kind: TaskKind, rows: int) -> int:
 def with_cases(round: Round) -> Iterator[Demonstration]:
     """So many that they hold as many responses as all epochs of the bare rows."""
     # Background cases are the same in every prompt, so they would cost much and teach little.
-    shown, seed = replace(round.shown, background=0), round.seed("with cases")
+    shown, seed = replace(round.presentation, background=0), round.seed("with cases")
     count = epochs(round) * len(round.examples) // (shown.k + 1) if shown.k else 0
     some: list[Example] = sorted(round.examples, key=lambda one: unit_hash(seed, one.id))[:count]
     for example, cases in zip(some, round.context.retriever.cases(some, shown), strict=True):

@@ -10,12 +10,12 @@ from typing import Any
 from rft.core.disk.files import publish
 from rft.core.identity import unit_hash
 from rft.core.trace_format import as_trace
-from rft.core.types import Attempt, Demonstration, Message, PreferencePair, images_of
+from rft.core.types import Demonstration, Message, PreferencePair, images_of
 from rft.loop.feedback import is_correction
-from rft.loop.round import Round
+from rft.loop.schedule import Schedule
 from rft.loop.stages import start
-from rft.loop.tally import why_nothing_to_train
-from rft.method.exploration import best_first
+from rft.loop.stages.tally import why_nothing_to_train
+from rft.loop.state import Round, grouped
 from rft.method.pairs import Pairer, with_replay
 from rft.method.retrieval import best_success
 from rft.method.traces import balanced, round_traces
@@ -26,11 +26,10 @@ from rft.tasks.references import known_response
 
 _PROMPTS_AT_ONCE = 256
 _REMINDERS_PER_PAIR = 2
-# Waves may solve few problems, and one pass over those is too few steps.
-_ROWS_TO_SEE, _MOST_EPOCHS = 400, 6
+_MOST_EPOCHS = 6
 
 
-def pair(round: Round) -> None:
+def pair(round: Round, schedule: Schedule) -> None:
     config, limits = round.config, round.context.limits
     if round.files.pairs.exists():
         return
@@ -42,19 +41,14 @@ def pair(round: Round) -> None:
         settings=limits.pair_settings,
         encoder=limits.chat,
         max_length=limits.max_pair_length,
-        retries_are_controls=config.remembers and not round.has_waves,
+        retries_are_controls=config.remembers,
         reformat=in_format if config.warmup.traces else str,
     )
 
     def pairs() -> Iterator[PreferencePair]:
         dropped: Counter[str] = Counter()
-        # A problem that the trained model now always solves has its mistakes in earlier rounds.
-        history = round.history(round.number) if round.has_waves else {}
-        for (example, attempts), (_, _, retries), prompt in zip(
-            round.attempts(), round.retried(), _training_prompts(round), strict=True
-        ):
-            if history and attempts:
-                attempts, retries = best_first(filter(_is_policys_or_right, history[example.id])), []
+        pools = zip(round.examples, _training_prompts(round), schedule.pools(), strict=True)
+        for example, prompt, (attempts, retries) in pools:
             made = pairer.pair(example, prompt, attempts, retries)
             if isinstance(made, str):
                 dropped[made] += 1
@@ -95,7 +89,7 @@ def demonstrate(round: Round) -> None:
     round.files.traces.write(shown)
 
 
-def train(round: Round) -> None:
+def train(round: Round, rows_to_see: int = 0) -> None:
     context, files, config = round.context, round.files, round.config
     if context.trainer is None or context.policy is None or files.checkpoint.exists():
         return
@@ -129,13 +123,14 @@ def train(round: Round) -> None:
         job = replace(job, learning_rate=config.warmup.learning_rate, epochs=1)
     elif config.warms_up(round.number):
         job = replace(job, learning_rate=config.warmup.learning_rate, epochs=config.warmup.epochs)
-    elif round.has_waves and "dpo.epochs" not in chosen_values(config):
+    elif rows_to_see and "dpo.epochs" not in chosen_values(config):
         rows = sum(1 for _ in itertools.chain(*data.values()))
-        job = replace(job, epochs=min(_MOST_EPOCHS, max(1, _ROWS_TO_SEE / rows)))
+        job = replace(job, epochs=min(_MOST_EPOCHS, max(1, rows_to_see / rows)))
     # A server that keeps off GPU 0 may still be on one that further training processes need.
     if any(0 < device < Distribution.of(config.dpo).processes for device in config.backend.devices):
         context.policy.close()
     context.policy.release()
+    context.release_reflector()
     with context.timed("train"):
         context.trainer.train(job)
         publish(files.training, files.checkpoint)
@@ -170,19 +165,16 @@ def _training_prompts(round: Round) -> Iterator[list[Message]]:
         return
     problems = round.retried()
     while batch := list(itertools.islice(problems, _PROMPTS_AT_ONCE)):
-        found = iter(round.context.retriever.cases([one for one, used, _ in batch if not used], round.shown))
+        found = iter(
+            round.context.retriever.cases([one for one, used, _ in batch if not used], round.presentation)
+        )
         for example, retrieval, _ in batch:
             cases = retrieval.cases if retrieval else next(found)
-            yield round.prompt_builder.with_cases(example, cases, round.shown)
-
-
-def _is_policys_or_right(attempt: Attempt) -> bool:
-    """The reflector's failures are not the policy's to unlearn."""
-    return attempt.aid != "correction" or attempt.grade.correct
+            yield round.prompt_builder.with_cases(example, cases, round.presentation)
 
 
 def _correct_responses(round: Round) -> Iterator[Demonstration | str]:
-    found = round.history(round.number) if round.config.traits.imitates_successes else None
+    found = grouped(round.history(round.number)) if round.config.traits.imitates_successes else None
     for example in round.examples:
         if found is None:
             response = known_response(round.task, example)

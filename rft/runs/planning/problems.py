@@ -19,7 +19,7 @@ from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
 from rft.tasks.presentation import PromptBuilder
 from rft.tasks.protocol import HasConstraint, HasTools, Task, close_task
-from rft.tasks.references import answers_are_responses
+from rft.tasks.references import answers_are_responses, known_response
 
 _FEW_ANSWERS = 10
 
@@ -93,8 +93,12 @@ class Problems(AbstractContextManager):
             return self.began_checker_only
         return not answers_are_responses(self.task, self.splits.train)
 
+    def worked_response(self, example: Example) -> str | None:
+        """The user's. Data that mostly has responses keeps its answers for `pairs.gold`."""
+        return known_response(self.task, example) if self.checker_only else example.response
+
     def retries_in_waves(self, config: Config) -> bool:
-        wanted = self.checker_only or bool(config.sampling.waves) or config.traits.retries_unaided
+        wanted = self.checker_only or bool(config.sampling.waves) or config.traits.needs_waves
         return wanted and config.model.name is not None
 
     @property

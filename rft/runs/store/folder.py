@@ -5,6 +5,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
@@ -20,14 +21,22 @@ from rft.tasks.presentation import Presentation
 _TOLERATED = (".", "run.log")
 
 
-class WaveFolder:
-    def __init__(self, path: Path, images: ImageFolder) -> None:
-        self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
-        self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
-        self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
-        self.replies = path / "replies.partial"
-        self.shortcuts = RecordStream(path / "shortcuts.jsonl", Attempt)
-        self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
+@dataclass(frozen=True)
+class StepFolder:
+    path: Path
+    retrieved: RecordStream[Retrieval]
+    attempts: RecordStream[Attempt]
+    reflections: RecordStream[Reflection]
+    lessons: RecordStream[Lesson]
+
+    @property
+    def graded(self) -> RecordStream[Attempt]:
+        """The attempts until all of them are there, and have been looked at for luck."""
+        return RecordStream(self.attempts.path.with_suffix(".graded"), Attempt)
+
+    @property
+    def replies(self) -> Path:
+        return self.path / "replies.partial"
 
 
 class RoundFolder:
@@ -36,7 +45,6 @@ class RoundFolder:
         self._images = images
         self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
         self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
-        self.replies = path / "replies.partial"
         self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
         self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
         self.retries = RecordStream(path / "retries.jsonl", Attempt)
@@ -50,9 +58,18 @@ class RoundFolder:
         self.checkpoint = path / "checkpoint"
         self.result = RecordFile(path / "result.json", RoundResult)
 
-    def wave(self, number: int) -> WaveFolder:
-        """Wave 0 holds the cases that the waves start from."""
-        return WaveFolder(self.path / "waves" / f"{number:02d}", self._images)
+    def step(self, number: int, proposer: str) -> StepFolder:
+        path = self.path / "steps" / f"{number:02d}-{proposer}"
+        return StepFolder(
+            path,
+            RecordStream(path / "retrieved.jsonl", Retrieval, self._images),
+            RecordStream(path / "attempts.jsonl", Attempt),
+            RecordStream(path / "reflections.jsonl", Reflection),
+            RecordStream(path / "lessons.jsonl", Lesson, self._images),
+        )
+
+    def steps_are_over(self) -> bool:
+        return self.credited.exists() or self.exploration.exists() or self.result.exists()
 
     def validation(self, arm: str) -> RecordStream[Attempt]:
         return RecordStream(self.path / "validation" / f"{arm}.jsonl", Attempt)

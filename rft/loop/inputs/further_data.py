@@ -6,9 +6,9 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.types import Demonstration, Example
 from rft.data.splits import Splits
+from rft.loop.inputs.warmup import read_warmup
 from rft.loop.transfer.measuring import other_folder
 from rft.loop.transfer.named_sets import read_set
-from rft.loop.warmup import read_warmup
 from rft.runs.store.folder import RunFolder
 
 

@@ -1,0 +1,81 @@
+"""Where the policy is stuck, another model writes a response, and the grader checks it.
+
+It is asked as the policy is, with the same cases. It is not shown the reference, which it could copy, nor the
+policy's attempt, which misleads a small reflector.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from rft.core.identity import unit_hash
+from rft.core.results import Wave
+from rft.core.types import Attempt, Retrieval
+from rft.loop.proposers.wave import WaveStep
+from rft.loop.state import Round
+from rft.method.exploration import best_first
+from rft.method.mistakes import Mistake
+from rft.method.sampling import Draw, Sampler, Tick, failures
+from rft.tasks.references import is_teachable
+
+_PROBLEMS_AT_ONCE = 16
+_FRUITLESS_BATCHES = 3
+
+
+class Correct(WaveStep):
+    name = "correct"
+
+    def is_due(self) -> bool:
+        unsolved = self.round.unsolved
+        return corrections_wanted(self.round) > 0 and (
+            unsolved.has_stalled or unsolved.corrections_pay_better
+        )
+
+    def propose(self) -> Iterable[Attempt]:
+        draws = [replace(draw, aid="correction") for draw in self.draws(1)]
+        attempts = self.in_parts("reflect", lambda: draws, self._ask, "correct")
+        self.round.warn_of_silence([not one.response.strip() for one in attempts])
+        return attempts
+
+    def pick(self) -> list[Retrieval]:
+        """At random, which favours the kinds of problem that are most common."""
+        seed = self.round.seed("correct")
+        untried = [problem for problem in self.round.unsolved.open.values() if not problem.corrected]
+        untried.sort(key=lambda problem: unit_hash(seed, problem.example.id))
+        return self.retrieve(untried[: corrections_wanted(self.round)])
+
+    def mistakes(self) -> Iterator[Mistake]:
+        for attempt in filter(is_teachable, self.attempts):
+            if failed := failures(best_first(self.round.record[attempt.example_id])):
+                example = replace(
+                    self.round.by_id[attempt.example_id], answer=attempt.response, solution=None
+                )
+                yield self.round.mistake(example, failed)
+
+    @property
+    def tally(self) -> Wave:
+        return replace(super().tally, by_reflector=True)
+
+    def _ask(self, draws: list[Draw], tick: Tick) -> list[Attempt]:
+        reflector = self.round.reflector(self.files.replies)
+        sampler = Sampler(
+            policy=reflector.model,
+            task=self.round.task,
+            max_tokens=self.context.limits.correction_tokens,
+            temperature=reflector.temperature,
+            seed=self.round.seed(f"correct {self.number}"),
+        )
+        return sampler.run(draws, tick)
+
+
+def corrections_wanted(round: Round) -> int:
+    """How many problems the reflector would take now. A model gains nothing by correcting itself."""
+    settings, unsolved = round.config.reflector, round.unsolved
+    is_another = round.context.reflector is not None and settings.kind != "self"
+    if not is_another or unsolved.fruitless_corrections >= _FRUITLESS_BATCHES:
+        return 0
+    spent = unsolved.calls + len(round.reflections)
+    calls_left = math.inf if settings.max_calls is None else settings.max_calls - spent
+    untried = sum(not problem.corrected for problem in unsolved.open.values())
+    # Each may take a second call, for its lesson.
+    return int(min(_PROBLEMS_AT_ONCE, untried, calls_left / 2))

@@ -1,0 +1,124 @@
+"""All that differs between a task with answers and one with a checker alone: who proposes, in what order."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
+
+from rft.core.results import Exploration, Wave
+from rft.core.types import Attempt
+from rft.loop.proposers.base import Proposer
+from rft.loop.proposers.correct import Correct
+from rft.loop.proposers.repair import Repair
+from rft.loop.proposers.resample import Resample
+from rft.loop.proposers.retry import Retry
+from rft.loop.proposers.reuse import Reuse
+from rft.loop.proposers.sample import SampleAll, SampleUnsolved
+from rft.loop.proposers.with_cases import WithCases
+from rft.loop.state import Round, grouped
+from rft.method.exploration import best_first
+from rft.method.retry import credits
+from rft.method.sampling import solved
+from rft.tasks.references import is_teachable
+
+_CREDITS_PER_COMMIT = 4096
+
+
+class Schedule(ABC):
+    proposers: ClassVar[tuple[type[Proposer], ...]]
+    """Each step goes to the first that is due. The round's steps are over when none is."""
+    rows_to_see: ClassVar[int] = 0
+    """Fewer pairs than this are trained on more than once."""
+
+    def __init__(self, round: Round) -> None:
+        self.round = round
+
+    def next_step(self) -> Proposer | None:
+        """A resumed run repeats its steps as they were, though the memory has later ones' cases by now."""
+        offered = [proposer(self.round) for proposer in self.proposers]
+        stored = (one for one in offered if one.files.path.exists())
+        return next(itertools.chain(stored, (one for one in offered if one.is_due())), None)
+
+    def counted(self, fresh: Sequence[Attempt]) -> Iterable[Attempt]:
+        """The attempts that show which results are so common that being right by one proves little."""
+        return ()
+
+    @abstractmethod
+    def sum_up(self, steps: Sequence[Proposer]) -> None:
+        """Write what the steps came to. That marks them as over."""
+
+    @abstractmethod
+    def pools(self) -> Iterator[tuple[list[Attempt], list[Attempt]]]:
+        """For each problem, the attempts and the retries that its pairs come from."""
+
+
+class OneRetry(Schedule):
+    """Where the data has responses, every mistake is a case at once, and there is nothing to pass on."""
+
+    proposers = (SampleAll, Retry)
+
+    def sum_up(self, steps: Sequence[Proposer]) -> None:
+        """Each lesson is judged by the aided retries against the unaided ones."""
+        round, effects = self.round, Counter[int]()
+        earned = (
+            credit
+            for example, retrieval, retries in round.retried()
+            if retrieval
+            for credit in credits(example, retrieval, retries, round.task, round.context.run_id, round.number)
+        )
+        while batch := list(itertools.islice(earned, _CREDITS_PER_COMMIT)):
+            round.context.memory.credit(batch)
+            effects.update(credit.effect for credit in batch)
+        round.files.credited.write({"helpful": effects[1], "neutral": effects[0], "harmful": effects[-1]})
+
+    def pools(self) -> Iterator[tuple[list[Attempt], list[Attempt]]]:
+        for (_, attempts), (_, _, retries) in zip(self.round.attempts(), self.round.retried(), strict=True):
+            yield attempts, retries
+
+
+class Waves(Schedule):
+    """A success goes into the memory at once, and the problems nearest to it are tried again with it."""
+
+    proposers = (SampleUnsolved, Repair, Reuse, Correct, WithCases, Resample)
+    rows_to_see = 400
+
+    def counted(self, fresh: Sequence[Attempt]) -> Iterable[Attempt]:
+        """Every round's first samples."""
+        if self.round.context.problems.kind.few_answers:
+            return ()
+        return (one for one in itertools.chain(self.round.recorded(), fresh) if not one.wave)
+
+    def sum_up(self, steps: Sequence[Proposer]) -> None:
+        round, (first, *later) = self.round, steps
+        known = {example.id for example in round.examples if round.is_known(example)}
+        waves = (step.tally for step in later if not isinstance(step, Resample))
+        found = Exploration(
+            known=len(known),
+            first_samples=list(_one_at_a_time(one for one in first.attempts if one.example_id not in known)),
+            waves=[wave for wave in waves if wave.samples or wave.checks],
+            control=next((step.tally for step in later if isinstance(step, Resample)), None),
+            doubtful=sum(solved(problem.record) for problem in round.unsolved.open.values()),
+        )
+        round.files.exploration.write(found)
+
+    def pools(self) -> Iterator[tuple[list[Attempt], list[Attempt]]]:
+        """A problem that the trained model now always solves has its mistakes in earlier rounds."""
+        round = self.round
+        # The reflector's failures are not the policy's to unlearn.
+        history = grouped(o for o in round.history(round.number) if o.aid != "correction" or o.grade.correct)
+        for example, attempts in round.attempts():
+            yield best_first(history[example.id]) if attempts else [], []
+
+
+def schedule_of(round: Round) -> Schedule:
+    return (Waves if round.context.problems.retries_in_waves(round.config) else OneRetry)(round)
+
+
+def _one_at_a_time(attempts: Iterable[Attempt]) -> Iterator[Wave]:
+    """What each problem's first, second and later sample added."""
+    own = grouped(attempts).values()
+    first_success = [next((i for i, one in enumerate(group) if is_teachable(one)), None) for group in own]
+    for index in range(max(map(len, own), default=0)):
+        count = sum(len(group) > index for group in own)
+        yield Wave(by_reflector=False, problems=count, samples=count, solved=first_success.count(index))

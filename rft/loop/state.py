@@ -1,0 +1,167 @@
+"""One round: its problems, its files, the policy that it starts from, and what its steps have found.
+
+All of it is rebuilt from the files, so a run that is resumed decides the same.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from rft.core.generation import Policy
+from rft.core.identity import derive_seed
+from rft.core.types import Attempt, Example, Reflection, Retrieval
+from rft.loop.answering import choose_presentation
+from rft.loop.context import RunContext
+from rft.method.exploration import Unsolved, best_first
+from rft.method.mistakes import Mistake
+from rft.method.reflection import Reflector, unreflected
+from rft.method.retrieval import best_success
+from rft.method.sampling import Sampler, by_problem, failures
+from rft.models.generation.journal import Journalled
+from rft.runs.config.inheriting import chosen_values
+from rft.tasks.presentation import Presentation
+from rft.tasks.references import is_teachable
+
+# A model that has been trained on a row seldom errs on it. Hotter samples show its second-best answer.
+_SEARCHING_TEMPERATURE = 1.2
+
+
+class Round:
+    def __init__(self, context: RunContext, number: int) -> None:
+        self.context = context
+        self.config = context.config
+        self.task = context.problems.task
+        self.prompt_builder = context.problems.prompt_builder
+        self.number = number
+        self.files = context.run.round(number)
+        self.start = context.checkpoint_after(number - 1)
+        self.examples = context.problems.of_round(number, self.config.sampling.max_problems, self.config.seed)
+        self.by_id = {example.id: example for example in self.examples}
+
+        self.steps: list[str] = []
+        """The proposers that have had a turn, by name."""
+        self.checked: dict[str, list[Attempt]] = defaultdict(list)
+        """Each problem's attempts in these steps."""
+        self.record: dict[str, list[Attempt]] = defaultdict(list)
+        """Those of them that lessons and pairs are made from."""
+        self.reflections: dict[str, Reflection] = {}
+        self.unsolved = Unsolved({}, self.config.sampling)
+        self.repairs: dict[tuple[str, str], list[str]] = {}
+        """By problem and failed response, so that each is worked out once."""
+
+    @cached_property
+    def presentation(self) -> Presentation:
+        return choose_presentation(self.context) if self.config.remembers else Presentation(k=0)
+
+    @property
+    def is_start(self) -> bool:
+        """Not a whole round, but the training on the data's answers with which the first begins."""
+        return self.number == 0
+
+    @cached_property
+    def earlier(self) -> dict[str, list[Attempt]]:
+        """Each problem's record in the rounds before this one."""
+        return grouped(without_tokens(self.history(self.number - 1)))
+
+    def history(self, rounds: int) -> Iterator[Attempt]:
+        """The attempts and retries of the first `rounds`."""
+        for files in map(self.context.run.round, range(1, rounds + 1)):
+            yield from itertools.chain(files.attempts, files.retries)
+
+    def is_known(self, example: Example) -> bool:
+        """Whether it had a correct response before this round: the user's, or one that was found."""
+        return example.id in self.given_responses or bool(best_success(self.earlier.get(example.id, ())))
+
+    @cached_property
+    def given_responses(self) -> dict[str, str]:
+        found = {one.id: self.context.problems.worked_response(one) for one in self.examples}
+        return {example_id: response for example_id, response in found.items() if response}
+
+    def recorded(self) -> Iterator[Attempt]:
+        """Of every problem, in this round so far and in those before."""
+        return itertools.chain(*self.earlier.values(), *self.record.values())
+
+    def trusted_responses(self) -> Iterator[str]:
+        yield from self.given_responses.values()
+        yield from (one.response for one in self.recorded() if is_teachable(one))
+
+    def mistake(self, example: Example, failed: list[Attempt]) -> Mistake:
+        return Mistake(example, failed, is_program=self.context.problems.kind.needs.verbatim)
+
+    def reflection(self, example_id: str) -> Reflection:
+        """The reflector's, or else a bare record of the problem's nearest miss, if it has one."""
+        if example_id in self.reflections:
+            return self.reflections[example_id]
+        if failed := failures(best_first(self.record[example_id])):
+            return unreflected(self.mistake(self.by_id[example_id], failed))
+        return Reflection(example_id=example_id, wrong_answer="")
+
+    def seed(self, stage: str) -> int:
+        return derive_seed(self.config.seed, self.number, stage)
+
+    def policy(self) -> Policy | None:
+        return self.context.policy and self.context.policy_at(self.start)
+
+    def sampler(self, stage: str) -> Sampler:
+        # Before the first round's training, no response checks itself.
+        limit = self.context.limits.attempt_tokens if self.number == 1 and self.start is None else None
+        sampler = self.context.sampler(self.start, self.seed(stage), limit)
+        if self.context.limits.starts_from_answers and "sampling.temperature" not in chosen_values(
+            self.config
+        ):
+            return replace(sampler, temperature=_SEARCHING_TEMPERATURE)
+        return sampler
+
+    def reflector(self, journal: Path) -> Reflector:
+        """A second local model gets the device to itself, and keeps it until the policy is needed."""
+        context, settings = self.context, self.config.reflector
+        assert context.reflector is not None
+        if context.policy and settings.kind == "model":
+            context.policy.close()
+        elif context.policy and settings.kind == "self":
+            # Trained on bare answers, a model no longer writes anything else.
+            context.policy.use(None if context.limits.starts_from_answers else self.start)
+        return Reflector(
+            model=Journalled(context.reflector, journal) if settings.kind == "server" else context.reflector,
+            task=self.task,
+            prompts=context.problems.prompts,
+            max_tokens=context.limits.reflection_tokens,
+            max_prompt_tokens=context.limits.reflection_prompt_tokens,
+            temperature=settings.temperature,
+            seed=self.seed("reflect"),
+        )
+
+    def warn_of_silence(self, is_empty: list[bool]) -> None:
+        if 2 * sum(is_empty) > len(is_empty):
+            cure = (
+                "It is the policy itself; name another with reflector=model reflector.name=MODEL"
+                if self.config.reflector.kind == "self"
+                else "Check reflector.name"
+            )
+            self.context.progress.say(
+                f"The reflector wrote nothing in {sum(is_empty):,} of its {len(is_empty):,} replies, so "
+                f"those calls teach nothing. {cure}, and raise reflector.max_tokens if it reasons."
+            )
+
+    def attempts(self) -> Iterator[tuple[Example, list[Attempt]]]:
+        """The first samples."""
+        return zip(self.examples, by_problem(self.examples, self.files.attempts), strict=True)
+
+    def retried(self) -> Iterator[tuple[Example, Retrieval | None, list[Attempt]]]:
+        retrieved = (next(iter(own), None) for own in by_problem(self.examples, self.files.retrieved))
+        return zip(self.examples, retrieved, by_problem(self.examples, self.files.retries), strict=True)
+
+
+def grouped(attempts: Iterable[Attempt]) -> dict[str, list[Attempt]]:
+    groups = defaultdict(list)
+    for attempt in attempts:
+        groups[attempt.example_id].append(attempt)
+    return groups
+
+
+def without_tokens(attempts: Iterable[Attempt]) -> list[Attempt]:
+    """Their ids would fill the memory, and only pairs need them."""
+    return [replace(one, token_ids=()) for one in attempts]
