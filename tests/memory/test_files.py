@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rft.core.errors import InputError
 from rft.memory.files.exporting import write_entries
-from rft.memory.files.importing import read_lessons
+from rft.memory.files.importing import Import, import_lessons, read_lessons
 from rft.memory.merging import addition
 from rft.memory.records import Entry
 from tests.memory.records import case, credits
@@ -102,3 +102,48 @@ def test_csv_holds_no_formula(tmp_path):
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [(row["lesson"], row["question"]) for row in csv.DictReader(file)]
     assert rows == [(f"'{text}", 'é, "q"\nnext') for text in texts]
+
+
+def exported(memory, path):
+    """Gives a function that imports the file with these changes to its first lesson."""
+    write_entries(memory.entries(), path)
+    first, *rest = map(json.loads, path.read_text().splitlines())
+
+    def take(without=(), **changes):
+        row = {key: value for key, value in (first | changes).items() if key not in without}
+        path.write_text("\n".join(map(json.dumps, [row, *rest])))
+        return import_lessons(memory, read_lessons(path))
+
+    return take
+
+
+@pytest.mark.parametrize("without", [(), ("history",), ("history", "response", "error_type")])
+@pytest.mark.parametrize(
+    "change", [{"lesson": "Better."}, {"question": "other words"}, {"pinned": True}, {"status": "deleted"}]
+)
+def test_an_edited_copy_of_a_known_lesson_is_taken_once(memory, tmp_path, change, without):
+    one, two = memory.add([case("one", response="So.", error_type="logic"), case("two")])
+    take = exported(memory, tmp_path / "all.jsonl")
+    assert [take(without, **change), take(without, **change)] == [Import(0, 1, 1), Import(0, 0, 2)]
+    now, untouched = (entry.lesson for entry in memory.entries())
+    assert (vars(now) | {"sources": one.sources}, untouched) == (vars(one) | change, two)
+
+
+def test_a_stale_copy_undoes_nothing_and_its_own_edit_is_still_taken(memory, tmp_path):
+    (one,) = memory.add([case("one", lesson="")])
+    take = exported(memory, tmp_path / "all.jsonl")
+    memory.add([case("one", lesson="Merged in.", round=2)])
+    memory.edit(one.id, error_type="setup")
+    memory.delete(one.id)
+    assert take() == Import(0, 0, 1)
+    assert take(answer="new") == Import(0, 1, 0)
+    now = memory.get(one.id).lesson
+    assert (now.lesson, now.error_type, now.status, now.answer) == ("Merged in.", "setup", "deleted", "new")
+
+
+def test_another_runs_lesson_for_the_same_problem_is_no_edit(memory, open_memory, tmp_path):
+    (mine,), other = memory.add([case("one", lesson="Mine.")]), open_memory("other")
+    assert other.add([case("one", lesson="Theirs.")])[0].id == mine.id
+    write_entries(other.entries(), tmp_path / "other.jsonl")
+    assert import_lessons(memory, read_lessons(tmp_path / "other.jsonl")) == Import(0, 0, 1)
+    assert memory.lessons() == [mine]

@@ -14,6 +14,8 @@ from rft.core.disk.images import ImageError, open_image, stage_image
 from rft.core.disk.lenient_json import JsonError, tidied, top_values
 from rft.core.errors import InputError
 from rft.core.types import Lesson, LessonStatus
+from rft.memory.files.edits import take_edits
+from rft.memory.memory import Memory
 from rft.memory.records import Entry, Event, EventKind, encodable
 
 _EXPECTED = 'Each line must be a JSON object such as {"lesson": "...", "question": "..."}.'
@@ -35,11 +37,29 @@ class LessonFile:
 
     entries: list[Entry]
     ignored_keys: list[str]
+    given_keys: list[set[str]]
+    """Of each entry. A key that is left out says nothing of a lesson that the store has."""
+
+
+@dataclass(frozen=True)
+class Import:
+    imported: int
+    edited: int
+    skipped: int
+
+
+def import_lessons(memory: Memory, file: LessonFile) -> Import:
+    """Add the lessons that are new, and take the file's edits of the others."""
+    stored = {entry.lesson.id: entry for entry in memory.entries()}
+    copies = zip(file.entries, file.given_keys, strict=True)
+    edited = sum(take_edits(memory, stored, entry, keys) for entry, keys in copies)
+    imported = memory.adopt(file.entries)
+    return Import(imported, edited, len(file.entries) - imported - edited)
 
 
 def read_lessons(path: Path) -> LessonFile:
     """Read JSON Lines, or the JSON array that `rft memory list --json` prints."""
-    entries, ignored = [], set()
+    entries, given = [], []
     first_with_id: dict[str, tuple[int, Entry]] = {}
     for line, row in _objects(path):
         try:
@@ -50,8 +70,8 @@ def read_lessons(path: Path) -> LessonFile:
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error} Nothing was imported.") from error
         entries.append(entry)
-        ignored |= row.keys() - _LESSON_KEYS - {"history"}
-    return LessonFile(entries, sorted(ignored))
+        given.append(set(row))
+    return LessonFile(entries, sorted(set().union(*given) - _LESSON_KEYS - {"history"}), given)
 
 
 def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
