@@ -9,7 +9,7 @@ from rft.core.terminal import show, tallied
 _MODELS = ("adapter", "merged")
 _DATA = ("pairs", "reflection-tuning", "instructions")
 _KINDS = """kinds:
-  adapter            for PEFT, with the prompt, the decoding settings, the memory and a model card
+  adapter            for PEFT, with the prompt, the decoding settings, any lessons and a model card
   merged             the same as one whole model, for transformers or vLLM
   pairs              prompt, chosen, rejected: for TRL's DPOTrainer
   reflection-tuning  responses that answer, check and correct: for TRL's SFTTrainer
@@ -30,10 +30,15 @@ def main(argv: list[str]) -> None:
         "--dtype", choices=("float32", "bfloat16"), help="of merged weights; by default float32"
     )
     parser.add_argument("--no-balance", action="store_true", help="of data, keep the rows of every kind")
+    parser.add_argument(
+        "--with-memory", action="store_true", help="of a model, the whole memory, whichever arm was chosen"
+    )
     parser.add_trust_flag()
     arguments = parser.parse_args(argv)
     if arguments.dtype and arguments.kind != "merged":
         raise InputError("--dtype is for --as merged. Remove it.")
+    if arguments.with_memory and arguments.kind not in _MODELS:
+        raise InputError("--with-memory is for a model. Remove it.")
     if arguments.no_balance and arguments.kind not in _DATA:
         raise InputError("--no-balance is for data. Remove it.")
 
@@ -46,7 +51,9 @@ def main(argv: list[str]) -> None:
     run, destination = RunFolder(arguments.run), Destination.checked(arguments.to, arguments.kind)
     with Progress().stage(f"export {arguments.kind}"), noise_to(None):
         if arguments.kind in _MODELS:
-            notes = export_model(run, arguments.kind, destination, arguments.dtype)
+            notes = export_model(
+                run, arguments.kind, destination, arguments.dtype, whole_memory=arguments.with_memory
+            )
             lines = [
                 f"Wrote {destination.path}. Its README.md has the figures, and how to use it.",
                 *notes,

@@ -87,8 +87,8 @@ def test_it_needs_none_of_the_users_files_and_runs_no_grader(finished, policy, t
 def test_the_datas_system_turn_is_delivered_with_the_instruction(briefed, tmp_path):
     system = f"{briefed.manifest.read()['instruction']}\n\nYou work at a bank."
     export = tmp_path / "export"
-    assert main(["export", str(briefed.path), "--as", "adapter", "--to", str(export)]) == 0
-    assert system in (export / "README.md").read_text()
+    assert main(["export", str(briefed.path), "--as", "adapter", "--to", str(export), "--with-memory"]) == 0
+    assert "You work at a bank." not in (export / "README.md").read_text()
     for folder in (briefed.path, export):
         model = rft.load(folder, arm="memory")
         for history in ((), model.answer("Hello").history):

@@ -8,6 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from rft.core.config.schema import MemorySettings
+from rft.core.disk.places import real_place
 from rft.memory.embedders.encoders import RecentVectors, load_encoder
 from rft.memory.embedders.images import DEFAULT_IMAGE_EMBEDDER, ImageEncoder
 from rft.memory.records import encodable
@@ -52,9 +53,10 @@ class SentenceEmbedder:
     def __init__(self, name: str = DEFAULT_EMBEDDER, image_embedder: str = DEFAULT_IMAGE_EMBEDDER) -> None:
         self.name = name
         self.image_embedder = image_embedder
-        self._images = ImageEncoder(image_embedder)
+        self._place = real_place(name)
+        self._images = ImageEncoder(real_place(image_embedder))
         # Questions are compared with questions, and for such symmetric tasks E5 wants "query: " on both.
-        self._prefix = "query: " if re.search(r"(^|[/_-])e5([_-]|$)", name.lower()) else ""
+        self._prefix = "query: " if re.search(r"(^|[/_-])e5([_-]|$)", self._place.lower()) else ""
         self._recent = RecentVectors(_CACHED_TEXTS)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
@@ -89,10 +91,10 @@ class SentenceEmbedder:
         def load(local: bool) -> Any:
             from sentence_transformers import SentenceTransformer
 
-            return SentenceTransformer(self.name, device="cpu", local_files_only=local)
+            return SentenceTransformer(self._place, device="cpu", local_files_only=local)
 
         expected = f"a sentence-transformers model, such as {DEFAULT_EMBEDDER}"
-        return load_encoder("embedder", self.name, load, expected)
+        return load_encoder("embedder", self._place, load, expected)
 
 
 def make_embedder(settings: MemorySettings) -> Embedder:

@@ -8,6 +8,7 @@ from typing import Literal
 from rft.core.arms import ARMS, BASE, DELIVERED
 from rft.core.config.model import ModelSettings
 from rft.core.disk.files import RecordFile
+from rft.core.disk.places import real_place
 from rft.core.errors import InputError
 from rft.core.results import Accuracy, Comparison
 from rft.models.checkpoint import CheckpointFolder
@@ -69,7 +70,9 @@ class ModelManifest:
         if header.get("kind") not in ("adapter", "merged"):
             raise InputError(f"{folder} holds data, not a model. Export the run with --as adapter or merged.")
         refuse_damaged_weights(folder)
-        return RecordFile(manifest, cls).read()
+        stored = RecordFile(manifest, cls).read()
+        base = replace(stored.recipe.model, name=real_place(str(stored.recipe.model.name)))
+        return replace(stored, recipe=replace(stored.recipe, model=base))
 
     @property
     def arms(self) -> tuple[str, ...]:

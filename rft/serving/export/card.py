@@ -1,4 +1,4 @@
-"""A model export's README.md. It is made to be published, so it holds no path, address or key."""
+"""A model export's README.md. It is made to be published, so it holds no data, path, address or key."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,10 @@ from rft.tasks.kinds import kind_of
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-def model_card(manifest: ModelManifest, chat: ChatFormat, *, in_full: bool, memory_changed: bool) -> str:
+def model_card(
+    manifest: ModelManifest, measured: ModelManifest, chat: ChatFormat, *, in_full: bool, memory_changed: bool
+) -> str:
+    """`measured` is the run's, with any arms that the export lacks."""
     recipe, adapter = manifest.recipe, manifest.kind == "adapter" and manifest.trained
     base = str(recipe.model.name)
     header = {
@@ -23,7 +26,7 @@ def model_card(manifest: ModelManifest, chat: ChatFormat, *, in_full: bool, memo
         "tags": ["rft", "reflection-fine-tuning"],
     } | ({"base_model": base} if _on_hub(base) else {})
     if not manifest.trained:
-        what = "The prompt and memory for"
+        what = "The prompt and memory for" if recipe.presentation else "The prompt for"
     elif adapter:
         what = "A LoRA adapter for"
     else:
@@ -35,10 +38,12 @@ def model_card(manifest: ModelManifest, chat: ChatFormat, *, in_full: bool, memo
         f"Made with rft (`method={recipe.method}`) for `task={recipe.task}`, from {_named(base)}{revision}. "
         "The base model's licence applies.",
         "## Measured accuracy",
-        _table(manifest),
+        _table(measured),
         "On held-out problems, with Wilson's intervals and McNemar's exact test. "
         f"Validation data chose **{manifest.recommended}**.",
         *_caveats(manifest, memory_changed),
+        *["The memory, and so the arms with lessons, are not in this export."]
+        * (manifest.arms != measured.arms),
         "## Use",
         _fenced(
             'import rft\n\nwith rft.load("PATH") as model:\n    print(model.answer("A question").final)',
@@ -84,16 +89,17 @@ def _caveats(manifest: ModelManifest, memory_changed: bool) -> list[str]:
 
 def _without_rft(manifest: ModelManifest, chat: ChatFormat) -> list[str]:
     recipe = manifest.recipe
-    system = "\n\n".join(filter(None, (recipe.instruction, *recipe.system)))
+    system = (
+        f"after a system turn of `recipe.instruction` and `recipe.system` in `{EXPORT_MANIFEST}`, with blank "
+        "lines between them. These may quote the training data."
+    )
     temperature, top_p = recipe.decoding.temperature, recipe.decoding.top_p
     how = f"at temperature {temperature:g} and top_p {top_p:g}" if temperature else "greedily (temperature 0)"
     blocks = [
         f"Without rft, decode {how} for at most {recipe.max_tokens} tokens, as in "
         "`generation_config.json`. Put the question in the user's turn, "
-        + ("after this system turn:" if system else "with no system turn.")
+        + (system if recipe.instruction or recipe.system else "with no system turn.")
     ]
-    if system:
-        blocks.append(_fenced(system, "text"))
     if kind_of(recipe.task).needs.shows_options:
         blocks.append("Options follow the question, one to a line, as `A. text`.")
     if recipe.form:

@@ -17,8 +17,7 @@ from rft.memory.store import find_store
 from rft.runs.store.model_manifest import EXPORT_MANIFEST, export_header
 
 _MODELS = ("adapter", "merged")
-# Too large to read through, and not edited by hand.
-_WEIGHTS = (".safetensors", ".bin")
+_MEMORYS_OWN = ("lessons.lance", "events.lance", "images", ".lock")
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,9 @@ class Destination:
                     f"{entry} is not part of an earlier export, and would be lost. Give another --to."
                 )
             if self._fingerprint(entry) != contents[entry.name]:
-                raise InputError(f"{entry} was changed after it was exported. {cure}")
+                # Earlier exports noted only the size of their weights.
+                verb = "may have been" if str(contents[entry.name]).endswith(" bytes") else "was"
+                raise InputError(f"{entry} {verb} changed after it was exported. {cure}")
 
     def _fingerprint(self, entry: Path) -> str:
         if entry.name == self.manifest:
@@ -133,10 +134,10 @@ class Destination:
         if find_store(entry) == entry:
             # By its lessons, since a store's files can change when it is only opened.
             memory = Memory.open(entry)
-            return digest(lessons_fingerprint(one.lesson for one in memory.entries()), memory.embedder.name)
+            added = sorted(inner.name for inner in entry.iterdir() if inner.name not in _MEMORYS_OWN)
+            lessons = lessons_fingerprint(one.lesson for one in memory.entries())
+            return digest(lessons, memory.embedder.name, *added)
         if entry.is_dir():
             return digest({inner.name: self._fingerprint(inner) for inner in entry.iterdir()})
-        if entry.suffix in _WEIGHTS:
-            return f"{entry.stat().st_size} bytes"
         with entry.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from rft.core.arms import ARMS, DPO
 from rft.core.config.model import ModelSettings
 from rft.core.disk.files import RecordFile, write_lines
+from rft.core.disk.places import alias
 from rft.core.errors import InputError
-from rft.memory.banks import save_bank
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
@@ -20,6 +20,7 @@ from rft.runs.store.model_manifest import ModelManifest
 from rft.runs.store.trust import refuse_strange_code
 from rft.serving.export.card import model_card
 from rft.serving.export.destination import Destination
+from rft.serving.export.lessons import save_lessons
 from rft.serving.export.modelfile import modelfile
 from rft.serving.model import MEMORY_CHANGED
 
@@ -29,15 +30,28 @@ _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_
 
 
 def export_model(
-    run: RunFolder, kind: Literal["adapter", "merged"], destination: Destination, dtype: Dtype | None = None
+    run: RunFolder,
+    kind: Literal["adapter", "merged"],
+    destination: Destination,
+    dtype: Dtype | None = None,
+    *,
+    whole_memory: bool = False,
 ) -> list[str]:
     """Returns what the user should hear about the export. `dtype` is that of merged weights."""
-    manifest = ModelManifest.of(run)
+    measured = ModelManifest.of(run)
+    if whole_memory and not measured.recipe.presentation:
+        raise InputError(f"No arm of {run.path} has a memory. Remove --with-memory.")
+    manifest = (
+        measured if whole_memory or ARMS[measured.recommended].with_memory else _without_memory(measured)
+    )
     refuse_strange_code(run, stored_config(run), only="model.")
     base, checkpoint = manifest.weights(run.path, DPO.name)
     notes = _local_folders(manifest, kind)
-    if Path(str(base.name)).is_dir():
-        base = replace(base, name=str(Path(str(base.name)).resolve()))
+    if manifest.arms != measured.arms:
+        notes.append(
+            f"The memory is left out, since it quotes the training data and the arm {manifest.recommended} "
+            "does not use it. To have it, add --with-memory."
+        )
     in_full = checkpoint is not None and not CheckpointFolder(checkpoint).adapter_config.exists()
     if in_full and kind == "adapter":
         raise InputError(f"{run.path} trained all its weights, and has no adapter. Export it --as merged.")
@@ -48,9 +62,7 @@ def export_model(
             f"{base.name} is stored quantised, and a merge would lose what was learned. Use --as adapter."
         )
     if checkpoint is None:
-        notes.append(
-            "No round trained, so this is the base model with the run's prompt and memory, and no adapter."
-        )
+        notes.append("No round trained, so this is the base model with the run's prompt, and no adapter.")
     elif not ARMS[manifest.recommended].is_trained:
         notes.append(
             f"Validation data chose the arm {manifest.recommended}, which does not use these weights. "
@@ -58,9 +70,7 @@ def export_model(
         )
 
     merged_dtype = (dtype or "float32") if merges else dtype
-    manifest = replace(
-        manifest, kind=kind, merged_dtype=merged_dtype, recipe=replace(manifest.recipe, model=base)
-    )
+    manifest = replace(manifest, kind=kind, merged_dtype=merged_dtype, recipe=_without_paths(manifest.recipe))
     with destination.staged() as folder:
         if kind == "merged":
             _save_whole(base, checkpoint, merged_dtype, folder)
@@ -71,21 +81,41 @@ def export_model(
         if kind == "merged" and not chat.vision:
             write_lines(folder / "Modelfile", modelfile(manifest.recipe, chat))
         changed = False
-        if manifest.recipe.presentation:
+        if shown := manifest.recipe.presentation:
             memory = Memory.open(run.memory)
-            save_bank(memory, str(RunFolder(folder).memory))
+            saved = save_lessons(memory, RunFolder(folder).memory, None if whole_memory else shown)
             changed = len(memory) != manifest.lessons or _edited_by_hand(memory, run.manifest.read()["id"])
-            manifest = replace(manifest, lessons=len(memory))
-        card = model_card(manifest, chat, in_full=in_full, memory_changed=changed)
+            manifest = replace(manifest, lessons=saved)
+        card = model_card(manifest, measured, chat, in_full=in_full, memory_changed=changed)
         write_lines(folder / "README.md", [card])
         RecordFile(folder / destination.manifest, ModelManifest).write(manifest)
     return [*notes, *[MEMORY_CHANGED] * changed]
 
 
+def _without_memory(manifest: ModelManifest) -> ModelManifest:
+    gone = [arm for arm in manifest.arms if ARMS[arm].with_memory]
+    return replace(
+        manifest,
+        recipe=replace(manifest.recipe, presentation=None),
+        eval={arm: score for arm, score in manifest.eval.items() if arm not in gone},
+        against_base={arm: change for arm, change in manifest.against_base.items() if arm not in gone},
+        lessons=0,
+    )
+
+
+def _without_paths(recipe: AnswerSettings) -> AnswerSettings:
+    memory = recipe.memory
+    return replace(
+        recipe,
+        model=replace(recipe.model, name=alias(str(recipe.model.name))),
+        memory=replace(memory, embedder=alias(memory.embedder), image_embedder=alias(memory.image_embedder)),
+    )
+
+
 def _save_adapter(checkpoint: Path, manifest: ModelManifest, folder: Path) -> None:
-    for file in (*checkpoint.glob("adapter_model.*"), CheckpointFolder(checkpoint).probe.path):
-        if file.exists():
-            shutil.copyfile(file, folder / file.name)
+    """Without the trainer's probe, whose tokens spell a training problem."""
+    for file in checkpoint.glob("adapter_model.*"):
+        shutil.copyfile(file, folder / file.name)
     base = {"base_model_name_or_path": manifest.recipe.model.name, "revision": manifest.recipe.revision}
     CheckpointFolder(folder).adapter_config.write(CheckpointFolder(checkpoint).adapter_config.read() | base)
 
@@ -143,7 +173,8 @@ def _local_folders(manifest: ModelManifest, kind: str) -> list[str]:
     needed = {"base model": recipe.model.name if kind == "adapter" else None}
     needed["embedder"] = recipe.memory.embedder if recipe.presentation else None
     return [
-        f"The {role} is the folder {name}, which is not in the export. Another machine needs a copy."
+        f"The {role} is the folder {name}, which is not in the export. Another machine needs a copy "
+        f"of it as {alias(name)}."
         for role, name in needed.items()
         if name and Path(name).is_dir()
     ]

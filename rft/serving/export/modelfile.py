@@ -17,9 +17,7 @@ def modelfile(recipe: AnswerSettings, chat: ChatFormat) -> list[str]:
     ]
     # The format has no way to escape its quotes, so text after them would be read as commands.
     if '"""' in system:
-        lines.append(
-            "# The instruction cannot be written here. Send the one in README.md as the system turn."
-        )
+        lines.append("# The instruction cannot be written here. README.md says where to find it.")
     elif system:
         gap = " " * system.endswith('"')
         lines.append(f'SYSTEM """{system}{gap}"""')

@@ -155,9 +155,16 @@ def test_an_export_that_was_edited_or_is_of_another_kind_is_kept(run, tmp_path, 
     (run.adapter / "adapter_config.json").write_text("{}")
     save_file({}, run.adapter / "adapter_model.safetensors")
     folder = tmp_path / "model"
-    assert export(run, "adapter", folder) == 0
+    assert export(run, "adapter", folder, "--with-memory") == 0
     rft.load(folder, arm="memory").messages("Merely used")
-    assert export(run, "adapter", folder) == 0
+    assert export(run, "adapter", folder, "--with-memory") == 0
+    weights = (folder / "adapter_model.safetensors").read_bytes()
+    (folder / "adapter_model.safetensors").write_bytes(weights[::-1])
+    assert refused("adapter", "adapter_model.safetensors was changed")
+    (folder / "adapter_model.safetensors").write_bytes(weights)
+    (folder / "memory" / "notes.txt").write_text("mine")
+    assert refused("adapter", "memory was changed")
+    (folder / "memory" / "notes.txt").unlink()
     assert refused("pairs", "--as adapter") and refused("merged", "--as adapter")
     for name, old, new, words in [
         ("README.md", "Measured", "measured", "README.md was changed"),

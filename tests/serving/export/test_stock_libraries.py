@@ -14,6 +14,7 @@ import trl
 
 import rft
 from rft.cli import main
+from rft.core.disk.places import real_place
 from rft.runs.store.folder import RunFolder
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import topic_rows, write_rows
@@ -90,7 +91,7 @@ def stock_parts(run, folder):
 @pytest.mark.parametrize("kind", ["adapter", "merged"])
 def test_a_model_export_gives_the_held_out_answers_with_rft_and_without(run, tmp_path, kind):
     copy = RunFolder(shutil.copytree(run.path, tmp_path / "copy"))
-    folder = export(copy, kind, tmp_path / "first").rename(tmp_path / "moved")
+    folder = export(copy, kind, tmp_path / "first", "--with-memory").rename(tmp_path / "moved")
     shutil.rmtree(copy.path)
     assert {file.stat().st_mode for file in folder.glob("*.safetensors")} == {
         (folder / "README.md").stat().st_mode
@@ -100,7 +101,7 @@ def test_a_model_export_gives_the_held_out_answers_with_rft_and_without(run, tmp
 
     auto, processor = stock_parts(run, folder)
     if kind == "adapter":
-        base = peft.PeftConfig.from_pretrained(folder).base_model_name_or_path
+        base = real_place(peft.PeftConfig.from_pretrained(folder).base_model_name_or_path)
         model = peft.PeftModel.from_pretrained(auto.from_pretrained(base), folder)
     else:
         model = auto.from_pretrained(folder)
@@ -124,7 +125,9 @@ def test_a_model_export_gives_the_held_out_answers_with_rft_and_without(run, tmp
     assert all(
         f"{one.correct}/{one.total} | {one.accuracy:.3f}" in card for one in run.summary.read().eval.values()
     )
-    assert "Labels: card, loan, pin." in card and str(tmp_path.parent) not in card
+    assert "card, loan, pin" not in card and not (folder / "probe.json").exists()
+    files = (path for path in folder.rglob("*") if path.is_file())
+    assert not [path for path in files if bytes(tmp_path.parent) in path.read_bytes()]
 
 
 @pytest.mark.parametrize("kind", ["pairs", "reflection-tuning", "instructions"])
@@ -193,7 +196,7 @@ def test_a_full_fine_tune_is_exported_whole(tiny_model, tmp_path, capsys):
     run = train(tmp_path, str(base), **{"lora.enabled": False})
     assert main(["export", str(run.path), "--as", "adapter", "--to", str(tmp_path / "whole")]) == 2
     assert "--as merged" in capsys.readouterr().err
-    folder = export(run, "merged", tmp_path / "whole")
+    folder = export(run, "merged", tmp_path / "whole", "--with-memory")
     elsewhere = base.rename(tmp_path / "elsewhere")
     assert loaded_answers(folder, run, "dpo+memory") == responses(run, "dpo+memory")
     example, expected = next(zip(run.split("eval"), run.arm("base"), strict=True))

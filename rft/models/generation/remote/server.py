@@ -135,7 +135,9 @@ class ServerPolicy(ServedPolicy):
             if card.get("parent") and not name.startswith(ADAPTER_PREFIX):
                 with self.progress.stage("checking the server's adapter"):
                     fit = client.fit(adapter, name)
-                if fit.within(_SAME_ADAPTER) if fit else _same_path(str(card.get("root")), str(adapter)):
+                # An export has no probe, and is known by its folder's name. Every run's adapter has the same.
+                is_named = _same_model(str(card.get("root")), str(adapter), by_name=_is_export(adapter))
+                if fit.within(_SAME_ADAPTER) if fit else is_named:
                     errors[name] = fit.error if fit else 0
         if not errors:
             raise InputError(
@@ -156,6 +158,10 @@ class ServerPolicy(ServedPolicy):
                 "with data parallelism, also --api-server-count 1."
             )
         return f"{client.connection.who} cannot load adapters ({refusal.quote}). {cure}"
+
+
+def _is_export(adapter: Path) -> bool:
+    return (adapter / "rft-export.json").exists()
 
 
 def _same_path(one: str, other: str) -> bool:

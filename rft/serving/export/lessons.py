@@ -1,0 +1,26 @@
+"""A model export's memory."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rft.core.disk.places import alias
+from rft.memory.embedders.text import SentenceEmbedder, image_embedder_of
+from rft.memory.memory import Memory
+from rft.memory.records import Entry
+from rft.method.retrieval import as_case
+from rft.tasks.presentation import Presentation
+
+
+def save_lessons(memory: Memory, folder: Path, shown: Presentation | None) -> int:
+    """Only what can reach a prompt that is `shown` so; with None, all but the deleted. Returns how many."""
+    entries = [entry for entry in memory.entries() if entry.lesson.status != "deleted"]
+    if shown:
+        entries = [_as_shown(entry, shown) for entry in entries if entry.lesson.status == "active"]
+    # The entries bring their vectors, so this only gives the store its names.
+    named = SentenceEmbedder(alias(memory.embedder.name), alias(image_embedder_of(memory.embedder)))
+    return Memory.open(folder, create=True, embedder=named).adopt(entries)
+
+
+def _as_shown(entry: Entry, shown: Presentation) -> Entry:
+    advice = shown.advice(as_case(entry.lesson, None))
+    return Entry(replace(entry.lesson, lesson=advice, reflection="", wrong_answer=""), vector=entry.vector)
