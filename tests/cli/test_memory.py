@@ -56,9 +56,22 @@ def test_list_filters(rft, lessons):
     assert ids(rft("list", "run", "--json", "--round", "2")) == [fee]
     assert ids(rft("list", "run", "--json", "--error-type", "misread")) == [card]
     assert ids(rft("list", "run", "--json", "--status", "retired")) == [rate]
-    table = rft("list", "run", "--limit", "2")
-    assert "(case) b" in table and "--limit 0" in table and "exchange rate" not in table
-    assert "More match" not in rft("list", "run", "--limit", "0")
+
+
+def test_written_lessons_come_first_and_are_counted_apart_from_cases(rft):
+    memory = Memory.open("store", create=True)
+    memory.add(case(f"topic{n}", str(n), lesson=" " * (n % 2)) for n in range(60))
+    memory.add([case("the newest", lesson="Mind the fee.", round=2)])
+    table = rft("list", "store").splitlines()
+    assert "written" in table[2] and "Mind the fee." in table[2] and "(case) 0" in table[3]
+    assert (
+        table[-1] == "Found 1 written lesson and 60 plain cases. Showing the first 50: add --limit 0 for all."
+    )
+    assert rft("list", "store", "--limit", "0").endswith("60 plain cases.\n")
+    assert rft("list", "store", "--round", "2").endswith("Found 1 written lesson and 0 plain cases.\n")
+    assert [row["kind"] for row in rft("list", "store", "--json")] == ["case"] * 60 + ["written"]
+    for command in (("stats", "store"), ("save", "store", "bank")):
+        assert "1 written lesson and 60 plain cases" in rft(*command)
 
 
 def test_json_is_whole_and_in_ascii_across_its_chunks(rft, monkeypatch, capsys):
@@ -108,7 +121,7 @@ def test_show_traces_a_lesson(rft, lessons):
 
 def test_stats_find_the_weak_topics(rft):
     memory = Memory.open("store", create=True)
-    assert "0 lessons" in rft("stats", "store")
+    assert "0 written lessons" in rft("stats", "store")
     memory.add(case(f"lost my card {n}", str(n), error_type="misread") for n in range(6))
     memory.add(case(f"the exchange rate {n}", str(n), round=2) for n in range(6, 9))
     stats = rft("stats", "store", "--json")

@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print JSON, for scripts")
         return command
 
-    command = action("list", "list lessons, oldest first")
+    command = action("list", "list written lessons, then plain cases; in JSON, oldest first")
     _add_filters(command)
     command.add_argument("--limit", type=_count, help="0 for all (default: 50 in a table, all in JSON)")
 

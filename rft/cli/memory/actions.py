@@ -11,6 +11,7 @@ from rft.core.errors import InputError
 from rft.core.terminal import counted, printable, remark
 from rft.core.types import Lesson
 from rft.memory.banks import locate, save_bank
+from rft.memory.browsing import count_kinds, written_first
 from rft.memory.embedders.text import Embedder, SentenceEmbedder, image_embedder_of
 from rft.memory.embedders.vectors import try_embedder
 from rft.memory.files.exporting import entry_json, write_entries
@@ -26,19 +27,21 @@ _TEXTS = ("lesson", "question", "answer", "response", "error_type")
 
 def do_list(args: Namespace) -> None:
     memory = _open(args)
-    limit = _TABLE_ROWS if args.limit is None and not args.json else args.limit or None
-    # One more than is shown, to know whether there are more.
-    found = memory.lessons(**_filters(args), limit=limit and limit + 1)
     if args.json:
-        views.print_json(found[:limit])
+        views.print_json(memory.lessons(**_filters(args), limit=args.limit or None))
     else:
-        views.print_lessons(found[:limit], total=len(memory), more=len(found) > (limit or len(found)))
+        found = written_first(memory.lessons(**_filters(args)))
+        views.print_lessons(found, _TABLE_ROWS if args.limit is None else args.limit or len(found))
 
 
 def do_search(args: Namespace) -> None:
     hits = _open(args).search(args.text, args.k, images=_images(args))
     if args.json:
-        print(json.dumps([vars(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]))
+        print(
+            json.dumps(
+                [views.as_json(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]
+            )
+        )
     else:
         views.print_hits(hits)
 
@@ -57,7 +60,8 @@ def do_stats(args: Namespace) -> None:
     if (args.round, args.error_type, args.status) != (None, None, None):
         chosen = {lesson.id for lesson in memory.lessons(**_filters(args))}
         entries = [entry for entry in entries if entry.lesson.id in chosen]
-    summary = {"embedder": memory.embedder.name} | summarize(entries)
+    kinds = count_kinds(entry.lesson for entry in entries if entry.lesson.status != "deleted")
+    summary = {"embedder": memory.embedder.name, "kinds": kinds} | summarize(entries)
     if args.json:
         print(json.dumps(summary))
     else:
@@ -107,9 +111,9 @@ def do_purge(args: Namespace) -> None:
 
 def do_save(args: Namespace) -> None:
     path = save_bank(_open(args), args.name)
-    count = len(Memory.open(path))
-    message = f"Saved {counted(count, 'lesson')} to {path}. Start a run with memory.bank={args.name}."
-    _report(args, {"bank": str(path), "lessons": count}, message)
+    kinds = count_kinds(Memory.open(path).lessons())
+    message = f"Saved {views.tally(kinds)} to {path}. Start a run with memory.bank={args.name}."
+    _report(args, {"bank": str(path), "lessons": kinds.total()}, message)
 
 
 def do_export(args: Namespace) -> None:
@@ -119,7 +123,7 @@ def do_export(args: Namespace) -> None:
         print(json.dumps({"exported": len(entries)}))
     else:
         # The file may be stdout itself.
-        remark(f"Exported {counted(len(entries), 'lesson')} to {args.file}.")
+        remark(f"Exported {views.tally(count_kinds(one.lesson for one in entries))} to {args.file}.")
 
 
 def do_import(args: Namespace) -> None:

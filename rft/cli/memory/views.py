@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from rich.text import Text
 
 from rft.core.terminal import counted, printable
 from rft.core.types import Lesson
+from rft.memory.browsing import Kind, count_kinds, kind_of_lesson
 from rft.memory.records import Entry, Event, Hit
 
 _CELL_CHARACTERS = 120
@@ -21,7 +23,13 @@ _JSON_ROWS_AT_ONCE = 500
 _SHORT_ID = 8
 _USES_SHOWN = 10
 _PROSE_COLUMNS = ("question", "lesson", "typical question")
-_TOTALS = ("mistakes", "lessons", "uses", "helpful", "harmful")
+_TOTALS = {
+    "mistakes": "mistakes",
+    "lessons": "entries",
+    "uses": "uses",
+    "helpful": "helpful",
+    "harmful": "harmful",
+}
 _CASE = ("lesson", "answer", "response", "wrong_answer", "reflection")
 
 
@@ -29,22 +37,30 @@ def state(lesson: Lesson) -> str:
     return "pinned" if lesson.pinned and lesson.status == "active" else lesson.status
 
 
-def print_lessons(lessons: Sequence[Lesson], total: int, more: bool) -> None:
+def tally(kinds: Counter[Kind]) -> str:
+    return f"{counted(kinds['written'], 'written lesson')} and {counted(kinds['case'], 'plain case')}"
+
+
+def as_json(lesson: Lesson) -> dict[str, Any]:
+    return vars(lesson) | {"kind": kind_of_lesson(lesson)}
+
+
+def print_lessons(lessons: Sequence[Lesson], limit: int) -> None:
     rows = []
-    for lesson in lessons:
-        labels = [lesson.id[:_SHORT_ID], lesson.round, _stack(state(lesson), lesson.error_type)]
+    for lesson in lessons[:limit]:
+        name = _stack(lesson.id[:_SHORT_ID], kind_of_lesson(lesson))
+        labels = [name, lesson.round, _stack(state(lesson), lesson.error_type)]
         rows.append([*labels, _record(lesson), _question(lesson), _advice(lesson)])
-    headings = ["id", "round", _stack("status,", "type"), _stack("helped/", "harmed")]
+    headings = [_stack("id,", "kind"), "round", _stack("status,", "type"), _stack("helped/", "harmed")]
     _print_table([*headings, "question", "lesson"], rows)
-    _print(f"Showing {len(lessons):,}; the store has {counted(total, 'lesson')}, not counting deleted ones.")
-    if more:
-        _print("More match: add --limit 0 for all.")
+    more = f" Showing the first {limit:,}: add --limit 0 for all." if len(lessons) > limit else ""
+    _print(f"Found {tally(count_kinds(lessons))}.{more}")
 
 
 def print_json(lessons: Sequence[Lesson]) -> None:
     print("[", end="")
     for start in range(0, len(lessons), _JSON_ROWS_AT_ONCE):
-        rows = [vars(lesson) for lesson in lessons[start : start + _JSON_ROWS_AT_ONCE]]
+        rows = [as_json(lesson) for lesson in lessons[start : start + _JSON_ROWS_AT_ONCE]]
         # pydantic's is three times as fast, but leaves raw what a terminal might act on or a locale lack.
         text = to_json(rows).decode()
         if not text.isascii() or "\x7f" in text:
@@ -70,7 +86,7 @@ def print_hits(hits: Sequence[Hit]) -> None:
 
 def print_trace(entry: Entry) -> None:
     lesson = entry.lesson
-    _print(f"Lesson {lesson.id} ({state(lesson)})", "bold")
+    _print(f"Lesson {lesson.id} ({kind_of_lesson(lesson)}, {state(lesson)})", "bold")
     _print_fields(
         {"question": lesson.question, "images": "\n".join(lesson.images)}
         | {name: getattr(lesson, name) for name in (*_CASE, "error_type")}
@@ -98,9 +114,7 @@ def print_trace(entry: Entry) -> None:
 
 def print_stats(summary: dict[str, Any]) -> None:
     statuses = "".join(f", {count:,} {status}" for status, count in sorted(summary["status"].items()))
-    _print(
-        f"{counted(summary['lessons'], 'lesson')} from {counted(summary['mistakes'], 'mistake')}{statuses}."
-    )
+    _print(f"{tally(summary['kinds'])}, from {counted(summary['mistakes'], 'mistake')}{statuses}.")
     _print(f"Embedder: {summary['embedder']}")
     for title, section, column, key in (
         ("By error type", "error_types", "error type", "error_type"),
@@ -109,7 +123,9 @@ def print_stats(summary: dict[str, Any]) -> None:
     ):
         if summary[section]:
             _print(f"\n{title}", "bold")
-            _print_table([column, *_TOTALS], [[row[k] for k in (key, *_TOTALS)] for row in summary[section]])
+            _print_table(
+                [column, *_TOTALS.values()], [[row[k] for k in (key, *_TOTALS)] for row in summary[section]]
+            )
 
 
 def _stack(upper: str, lower: str) -> str:
@@ -122,7 +138,7 @@ def _question(lesson: Lesson) -> str:
 
 
 def _advice(lesson: Lesson) -> str:
-    return lesson.lesson or f"(case) {lesson.answer or lesson.response}"
+    return lesson.lesson.strip() or f"(case) {lesson.answer or lesson.response}"
 
 
 def _record(lesson: Lesson) -> str:
