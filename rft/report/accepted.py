@@ -1,8 +1,9 @@
-"""Accepted responses that are worth a look, since the loop teaches whatever the grader lets through."""
+"""Accepted responses that are worth a look, since the loop teaches whatever it has no doubt of."""
 
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from rapidfuzz.fuzz import ratio
 
@@ -20,26 +21,42 @@ _ALIKE = 90
 class Accepted:
     example: Example
     attempt: Attempt
+    is_alone: bool = False
+    """Its problem has no success that is beyond doubt."""
 
 
-def least_like_reference(run: RunFolder, checker_only: bool) -> list[Accepted]:
-    """Those that the grader itself doubts lead. Expected rows or tests are nothing to look like."""
+def doubted(run: RunFolder) -> list[Accepted]:
+    """One for each training problem with a success that may be luck. Those that have no other lead."""
+    first, trusted = dict[str, Attempt](), set[str]()
+    for attempt in _in_training(run):
+        if attempt.grade.doubt:
+            first.setdefault(attempt.example_id, attempt)
+        else:
+            trusted.add(attempt.example_id)
+    found = (
+        Accepted(one, first[one.id], one.id not in trusted) for one in run.split("train") if one.id in first
+    )
+    return sorted(found, key=lambda one: not one.is_alone)
+
+
+def least_like_reference(run: RunFolder) -> list[Accepted]:
+    """Of those that were taught, or counted on held-out data."""
     examples = {one.id: one for name in ("train", "eval") for one in run.split(name)}
+    taught = (one for one in _in_training(run) if not one.grade.doubt)
+    arms = map(run.arm, summary.eval if (summary := run.summary.get()) else ())
     least: dict[str, tuple[float, Attempt]] = {}
-    for attempt in _accepted(run):
+    for attempt in chain(taught, (one for arm in arms for one in arm if one.grade.correct)):
         if example := examples.get(attempt.example_id):
-            likeness = -1 if attempt.grade.doubt else _ALIKE if checker_only else _likeness(example, attempt)
+            likeness = -1 if attempt.grade.doubt else _likeness(example, attempt)
             if likeness < least.get(example.id, (_ALIKE,))[0]:
                 least[example.id] = likeness, attempt
     first = heapq.nsmallest(MOST_SHOWN, least.values(), key=lambda row: row[0])
     return [Accepted(examples[attempt.example_id], attempt) for _, attempt in first]
 
 
-def _accepted(run: RunFolder) -> Iterator[Attempt]:
-    rounds = map(run.round, range(1, run.rounds_begun() + 1))
-    streams = [stream for files in rounds for stream in (files.attempts, files.retries)]
-    streams += map(run.arm, summary.eval if (summary := run.summary.get()) else ())
-    return (attempt for stream in streams for attempt in stream if attempt.grade.correct)
+def _in_training(run: RunFolder) -> Iterator[Attempt]:
+    for files in map(run.round, range(1, run.rounds_begun() + 1)):
+        yield from (one for one in chain(files.attempts, files.retries) if one.grade.correct)
 
 
 def _likeness(example: Example, attempt: Attempt) -> float:

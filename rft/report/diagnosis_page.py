@@ -6,8 +6,9 @@ from pathlib import Path
 
 from rft.core.terminal import counted, tallied
 from rft.report.charts import Chart, Point, Series
-from rft.report.page import shown_settings, write_page
-from rft.report.wording import Conclusion, is_noise, p_value, percent, relation
+from rft.report.page import write_page
+from rft.report.privacy import Privacy, shown_settings, shown_value
+from rft.report.wording import IF_STOPPED, Conclusion, is_noise, p_value, percent, relation
 from rft.runs.config.checks import flatten
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Diagnosis, Figures, Rate
@@ -30,7 +31,8 @@ def write_diagnosis_page(folder: DiagnosisFolder) -> Path:
         folder.report,
         "diagnosis",
         conclusion=_conclusion(result) if result else _unfinished(folder),
-        config=config,
+        names={key: shown_value(key, getattr(result, key, None)) for key in ("model", "run", "data")},
+        notes=list(map(Privacy(config).message, result.notes)) if result else [],
         settings=shown_settings(config, *_OF_TRAINING),
         result=result,
         conditions=CONDITIONS,
@@ -41,7 +43,7 @@ def write_diagnosis_page(folder: DiagnosisFolder) -> Path:
 
 
 def _unfinished(folder: DiagnosisFolder) -> Conclusion:
-    lede = f"Its figures are worked out at the end. If it has stopped, go on with: {folder.resume_command}"
+    lede = f"Its figures are worked out at the end. {IF_STOPPED}"
     first = tallied(Counter(answer.verdict for answer in folder.answers).most_common())
     return Conclusion("This diagnosis has not finished", lede, [f"First answers: {first}."] if first else [])
 

@@ -1,23 +1,116 @@
 """A run's answer in plain words, with whatever should temper it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from rft.core import arms
 from rft.core.arms import BASE, DPO, PREVIOUS
+from rft.core.config.methods import Method
 from rft.core.results import RoundResult, RunSummary
 from rft.core.terminal import counted
-from rft.report.wording import ARMS, Conclusion, paired_counts, percent, relation, standing
+from rft.report.wording import (
+    ARMS,
+    BEFORE_AND_AFTER_TRAINING,
+    IF_STOPPED,
+    UNDECIDED,
+    Conclusion,
+    is_noise,
+    paired_counts,
+    percent,
+    relation,
+    standing,
+)
+from rft.runs.results.advice import recommend
 from rft.runs.results.caveats import Answers, copying_wins, format_doubts, rivals, training_doubts
 from rft.runs.results.display import exploration_line
-from rft.runs.store.folder import RunFolder
+from rft.runs.results.evaluation import compare, mcnemar
 
 
-def finished(summary: RunSummary, answers: Answers) -> Conclusion:
+@dataclass(frozen=True)
+class Made:
+    """What the rounds made, whatever the arms are called."""
+
+    pairs: int
+    reflections: int
+    supervised_rows: int
+
+    @classmethod
+    def of(cls, results: Sequence[RoundResult]) -> "Made":
+        return cls(
+            sum(sum(one.pairs.values()) for one in results),
+            sum(one.reflections - one.screened.get("not_asked", 0) for one in results),
+            sum(sum(one.traces.values()) for one in results),
+        )
+
+
+def finished(summary: RunSummary, answers: Answers, made: Made, method: Method) -> Conclusion:
+    found = _verdict(summary, answers, made)
+    if is_undecided(summary):
+        found = replace(found, headline=f"{UNDECIDED}. {found.headline}")
+    # A control that leaves out one of the two does so on purpose.
+    neither = not made.pairs and not made.reflections
+    lacks = {
+        "no pair": neither or (not made.pairs and method.trains and not method.imitates),
+        "no reflection": neither or (not made.reflections and method.reflects),
+    }
+    if not any(lacks.values()):
+        return found
+    said = []
+    verdicts = {verdict for one in summary.rounds for verdict, count in one.verdicts.items() if count}
+    if verdicts == {"correct"}:
+        said.append("Every sample of the training problems was right, which left no mistake to learn from.")
+    if lacks["no pair"] and summary.best_round:
+        said.append(f"The arm named {DPO.name} is {trained_by(summary)}.")
+    if lacks["no reflection"] and summary.lessons:
+        said.append("What it put in the memory are plain cases, with no written lesson.")
+    notice = f"This run made {' and '.join(filter(lacks.get, lacks))}"
+    return replace(found, headline=f"{notice}. {found.headline}", lede=" ".join([*said, found.lede]))
+
+
+def unfinished(rounds: Sequence[RoundResult], planned: int | None) -> Conclusion:
+    done = f"{len(rounds)} of {counted(planned, 'round')}" if planned else counted(len(rounds), "round")
+    lede = f"It has done {done}. The held-out set is measured at the end, so there is no advice yet."
+    return Conclusion("This run has not finished", f"{lede} {IF_STOPPED}", list(_retry(rounds)))
+
+
+def is_undecided(summary: RunSummary) -> bool:
+    """Without a stored reason, by the counts: even if the arms agreed on all other problems."""
+    if summary.reason or BASE.name not in summary.validation:
+        return summary.undecided
+    leads = {
+        arm: one.correct - summary.validation[BASE.name].correct for arm, one in summary.validation.items()
+    }
+    at_best = {arm: mcnemar([(lead < 0, lead > 0)] * abs(lead)) for arm, lead in leads.items()}
+    return recommend(summary.validation, at_best).undecided
+
+
+def trained_by(summary: RunSummary) -> str:
+    """What the trained arms' weights are."""
+    if summary.best_round is None:
+        return "unchanged, as nothing was trained"
+    if summary.start and summary.start.delivered:
+        return "from the start, supervised on the data's answers, with no DPO"
+    if any(one.trained_pairs and not one.traces for one in summary.rounds if one.round <= summary.best_round):
+        return f"from DPO, round {summary.best_round}"
+    return f"from supervised training in round {summary.best_round}, with no DPO"
+
+
+def featured(summary: RunSummary) -> str | None:
+    """The arm to set against the base model: the recommended one, or else validation data's best other."""
+    others = [arm for arm in reversed(summary.against_base) if arm in arms.DELIVERED]
+    if summary.recommended in others:
+        return summary.recommended
+    validated = (arm for arm in others if arm in summary.validation)
+    return max(validated, key=lambda arm: summary.validation[arm].correct, default=None)
+
+
+def _verdict(summary: RunSummary, answers: Answers, made: Made) -> Conclusion:
     arm = summary.recommended
     if arm not in summary.eval:
-        pairs = sum(sum(result.pairs.values()) for result in summary.rounds)
-        made = f"{counted(summary.lessons, 'lesson')} and {counted(pairs, 'pair')}"
-        return Conclusion(f"This run made {made}", "It had no model to measure, so there is no accuracy.")
+        tally = f"{counted(made.reflections, 'reflection')} and {counted(made.pairs, 'pair')}"
+        return Conclusion("No model was measured", f"This run made {tally} from logged responses.")
     findings = [
+        *_harms(answers),
         *copying_wins(summary),
         *format_doubts(arm, answers),
         *_rivals(arm, summary, answers),
@@ -25,38 +118,44 @@ def finished(summary: RunSummary, answers: Answers) -> Conclusion:
         *_retry(summary.rounds),
         *_warnings(summary),
     ]
-    score = summary.eval[arm]
+    score, base, why = summary.eval[arm], summary.eval[BASE.name], summary.reason or _on_validation(summary)
     got = f"gets {score.correct:,} of {score.total:,} held-out problems right ({percent(score.accuracy)})"
-    if arm == BASE.name:
-        lede = f"Nothing beat it on validation data. It {got}."
-        return Conclusion("Keep the base model", lede, findings)
-    change, base = summary.against_base[arm], summary.eval[BASE.name]
-    against = f"against {base.correct:,} ({percent(base.accuracy)}) for the base model"
+    change = summary.against_base.get(arm)
+    if change is None:
+        headline = "Keep the base model" + " for now" * is_undecided(summary)
+        return Conclusion(headline, f"{why} The base model {got}.", findings)
+    got += f", against {base.correct:,} ({percent(base.accuracy)}) for the base model"
     if standing(change) == "better":
-        lede = f"It {got}, {against}. It was chosen on validation data."
-        return Conclusion(f"Use {ARMS[arm]}", lede, findings)
+        return Conclusion(f"It helped: use {ARMS[arm]}", f"It {got}. {why}", findings)
     lede = (
-        f"Validation data favours {ARMS[arm]}. It {got}, {against}, "
-        f"which is {standing(change)} ({paired_counts(change)})."
+        f"The recommended arm, {ARMS[arm]}, {got}, which is {standing(change)} ({paired_counts(change)}). "
+        f"{why}"
     )
     worse = standing(change) == "worse"
     headline = "The gain did not hold on held-out data" if worse else "No clear gain over the base model"
     return Conclusion(headline, lede, findings)
 
 
-def unfinished(run: RunFolder, rounds: Sequence[RoundResult], planned: int | None) -> Conclusion:
-    done = f"{len(rounds)} of {counted(planned, 'round')}" if planned else counted(len(rounds), "round")
-    lede = (
-        f"It has done {done}. The held-out set is measured at the end, so there is no advice yet. "
-        f"If the run has stopped, go on with: {run.resume_command}"
-    )
-    return Conclusion("This run has not finished", lede, list(_retry(rounds)))
+def _on_validation(summary: RunSummary) -> str:
+    """Where no reason was stored, only the counts are known."""
+    counts = ", ".join(f"{arm} {one.correct:,}/{one.total:,}" for arm, one in summary.validation.items())
+    return f"On validation data: {counts}."
+
+
+def _harms(answers: Answers) -> Iterator[str]:
+    for before, after in BEFORE_AND_AFTER_TRAINING:
+        if {before, after} <= answers.keys():
+            change = compare(answers[before], answers[after])
+            if standing(change) == "worse":
+                worse = f"{ARMS[after]} is worse than {ARMS[before]}"
+                yield f"Training did harm: {worse} ({paired_counts(change)})."
 
 
 def _rivals(arm: str, summary: RunSummary, answers: Answers) -> Iterator[str]:
     """The arms that held-out data does not show to be worse than the one advised."""
     for other, change in rivals(arm, summary, answers):
-        if standing(change) != "worse":
+        # Against the base model, the table already shows those within noise.
+        if standing(change) == "better" or (is_noise(change.p_value) and arm in summary.against_base):
             yield (
                 f"{ARMS[other].capitalize()} gets {summary.eval[other].correct:,}, which is "
                 f"{relation(change)} {ARMS[arm]} ({paired_counts(change)})."

@@ -1,23 +1,28 @@
 """The memory as the page's browser gets it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rft.core.errors import InputError
 from rft.core.tools.calls import for_people
-from rft.core.types import Lesson
+from rft.core.types import Case, Lesson
+from rft.memory.browsing import kind_of_lesson, written_first
 from rft.memory.records import Entry
 from rft.memory.store import Store, find_store
 from rft.memory.weaknesses import clusters_of, describe
+from rft.report.problems import Effect
 from rft.report.thumbnails import Thumbnails
 from rft.report.wording import clip
+from rft.runs.store.folder import RunFolder
+from rft.tasks.presentation import Presentation
 
 _MOST_LESSONS = 20_000
+_MOST_EFFECTS = 5
 _MOST_CHARACTERS = 8_000_000
 _TEXT_LIMITS = (2000, 1000, 500, 250, 120, 60)
 _TEXTS = ("lesson", "question", "answer", "response", "wrong_answer", "reflection")
+_KINDS = {"written": "written lesson", "case": "plain case"}
 _FACTS = ("id", "error_type", "round", "uses", "helpful", "harmful", "status", "pinned")
 
 
@@ -34,6 +39,8 @@ class Remembered:
     lessons: list[Lesson] = field(default_factory=list)
     clusters: list[Cluster] = field(default_factory=list)
     """Those of `rft memory stats`, the largest first."""
+    as_measured: dict[str, Lesson] = field(default_factory=dict)
+    """By id, without the edits that were made after the held-out set was measured."""
     trouble: str = ""
     """Why the memory could not be read."""
 
@@ -43,50 +50,94 @@ class Remembered:
         return {lesson.id: number for number, cluster in numbered for lesson in cluster.lessons}
 
 
-def read_memory(path: Path) -> Remembered:
+def read_memory(run: RunFolder) -> Remembered:
     """From the stored vectors, so no embedder loads."""
-    if find_store(path) is None:
+    if find_store(run.memory) is None:
         return Remembered()
     try:
-        store = Store(path)
-        rows = store.read(store.rows)
+        store = Store(run.memory)
+        rows = [row for row in store.read(store.rows) if row.lesson.status != "deleted"]
+        lessons = {row.lesson.id: row.lesson for row in rows}
+        as_measured = store.read(lambda: _before_later_edits(store, lessons, run))
     except InputError as error:
         return Remembered(trouble=str(error))
-    entries = [Entry(row.lesson, vector=row.vector) for row in rows if row.lesson.status != "deleted"]
-    lessons = {entry.lesson.id: entry.lesson for entry in entries}
+    entries = [Entry(row.lesson, vector=row.vector) for row in rows]
     clusters = [
         Cluster(lessons[describe(group)["central_id"]], [entry.lesson for entry in group])
         for group in sorted(clusters_of(entries), key=len, reverse=True)
     ]
-    return Remembered(list(lessons.values()), clusters)
+    return Remembered(list(lessons.values()), clusters, as_measured)
 
 
-def lesson_rows(memory: Remembered, needed: Iterable[str], thumbnails: Thumbnails) -> list[dict[str, Any]]:
-    """The best first. Where there is no room for all, the `needed` ones and their images get it."""
-    rank = {lesson_id: place for place, lesson_id in enumerate(dict.fromkeys(needed))}
-    best_first = sorted(memory.lessons, key=lambda one: (not one.pinned, one.harmful - one.helpful))
-    kept = sorted(best_first, key=lambda one: rank.get(one.id, len(rank)))[:_MOST_LESSONS]
-    images = {lesson.id: thumbnails.places(lesson.images) for lesson in kept}
-    limit, clusters = _text_limit(kept), memory.cluster_numbers()
+def lesson_rows(
+    memory: Remembered, effects: Mapping[str, Sequence[Effect]], thumbnails: Thumbnails
+) -> list[dict[str, Any]]:
+    """Written lessons first, and of each kind those that fixed most. `effects` are by the lesson's id."""
+
+    def rank(one: Lesson) -> tuple[bool, int]:
+        gain = sum(1 if effect.is_fix else -1 for effect in effects.get(one.id, ()))
+        return kind_of_lesson(one) == "case", -gain
+
+    kept, clusters = sorted(written_first(memory.lessons), key=rank)[:_MOST_LESSONS], memory.cluster_numbers()
     return [
         {name: getattr(lesson, name) for name in _FACTS}
-        | {name: clip(text, limit) for name, text in _texts(lesson).items()}
-        | {"images": images[lesson.id], "cluster": clusters[lesson.id]}
-        for lesson in best_first
-        if lesson.id in images
+        | texts
+        | {
+            "kind": _KINDS[kind_of_lesson(lesson)],
+            "images": thumbnails.places(lesson.images),
+            "cluster": clusters[lesson.id],
+            "fixed": _listed([one for one in effects.get(lesson.id, ()) if one.is_fix]),
+            "broke": _listed([one for one in effects.get(lesson.id, ()) if not one.is_fix]),
+        }
+        for lesson, texts in zip(kept, _fitted(list(map(_texts, kept))), strict=True)
     ]
+
+
+def shown_cases(
+    memory: Remembered, ids: Iterable[str], presentation: Presentation, thumbnails: Thumbnails
+) -> dict[str, dict[str, Any]]:
+    """What the model read of these lessons when the held-out set was measured."""
+    now, cases, texts = {one.id: one for one in memory.lessons}, {}, []
+    for one in (memory.as_measured[id] for id in dict.fromkeys(ids) if id in now):
+        response = one.response or one.answer
+        case = Case(
+            lesson_id=one.id, question=one.question, answer=one.answer, response=response, lesson=one.lesson
+        )
+        texts.append({"question": one.question, "response": response, "lesson": presentation.advice(case)})
+        cases[one.id] = {"images": thumbnails.places(one.images), "edited": one != now[one.id]}
+    return {id: case | own for (id, case), own in zip(cases.items(), _fitted(texts), strict=True)}
+
+
+def _before_later_edits(store: Store, lessons: Mapping[str, Lesson], run: RunFolder) -> dict[str, Lesson]:
+    found, edits = dict(lessons), store.events(kind=["edited"])
+    if edits and (summary := run.summary.get()):
+        measured = summary.memory_head
+        if measured is None:
+            measured = max((place for place, _ in store.events(run=[run.manifest.read()["id"]])), default=0)
+        for place, edit in reversed(edits):
+            if place > measured and edit.lesson_id in found:
+                old = {name: text for name, text in edit.details.items() if name in _TEXTS}
+                found[edit.lesson_id] = replace(found[edit.lesson_id], **old)
+    return found
+
+
+def _listed(effects: Sequence[Effect]) -> dict[str, Any]:
+    some = [
+        {name: clip(for_people(getattr(one, name))) for name in ("question", "before", "after")}
+        | {"held_out": one.is_held_out}
+        for one in effects[:_MOST_EFFECTS]
+    ]
+    return {"total": len(effects), "held_out": sum(one.is_held_out for one in effects), "some": some}
 
 
 def _texts(lesson: Lesson) -> dict[str, str]:
     repeats = {"response": lesson.answer, "reflection": lesson.lesson}
-    return {
-        name: for_people(text)
-        for name in _TEXTS
-        if (text := getattr(lesson, name)) not in ("", repeats.get(name))
-    }
+    return {name: text for name in _TEXTS if (text := getattr(lesson, name)) not in ("", repeats.get(name))}
 
 
-def _text_limit(lessons: Sequence[Lesson]) -> int:
-    lengths = [len(text) for lesson in lessons for text in _texts(lesson).values()]
+def _fitted(rows: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
+    """All texts are cut to one length, at which they fit in the page."""
+    lengths = [len(text) for row in rows for text in row.values()]
     fitting = (one for one in _TEXT_LIMITS if sum(min(one, size) for size in lengths) <= _MOST_CHARACTERS)
-    return next(fitting, _TEXT_LIMITS[-1])
+    limit = next(fitting, _TEXT_LIMITS[-1])
+    return [{name: clip(for_people(text), limit) for name, text in row.items()} for row in rows]

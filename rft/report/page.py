@@ -15,14 +15,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from rft.core.arms import ARMS, DPO
+from rft.core.arms import ARMS
 from rft.core.disk.files import write_lines
 from rft.core.terminal import counted, printable
 from rft.report import wording
 
 _HERE = Path(__file__).parent
-# A page gets passed around, and these can name a private host or hold a key.
-_PRIVATE_SETTINGS = (".url", ".command", ".args")
 
 
 def write_page(path: Path, template: str, *, data: Mapping[str, Any] | None = None, **values: Any) -> Path:
@@ -32,17 +30,6 @@ def write_page(path: Path, template: str, *, data: Mapping[str, Any] | None = No
     # No lock is held, so each writer needs a draft of its own.
     write_lines(path, [text], secrets.token_hex(4))
     return path
-
-
-def shown_settings(values: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
-    """The dotted keys that have a value, without those that start with one of `left_out`."""
-    return {
-        key: value
-        for key, value in values.items()
-        if value not in (None, [], {})
-        and not key.endswith(_PRIVATE_SETTINGS)
-        and not key.startswith(left_out)
-    }
 
 
 def _printable(value: Any) -> Any:
@@ -83,7 +70,7 @@ def _environment() -> jinja2.Environment:
         "policy": Markup(policy),
         "ARMS": wording.ARMS,
         "ARM_STYLES": {name: place for place, name in enumerate(ARMS)},
-        "TRAINED_ARM": DPO.name,
+        "TRAINED_ARMS": [name for name, arm in ARMS.items() if arm.is_trained],
     }
     return environment
 

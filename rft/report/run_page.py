@@ -2,17 +2,20 @@
 
 import itertools
 import shlex
+from collections import Counter
 from pathlib import Path
 
 from rft.core.config.methods import DEFAULT_METHOD, METHODS
 from rft.core.errors import InputError
 from rft.core.results import Accuracy, RunSummary, Slice
+from rft.memory.browsing import count_kinds
 from rft.models.checkpoint import CheckpointFolder
 from rft.report import curves, findings, weaknesses
-from rft.report.accepted import least_like_reference
-from rft.report.lessons import lesson_rows, read_memory
-from rft.report.page import shown_settings, write_page
-from rft.report.problems import MOST_PER_LIST, changed_problems
+from rft.report.accepted import doubted, least_like_reference
+from rft.report.lessons import lesson_rows, read_memory, shown_cases
+from rft.report.page import write_page
+from rft.report.privacy import Privacy, shown_settings
+from rft.report.problems import MOST_PER_LIST, changed_problems, effects_by_lesson
 from rft.report.thumbnails import Thumbnails
 from rft.runs.results import changes
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
@@ -37,12 +40,17 @@ def write_run_page(run: RunFolder) -> Path:
     # A run that is being extended removes some, perhaps just after its summary was read.
     answers = {arm: own for arm, own in answers.items() if own and len(own) == len(examples)}
 
-    memory, failures, thumbnails = read_memory(run.memory), weaknesses.read_failures(run), Thumbnails()
+    memory, failures, thumbnails = read_memory(run), weaknesses.read_failures(run), Thumbnails()
+    privacy, method = Privacy(config), METHODS[config.get("method", DEFAULT_METHOD)]
+    made, featured = findings.Made.of(results), findings.featured(summary) if summary else None
     central_images = [thumbnails.places(cluster.central.images) for cluster in memory.clusters]
-    changed = changed_problems(examples, answers, summary.recommended if summary else None, thumbnails)
-    shown_answers = (answer for one in changed["problems"].values() for answer in one["arms"].values())
-    lessons = lesson_rows(memory, (id for answer in shown_answers for id in answer["lessons"]), thumbnails)
-    nearest = {} if METHODS[config.get("method", DEFAULT_METHOD)].retrieves_at_random else answers
+    data = changed_problems(examples, answers, featured, thumbnails, privacy)
+    used = (id for one in data["problems"].values() for arm in one["arms"].values() for id in arm["lessons"])
+    presentation = run.presentation.get()
+    data["shown"] = shown_cases(memory, used, presentation, thumbnails) if presentation else {}
+    effects = effects_by_lesson(run, examples, answers, memory.as_measured)
+    data["lessons"] = lesson_rows(memory, effects, thumbnails)
+    nearest = {} if method.retrieves_at_random else answers
     clusters = zip(
         memory.clusters, weaknesses.by_cluster(failures, memory, nearest), central_images, itertools.count(1)
     )
@@ -51,13 +59,17 @@ def write_run_page(run: RunFolder) -> Path:
     return write_page(
         run.report,
         "run",
-        data=changed | {"lessons": lessons, "images": thumbnails.urls},
+        data=data | {"images": thumbnails.urls},
         conclusion=(
-            findings.finished(summary, answers)
+            findings.finished(summary, answers, made, method)
             if summary
-            else findings.unfinished(run, rounds, config.get("rounds"))
+            else findings.unfinished(rounds, config.get("rounds"))
         ),
-        config=config,
+        made=made,
+        featured=featured,
+        trained_by=findings.trained_by(summary) if summary else "",
+        verdicts={arm: Counter(one.grade.verdict for one in own) for arm, own in answers.items()},
+        privacy=privacy,
         settings=shown_settings(config, "diagnose."),
         manifest=run.manifest.read(),
         summary=summary,
@@ -76,15 +88,17 @@ def write_run_page(run: RunFolder) -> Path:
         error_types=weaknesses.by_error_type(failures, rounds),
         clusters=sorted(clusters, key=lambda row: row[1].remaining, reverse=True),
         mislabelled=list(itertools.islice(run.mislabelled, _MOST_ROWS)) if summary else [],
-        accepted=least_like_reference(run, run.manifest.read().get("checker_only", False)),
+        accepted=least_like_reference(run),
+        doubted=doubted(run),
         since=changes.latest(run) if summary else [],
         memory=memory,
-        presentation=run.presentation.get(),
+        kinds=count_kinds(memory.lessons),
+        presentation=presentation,
         images_left_out=thumbnails.left_out,
         most_per_list=MOST_PER_LIST,
         most_rows=_MOST_ROWS,
         seconds=summary.seconds if summary else run.seconds.get() or {},
-        notes=notes,
+        notes=list(map(privacy.message, notes)),
     )
 
 

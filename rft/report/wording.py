@@ -8,9 +8,16 @@ from rft.runs.results.display import NOISE_LEVEL
 
 _LABEL_LENGTH = 200
 
+UNDECIDED = "Too few validation problems to tell which arm is best"
+IF_STOPPED = "If it has stopped, give its folder to `rft resume`."
+
 ARMS = {name: arm.description for name, arm in arms.ARMS.items()} | {
     "nearest_copy": "copying the nearest training row's answer"
 }
+BEFORE_AND_AFTER_TRAINING = [
+    *((arm.untrained.name, arm.name) for arm in arms.ARMS.values() if arm.is_trained),
+    (arms.PREVIOUS.name, arms.DPO.name),
+]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ _FLAGS = (
     *("--no-sandbox", "--disable-dev-shm-usage"),
 )
 _PATIENCE = 120
+_SETTLED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
 class Browser:
@@ -65,6 +66,17 @@ class Browser:
         while not self._seen("Page.loadEventFired"):
             self._receive()
 
+    def go(self, step):
+        """Back or Forward, within a page or between two."""
+        history = self.call("Page.getNavigationHistory")
+        self._events.clear()
+        self.call(
+            "Page.navigateToHistoryEntry", entryId=history["entries"][history["currentIndex"] + step]["id"]
+        )
+        while not any(map(self._seen, ("Page.navigatedWithinDocument", "Page.frameStoppedLoading"))):
+            self._receive()
+        self.evaluate(_SETTLED)
+
     def evaluate(self, expression):
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in reply, reply
@@ -78,8 +90,7 @@ class Browser:
     def click(self, selector):
         """Every match, and then wait for the events that this queues."""
         self.evaluate(
-            f"document.querySelectorAll({json.dumps(selector)}).forEach(one => one.click());"
-            "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+            f"document.querySelectorAll({json.dumps(selector)}).forEach(one => one.click()); {_SETTLED}"
         )
 
     def type(self, selector, text):
@@ -87,7 +98,7 @@ class Browser:
         self.call("Input.insertText", text=text)
 
     def press(self, key, *, control=False):
-        code = {"Enter": 13, "Tab": 9, "Escape": 27}[key]
+        code = {"Enter": 13, "Tab": 9, "Escape": 27, "ArrowDown": 40}[key]
         keys = {"key": key, "windowsVirtualKeyCode": code, "modifiers": 2 * control}
         self.call(
             "Input.dispatchKeyEvent", type="keyDown", text="\r" * (key == "Enter" and not control), **keys

@@ -95,7 +95,7 @@ def test_a_run_without_a_model(scripted_run, tmp_path, tiny_model):
         reflector__name=tiny_model(),
     )
     page = Page(write_report(tmp_path / "run"))
-    assert f"This run made {summary.lessons} lessons and {summary.lessons} pairs" in page.text
+    assert f"This run made {summary.lessons} reflections and {summary.lessons} pairs" in page.text
 
 
 def test_a_diagnosis_has_its_tables_and_curve(diagnose, tmp_path, watch):  # noqa: F811

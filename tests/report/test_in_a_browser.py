@@ -13,16 +13,24 @@ MARKUP = (
     "</title></script></style><script>ran=1</script><img src=absent onerror=ran=1 class=planted>"
     "\"'><b class=planted onclick=ran=1><!--<script>{{7*7}}"
 )
+FIRST_CLUSTER = """[data-view*='"by-cluster": "1"']"""
 AWKWARD = " مرحبا 🙂 \u202eoverride \ud800 \x00\x7f \u2028 " + "W" * 5000
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
+def chromium(tmp_path_factory):
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")
     opened = Browser(program, tmp_path_factory.mktemp("profile"))
     yield opened
     opened.close()
+
+
+@pytest.fixture
+def browser(chromium):
+    """Opening the same page again would be a reload, which keeps its filters."""
+    chromium.open("about:blank")
+    return chromium
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +70,9 @@ def test_hostile_text_stays_text_even_without_the_policy(browser, hostile, kind)
     assert (browser.requests(), browser.errors()) == ([hostile[kind].as_uri()], [])
     assert browser.evaluate("document.documentElement.scrollWidth") == 360
     if kind == "run":
-        for selector in (".problem > .question", ".response", ".lesson details .text"):
+        for selector in (".problem > .question", ".response", ".advice", ".problem details .text"):
             assert MARKUP + " مرحبا 🙂 \\u202eoverride" in browser.texts(selector)[0]
+        assert "<script>ran=1</script>" in browser.texts(".fixed .text")[0]
         assert "\\ud800 \\x00\\x7f" in browser.texts(".response")[0]
 
 
@@ -83,20 +92,20 @@ def test_the_memory_can_be_searched_filtered_and_paged(browser, ordinary):
         return browser.texts("#lesson-list [role=status]")[0]
 
     browser.open(ordinary)
-    assert status() == "1–10 of 23"
+    assert status() == "1–6 of 23"
     for _ in range(3):
         browser.click("#lesson-list .pager button:last-child")
-    assert (status(), len(browser.texts("#lesson-list article"))) == ("21–23 of 23", 3)
+    assert (status(), len(browser.texts("#lesson-list article"))) == ("19–23 of 23", 5)
     for words in ("mortgage überweisung", "(A+B)*"):
         browser.type("#search", words)
-        assert browser.texts("#lesson-list .question") == ["borrow interest debt mortgage train7"]
+        assert browser.texts("#lesson-list .asked") == ["borrow interest debt mortgage train7"]
     browser.type("#search", "visa überweisung")
     assert status() == "None that match"
     browser.type("#search", "train2")
     browser.choose("[data-filter=error_type]", "logic")
-    assert [one.split()[-1] for one in browser.texts("#lesson-list .question")] == ["train21", "train23"]
-    (link,) = browser.texts("[data-cluster='1']")
-    browser.click("[data-cluster='1']")
+    assert [one.split()[-1] for one in browser.texts("#lesson-list .asked")] == ["train21", "train23"]
+    (link,) = browser.texts(FIRST_CLUSTER)
+    browser.click(FIRST_CLUSTER)
     assert status().endswith(f"of {link.split()[2]} that match")
     assert (browser.requests(), browser.errors()) == ([ordinary.as_uri()], [])
 
@@ -106,7 +115,12 @@ def test_a_broken_problem_shows_its_image_answers_and_lessons(browser, ordinary)
     browser.open(ordinary)
     assert browser.texts("#kinds button") == ["22 fixed", "1 broken", "8 still wrong"]
     browser.click("#kinds button:nth-child(2)")
-    assert browser.texts(".problem .response") == ["card", "no idea about held0"]
+    assert browser.texts(".verdict b") == ["base", "memory", "dpo", "dpo+memory"]
+    assert browser.texts(".problem .response") == ["card", *["no idea about held0"] * 3]
+    assert (
+        len(set(browser.evaluate("[...document.querySelectorAll('.answers > *')].map(a => a.offsetTop)")))
+        == 1
+    )
     assert (
         browser.evaluate(
             "(image => image.decode().then(() => image.naturalWidth))(document.querySelector('.problem img'))"
@@ -115,10 +129,74 @@ def test_a_broken_problem_shows_its_image_answers_and_lessons(browser, ordinary)
     )
     browser.click(".problem summary")
     kept, deleted = browser.texts(".problem article")
-    assert "Advice number0" in kept and "no longer in the memory" in deleted
-    browser.choose("#change", "base → dpo")
+    assert "visa wallet train0" in kept and "no longer in the memory" in deleted
+    browser.choose("#change", "2")
     assert browser.texts("#kinds button")[:2] == ["14 fixed", "3 broken"]
     assert (browser.requests(), browser.errors()) == ([ordinary.as_uri()], [])
+
+
+def on_screen(browser):
+    controls = browser.evaluate("[...document.querySelectorAll('select, input')].map(one => one.value)")
+    return controls, *map(
+        browser.texts, ("[aria-pressed=true]", ".problem .question", ".asked", "[role=status]")
+    )
+
+
+@pytest.mark.slow
+def test_back_and_forward_bring_back_each_filter_with_its_list(browser, ordinary):
+    browser.open(ordinary)
+    seen = [on_screen(browser)]
+    for step in (
+        lambda: browser.choose("#change", "2"),
+        lambda: browser.click("#kinds button:nth-child(3)"),
+        lambda: browser.click("#problem-list .pager button:last-child"),
+        lambda: browser.type("#search", "mortgage"),
+        lambda: browser.click(FIRST_CLUSTER),
+        lambda: browser.click(".opening [data-view*=broken]"),
+    ):
+        step()
+        seen.append(on_screen(browser))
+        assert seen[-1] != seen[-2]
+    browser.click("nav a[href='#cost']")
+    seen.append(seen[-1])
+    for step, expected in ((-1, seen[-2::-1]), (1, seen[1:])):
+        for one in expected:
+            browser.go(step)
+            assert on_screen(browser) == one
+
+
+@pytest.mark.slow
+def test_the_list_matches_the_filter_on_coming_back_from_another_page(browser, ordinary, hostile):
+    browser.open(ordinary)
+    browser.evaluate("document.getElementById('change').focus()")
+    browser.press("ArrowDown")
+    browser.type("#search", "mortgage")
+    left = on_screen(browser)
+    assert left[1] == ["21 fixed"]
+    browser.open(hostile["sweep"])
+    browser.go(-1)
+    assert on_screen(browser) == left
+
+
+@pytest.mark.slow
+def test_the_keyboard_reaches_every_control_and_focus_shows(browser, ordinary):
+    browser.open(ordinary)
+    count = browser.evaluate(
+        "var all = [...document.querySelectorAll('a, button:enabled, input, select, summary')]"
+        ".filter(one => one.checkVisibility()); all.length"
+    )
+    focused = "(one => [all.indexOf(one), getComputedStyle(one).outlineWidth])(document.activeElement)"
+    for place in range(count):
+        browser.press("Tab")
+        assert browser.evaluate(focused) == [place, "3px"]
+
+    # On the last page the button is disabled, and must not take the focus with it.
+    browser.click("#kinds button:nth-child(3)")
+    browser.evaluate("document.querySelector('#problem-list .pager button:last-child').focus()")
+    browser.press("Enter")
+    browser.press("Tab")
+    assert browser.texts("#problem-list [role=status]") == ["5–8 of 8"]
+    assert browser.texts(".problem:first-child summary:focus") == ["Shown to memory and dpo+memory (2)"]
 
 
 @pytest.mark.slow

@@ -1,5 +1,4 @@
 import dataclasses
-import os
 
 import pytest
 
@@ -71,16 +70,45 @@ def test_a_grid_changes_one_key_at_a_time_and_a_search_compares_with_its_best(tm
 def test_settings_stand_side_by_side_and_every_link_leads_to_a_fresh_page(methods):
     stale = methods.job(0).report
     stale.write_text("from before the job finished")
-    os.utime(stale, (0, 0))
     methods.job(5).summary.path.unlink()
     methods.job(4).config.write_text("[")
     page = Page(write_report(methods.path))
     assert "Validation data favours method=reflect" in page.text and "4 of 6 jobs have finished" in page.text
-    assert "2 of 3 jobs finished 48.8% ± 33.6 39/80" in page.row("method=plain_dpo")
+    assert "2 of 3 jobs finished 42.5% ± 42.4 34/80" in page.row("method=plain_dpo")
     assert page.row("Job 2").endswith("not started") and "config.yaml is damaged" in page.row("Job 4")
     links = [link for link in page.links() if not link.startswith("#")]
     assert links == [f"{number}/report.html" for number in (0, 1, 3, 5)]
     assert all("rft report" in Page(methods.path / link).text for link in links)
+
+
+@pytest.mark.parametrize(
+    ("dpo", "both", "said"),
+    [
+        (range(2), range(30), "did harm with k=2: dpo gets 5.0%, against 50.0% for base; worse at 1 of 1"),
+        (range(20), range(9), "did harm with k=2: dpo+memory gets 22.5%, against 75.0% for memory"),
+        (range(19), range(30), "may have done harm with k=2: dpo gets 47.5%, against 50.0% for base"),
+    ],
+)
+def test_harm_from_training_is_not_hidden_behind_the_recommended_arm(tmp_path, dpo, both, said):
+    untrained = {"base": range(20), "memory": range(30)}
+    fine, harmed = (
+        {"arms": untrained | {"dpo": a, "dpo+memory": b}} for a, b in [[range(30)] * 2, (dpo, both)]
+    )
+    write_sweep(tmp_path, [(["k=1"], fine), (["k=2"], harmed)])
+    page = Page(write_report(tmp_path))
+    assert (
+        said in page.text and said in "".join(comparison_lines(tmp_path)) and "harm with k=1" not in page.text
+    )
+    assert ("<h1>Training did harm in 1 of 2 settings." in page.source) == said.startswith("did")
+    assert "k=1 against k=2. The recommended arm gets 75.0% against 75.0%; within noise" in page.text
+
+
+def test_a_sweep_with_too_little_validation_data_says_so_first(tmp_path):
+    write_sweep(tmp_path, [(["k=1"], trained(range(7))), (["k=2"], trained(range(30)))])
+    assert (
+        "<h1>Too few validation problems to tell which arm is best in 1 of 2"
+        in Page(write_report(tmp_path)).source
+    )
 
 
 def test_a_sweep_that_has_only_begun(tmp_path):
