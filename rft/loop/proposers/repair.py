@@ -1,4 +1,4 @@
-"""A wrong response, as the task mends it."""
+"""A wrong response, or one that may be right by luck, as the task mends it."""
 
 from rft.loop.proposers.shortcut import Candidate, Shortcut
 from rft.method.sampling import failures
@@ -17,10 +17,10 @@ class Repair(Shortcut):
         if not isinstance(task, Repairable):
             return []
         for id, problem in self.round.unsolved.open.items():
-            for failed in failures(problem.record):
-                if failed.grade.verdict != "wrong":
-                    continue
-                if (key := (id, failed.response)) not in repairs:
-                    repairs[key] = task.mends(problem.example, failed.response)
-                found += [Candidate(problem.example, mend, failed.lesson_ids) for mend in repairs[key]]
+            wrong = [one for one in failures(problem.record) if one.grade.verdict == "wrong"]
+            doubted = [one for one in self.round.checked[id] if one.grade.doubt and one.aid != self.aid]
+            for attempt in (*wrong, *doubted):
+                if (key := (id, attempt.response)) not in repairs:
+                    repairs[key] = task.mends(problem.example, attempt.response)
+                found += [Candidate(problem.example, mend, attempt.lesson_ids) for mend in repairs[key]]
         return sorted(found, key=lambda one: len(one.response))
