@@ -1,6 +1,5 @@
 """What `data.train`, `data.validation` or `data.eval` names, as problems."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,12 +11,12 @@ from rft.core.types import Example, shown_images
 from rft.data.files.rows import Table, left_out
 from rft.data.files.tables import read_rows
 from rft.data.generated import builtins
+from rft.data.groups import Grouping, passages_of
 from rft.data.parsing import bfcl
 from rft.data.parsing.advice import advice, dropped_parts
 from rft.data.parsing.columns import Columns, find_columns, match_column, named_columns
 from rft.data.parsing.examples import examples_from_table
 from rft.data.parsing.image_cells import ImageFinder
-from rft.data.parsing.problem_ids import image_group
 from rft.data.parsing.tool_logs import tool_examples
 
 
@@ -32,6 +31,8 @@ class Source:
     problems: list[str] = field(default_factory=list)
     """About single rows."""
     name: str = ""
+    passages: dict[str, str] = field(default_factory=dict)
+    """The text of the passage's own column, by the row's origin."""
 
 
 def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Source:
@@ -42,6 +43,8 @@ def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds
 def read_sources(named: Mapping[str, str], settings: DataSettings, needs: RowNeeds) -> dict[str, Source]:
     """By split. The answers are vetted together, since a small file alone may not show how they are meant."""
     sources = {split: _read(source, split, settings, needs) for split, source in named.items()}
+    if settings.group_key is None:
+        sources |= _grouped({split: source for split, source in sources.items() if source.name}, needs)
     vetted = needs.vet([one for source in sources.values() for one in source.examples], settings.answer_form)
     rows = iter(vetted.rows)
     for split, source in sources.items():
@@ -82,12 +85,10 @@ def _read(source: str, split: str, settings: DataSettings, needs: RowNeeds) -> S
             f"{len(bare)} of the rows of {table.name} have no image, and are asked without one; "
             f"the first is {bare[0].origin}."
         )
-    if settings.group_key is None:
-        examples = _grouped_by_image(examples, table.name, notes)
     if split == "train":
         notes += advice(table, columns, needs)
     notes += dropped_parts(table, columns, keys, needs)
-    return Source(examples, columns.by_role(), notes, problems, table.name)
+    return Source(examples, columns.by_role(), notes, problems, table.name, passages_of(table, columns))
 
 
 def read_table(source: str, split: str, settings: DataSettings) -> Table:
@@ -109,20 +110,20 @@ def _image_finder(table: Table, columns: Columns, split: str, settings: DataSett
     return ImageFinder(folder, "eval_image_root" if split == "eval" else key)
 
 
-def _grouped_by_image(examples: list[Example], name: str, notes: list[str]) -> list[Example]:
-    """What is learned from one question about a picture may answer the next."""
-    grouped, questions = [], defaultdict(set)
-    for example in examples:
-        if group := image_group(shown_images(example)):
-            example = replace(example, group=group)
-            questions[example.group].add(example.id)
-        grouped.append(example)
-    if shared := sum(len(ids) for ids in questions.values() if len(ids) > 1):
-        notes.append(
-            f"{shared} problems of {name} share their image with another, and stay on its side of the split. "
-            "data.group_key=none parts them."
+def _grouped(sources: dict[str, Source], needs: RowNeeds) -> dict[str, Source]:
+    """All at once, since a held-out file may share with the training file."""
+    rows = [
+        (one, source.passages.get(one.origin, "")) for source in sources.values() for one in source.examples
+    ]
+    grouping = Grouping(rows, needs)
+    return {
+        split: replace(
+            source,
+            examples=list(map(grouping.placed, source.examples)),
+            notes=[*grouping.notes(source.examples, source.name), *source.notes],
         )
-    return grouped
+        for split, source in sources.items()
+    }
 
 
 def _for_held_out(settings: DataSettings, table: Table, notes: list[str]) -> DataSettings:

@@ -15,7 +15,7 @@ from rft.core.types import Example
 from rft.data.generated.builtins import BUILTINS
 from rft.data.parsing.repeats import (
     drop_overlap,
-    is_grouped_by_image,
+    is_grouped_unasked,
     merge_repeats,
     report_repeats,
     settle_conflicts,
@@ -57,9 +57,9 @@ def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Splits
         given = {split: source.examples for split, source in sources.items()}
         sets = _separate(given, settings, needs, row_notes)
     except InputError as error:
-        if any(is_grouped_by_image(example) for source in sources.values() for example in source.examples):
+        if any(is_grouped_unasked(example) for source in sources.values() for example in source.examples):
             raise InputError(
-                f"{error} Rows with one image count as one, unless data.group_key=none."
+                f"{error} Rows with one image or passage count as one, unless data.group_key=none."
             ) from None
         raise
 

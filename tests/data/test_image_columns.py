@@ -263,7 +263,8 @@ def test_reason_rft_files_with_a_folder_of_images_each(save, tmp_path):
     )
     before = list(warnings.filters)
     splits = load_splits(settings)
-    assert (len(splits.train + splits.validation), splits.notes, warnings.filters) == (19, [], before)
+    assert (len(splits.train + splits.validation), warnings.filters) == (19, before)
+    assert len(splits.notes) == 1 and "19 problems of train.json share one image" in splits.notes[0]
     (found,) = splits.eval
     assert (found.question, shades(found.images), found.solution) == ("Why?", [101, 100], "So.")
     assert found.answer == "change_color(obj1, red), change_size(obj2, large)"

@@ -136,3 +136,13 @@ def test_bfcls_files_are_read_with_their_answers_and_split_by_function(shared_da
     )
     task, _ = make_task("tools")
     assert all(task.grade(one, task.gold(one)).correct for one in splits.train)
+
+
+def test_a_call_in_another_form_is_not_right_where_none_is_needed(grade):
+    for response in ('[weather(city="Oslo")]', '{"name": "clock", "arguments": {}}'):
+        assert grade([], response).verdict == "unreadable"
+
+
+def test_a_reference_that_cannot_be_read_accepts_nothing(make_task):
+    task, (example,) = make_task("tools", {"answer": "[weather(Oslo)]", "context": tuple(offering(TOOLS))})
+    assert task.grade(example, "Sunny.").verdict == "unknown"

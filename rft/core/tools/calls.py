@@ -18,6 +18,9 @@ _MARK = re.compile(r"<(?=/?tool_(?:call|response)>)")
 _CALL_END = re.compile(rf"\s*(?:{CLOSE}|\Z)")
 _RESULT = re.compile(rf"\n?{RESULT_OPEN}\n(.*?)\n{RESULT_CLOSE}", re.S)
 _STEP = "\n<tool_step>\n"
+_NAME_KEYS = ("name", "tool_name", "toolName", "function_name", "tool", "action", "function")
+_ARGUMENT_KEYS = ("arguments", "parameters", "input", "args", "params", "tool_input", "action_input")
+_BOOKKEEPING = re.compile(r"type|index|status|(?:.*_)?id|.*Id")
 
 
 class Call(NamedTuple):
@@ -74,16 +77,23 @@ def for_people(text: str) -> str:
 
 
 def as_call(given: Any) -> Call:
-    """From a call as OpenAI, Anthropic or a chat template writes it. Raises ValueError."""
-    call = given.get("function") or given if isinstance(given, Mapping) else None
-    if not isinstance(call, Mapping) or not isinstance(call.get("name"), str) or not call["name"]:
+    """From a call as a provider, a framework or a chat template writes it. Raises ValueError."""
+    call = given if isinstance(given, Mapping) else {}
+    call = call["function"] if isinstance(call.get("function"), Mapping) else call
+    name = next((call[key] for key in _NAME_KEYS if call.get(key)), None)
+    if not isinstance(name, str):
         raise ValueError("it names no function")
-    arguments: Any = next((call[key] for key in ("arguments", "parameters", "input") if call.get(key)), {})
+    if all(call.get(key) is None for key in _ARGUMENT_KEYS):
+        # Arguments under a key that is not known must not pass for none.
+        for key, value in call.items():
+            if value not in (None, {}) and key not in _NAME_KEYS and not _BOOKKEEPING.fullmatch(key):
+                raise ValueError(f"{name} has {key!r}, and no 'arguments'")
+    arguments: Any = next((call[key] for key in _ARGUMENT_KEYS if call.get(key)), {})
     if isinstance(arguments, str):
         arguments = json.loads(arguments, parse_constant=_refuse)
     if not isinstance(arguments, Mapping):
-        raise ValueError(f"the arguments of {call['name']} are not an object")
-    return Call(call["name"], dict(arguments))
+        raise ValueError(f"the arguments of {name} are not an object")
+    return Call(name, dict(arguments))
 
 
 def inert(text: str) -> str:

@@ -13,6 +13,13 @@ from rft.data.files.rows import Table
 
 HEADER_SEARCH_LINES = 50
 _NUMBER = re.compile(r"[-+$]?[\d.,/]+%?")
+_TOTAL = re.compile(
+    r"\W*(?:(?:grand|overall) |(?P<part>sub[- ]?|zwischen|sous-))?"
+    r"(?:totals?|sum|average|avg|mean|count|totaa?le?|summe|gesamt(?:summe|ergebnis)?|suma|итого|всего|[合总総]\w)"
+    r"(?: (?:of )?(?:rows|records|items|questions|answers|count|général|general))?(?: ?\(.*\))?[^\w?]*",
+    re.I,
+)
+_FIGURE = re.compile(r"=.*|[\W\d]*(?:(?<=\d )\w+)?")
 
 
 class Line(NamedTuple):
@@ -85,6 +92,24 @@ def fill_table(table: Table, lines: Sequence[Line], expected: Collection[str]) -
             f"{table.name}: lines with fewer cells than the header are read as empty at the end "
             f"({len(short)} in all, the first is line {short[0]})."
         )
+
+
+def drop_totals(table: Table) -> None:
+    """A sheet's lines of sums are no problems. Above the table's foot, only a subtotal is surely one."""
+    totals, is_foot = [], True
+    for place in reversed(range(len(table.rows))):
+        cells = [value for value in table.rows[place].values.values() if value not in (None, "")]
+        words = [cell for cell in cells if not _is_figure(cell)]
+        total = len(words) == 1 and isinstance(words[0], str) and _TOTAL.fullmatch(words[0].strip())
+        if total and (is_foot or total["part"]):
+            totals.append(table.rows.pop(place))
+        is_foot = is_foot and (bool(total) or len(cells) < min(2, len(table.columns)))
+    for row in reversed(totals):
+        table.reject(row.origin, "it sums up the rows above it")
+
+
+def _is_figure(cell: object) -> bool:
+    return isinstance(cell, int | float) or (isinstance(cell, str) and bool(_FIGURE.fullmatch(cell)))
 
 
 def _names_for_bare_rows(lines: Sequence[Line], expected: Collection[str]) -> list[str]:

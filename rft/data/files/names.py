@@ -10,6 +10,11 @@ QUESTION = CHAT | {
     *("questions", "inputs", "query", "sentence", "message", "utterance", "question_text"),
 }
 PASSAGE = frozenset({"body", "context", "passage", "story"})
+ASKED_ABOUT = PASSAGE | {"article", "paragraph", "document", "text", "passages", "contexts", "abstract"}
+# What a question's words mean, for a task that turns them into a query or a program.
+DEFINITIONS = frozenset(
+    {"evidence", "hint", "hints", "knowledge", "external_knowledge", "definition", "definitions", "glossary"}
+)
 # These say that they are the correct answer, so that a plain `answer` beside one is the model's.
 CORRECT_ANSWER = frozenset(
     {"correct_answer", "ground_truth", "gold", "gold_answer", "gold_label", "true_label", "answer_key"}
@@ -26,7 +31,10 @@ ANSWER = (
 OUTCOME = frozenset(
     {"result", "results", "rows", "expected", "expected_rows", "expected_result", "expected_results"}
     | {"test", "tests", "test_list", "test_cases", "test_code", "unit_tests", "asserts"}
+    | {"input_output", "public_tests", "public_test_cases"}
 )
+# Beside one of these, `prompt` is code that runs first.
+STATEMENT = frozenset({"problem_description", "problem_statement", "question_content"})
 PROGRAM = frozenset({"sql", "query", "gold_sql", "sql_query", "code", "solution", "canonical_solution"})
 TOPIC = frozenset({"category", "class", "intent", "sentiment"})
 SOLUTION = ("cot", "solution", "rationale")
@@ -37,10 +45,13 @@ CALLS = frozenset({"tool_calls", "calls", "function_call", "expected_calls"})
 SYSTEM = ("system", "system_prompt", "system_message", "system_instruction")
 HISTORY = ("history", "chat_history", "conversation_history")
 # With true and false in it, it says whether the row's response is a good one.
-RATING = frozenset({"label", "correct", "is_correct", "accepted", "desirable", "kto_tag"})
+RATING = frozenset(
+    {"label", "correct", "is_correct", "accepted", "desirable", "kto_tag", "rating", "is_good"}
+)
 # Left unused, such a column may leave the problem without a part of itself.
 PART_OF_PROBLEM = re.compile(
     r"(?:system|history|context|passage|paragraph|article|document|story|hint|premise|hypothesis|input"
+    r"|evidence|(?:external_)?knowledge|definition|glossary"
     r"|option|choice|distractor|incorrect_answer|tool|function)s?(?:_?\w{1,2})?"
 )
 IMAGE = frozenset(

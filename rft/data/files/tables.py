@@ -9,6 +9,7 @@ from pathlib import Path
 from rft.core.disk.encoding import decode
 from rft.core.errors import InputError, nearest
 from rft.data.files.delimited import read_delimited
+from rft.data.files.grid import drop_totals
 from rft.data.files.json_rows import read_json
 from rft.data.files.names import SPLITS
 from rft.data.files.rows import MAX_FILE_BYTES, Table
@@ -53,6 +54,7 @@ def read_rows(
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
     table.folder = (path if path.is_dir() else path.parent if path.exists() else Path()).absolute()
+    drop_totals(table)
     if not table.rows:
         reason = table.problems[0] if table.problems else "It needs column names, and a row for each problem."
         raise InputError(f"{source} has no usable rows. {reason}")

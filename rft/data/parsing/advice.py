@@ -1,6 +1,5 @@
 """What the owner of a table should hear about the columns that were taken, and those that were not."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from rft.core.config.data import DataSettings
@@ -65,12 +64,4 @@ def advice(table: Table, columns: Columns, needs: RowNeeds) -> list[str]:
             f"{columns.rating!r} is taken to rate {answer!r}, so rows that it marks false give no answer. "
             f"To teach the rating itself, give data.answer_key={columns.rating}."
         )
-    passage = next((c for c in columns.question[:-1] if names.plain_name(c) in names.PASSAGE), None)
-    if passage and columns.group is None:
-        counts = Counter(str(text) for row in table.rows if (text := row.values.get(passage)))
-        if shared := sum(count for count in counts.values() if count > 1):
-            found.append(
-                f"{shared} rows share their {passage} with another row. "
-                f"data.group_key={passage} keeps them on one side of the split."
-            )
     return found

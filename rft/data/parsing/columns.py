@@ -2,20 +2,31 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rft.core import errors
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError, nearest
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
+from rft.core.tools.providers import Turn
 from rft.data.files import names
 from rft.data.files.names import plain_name
 from rft.data.files.rows import Table
-from rft.data.parsing.cells import lookup
-from rft.data.parsing.chat import chat_turns
+from rft.data.parsing.cells import cell_text, lookup
+from rft.data.parsing.chat import chat_turns, logged_turns
 from rft.data.parsing.image_columns import holds_prose, image_candidates, is_series
-from rft.data.parsing.layouts import has_marked_options, nested_question, option_series, rating_of
+from rft.data.parsing.layouts import (
+    closing_reply,
+    has_marked_options,
+    holds_sql,
+    most_have,
+    nested_question,
+    option_series,
+    rating,
+    rating_of,
+)
 
 RESPONSE_COLUMNS = ("response", "completion", "output", "prediction")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -104,6 +115,8 @@ def find_columns(
     question, template = ((), key) if is_fixed else _given_question(table, key)
     # A group may well be named by the passage, the question or the answer.
     claimed = {*question, *(column for role in given if role != "group" for column in given[role])}
+    # A conversation that is named as the answer holds the question too.
+    claimed -= {c for c in given["answer"] if not question and plain_name(c) in names.CHAT}
     free = [column for column in table.columns if column not in claimed]
     if settings.image_key is None and need_question:
         given["image"] = _usual_images(table, free)
@@ -112,7 +125,8 @@ def find_columns(
         _given(table, "question", key)
     if not question and not is_fixed:
         has_candidate = any(plain_name(column) in names.QUESTION for column in free)
-        question = _usual_question(table, free, need_question and (has_candidate or not given["image"]))
+        needed = need_question and (has_candidate or not given["image"])
+        question = _usual_question(table, free, needs, needed)
     free = [column for column in free if column not in question]
     if len(question) == 1 and not template and (inner := nested_question(table, question[0])):
         question, given["options"] = inner[:1], given["options"] or inner[1:]
@@ -123,6 +137,8 @@ def find_columns(
     for role, usual in _USUAL_NAMES.items():
         if getattr(settings, f"{role}_key") is None and not given[role]:
             given[role] = tuple(c for name in usual for c in free if plain_name(c) == name)[:1]
+    if needs.calls and settings.system_key is None and not given["system"]:
+        given["system"] = tuple(c for c in free if plain_name(c) == "instructions")  # OpenAI's Responses
     if settings.options_key is None and not given["options"]:
         given["options"] = option_series(free)
     if given["image"] and not question and not template:
@@ -184,17 +200,32 @@ def _given_question(table: Table, key: object) -> tuple[tuple[str, ...], str | N
     return tuple(column for name in keys for column in _given(table, "question", str(name))), None
 
 
-def _usual_question(table: Table, free: list[str], needed: bool) -> tuple[str, ...]:
+def _usual_question(table: Table, free: list[str], needs: RowNeeds, needed: bool) -> tuple[str, ...]:
     found = [column for column in free if plain_name(column) in names.QUESTION]
+    if needs.verbatim:
+        found = [column for column in free if plain_name(column) in names.STATEMENT] or found
+        found = found or [column for column in free if plain_name(column) == "description"]
+        # Spider's `query` is the answer.
+        found = [c for c in found if plain_name(c) not in names.PROGRAM or not holds_sql(table, c)] or found
+    if not found and (needed or needs.calls):
+        unnamed = [c for c in free if plain_name(c) not in (*names.ANSWER, *names.HISTORY, *names.SYSTEM)]
+        found = [column for column in unnamed if most_have(table, column, _turns_reader(needs))]
+    terms = [column for column in free if needs.verbatim and plain_name(column) in names.DEFINITIONS]
     if sorted(map(plain_name, found)) == ["input", "instruction"]:  # Alpaca
-        return tuple(sorted(found, key=plain_name, reverse=True))
+        return (*terms, *sorted(found, key=plain_name, reverse=True))
     if len(found) != 1:
         if needed:
             raise _doubt(table, "question", found)
         return ()
+    if terms and most_have(table, found[0], chat_turns):
+        return (found[0],)
     # SVAMP's and SQuAD's questions mean nothing without the text that they ask about.
     asks_about_text = plain_name(found[0]) in ("question", "instruction", "query")
-    return (*(c for c in free if asks_about_text and plain_name(c) in names.PASSAGE), found[0])
+    return (*(c for c in free if asks_about_text and plain_name(c) in names.PASSAGE), *terms, found[0])
+
+
+def _turns_reader(needs: RowNeeds) -> Callable[[Any], list[Turn]]:
+    return logged_turns if needs.calls else chat_turns
 
 
 def _usual_answer(
@@ -221,17 +252,23 @@ def _usual_answer(
             f"{_key('answer')} chooses."
         )
         return (others[0],)
-    if rating := rating_of(table, [c for c in found if plain_name(c) in names.MODEL_OUTPUT], found):
-        found.remove(rating)
+    if rated := rating_of(table, [c for c in found if plain_name(c) in names.MODEL_OUTPUT], found):
+        found.remove(rated)
+    elif question != given["attempts"] and (rated := rating_of(table, question, found)):
+        if most_have(table, question[0], _replies_with_rating):  # the label may be what it should have said
+            raise _doubt(table, "answer", [*question, *found])
+        found.remove(rated)
     plain = frozenset(map(plain_name, found))
     known = _KNOWN_ANSWERS.get(plain)
     if plain == {"answer", "target"} and {"steps", "mistake_index"} & set(map(plain_name, table.columns)):
         known = "target"  # BIG-Bench Mistake, where `answer` is the model's
+    if needs.verbatim and "test" in plain and "entry_point" in map(plain_name, table.columns):
+        known = "test"  # LeetCode's, beside a reference and the same tests as data
     certain = [c for c in found if plain_name(c) == known or plain_name(c) in names.CORRECT_ANSWER]
     if len(certain or found) == 1:
         return ((certain or found)[0],)
     if not found and len(question) == 1 and not (needs.answer_optional and question == given["attempts"]):
-        conversations = (chat_turns(lookup(row.values, question[0])) for row in table.rows)
+        conversations = (_turns_reader(needs)(lookup(row.values, question[0])) for row in table.rows)
         if any(len(turns) > 1 and turns[-1].get("role") != "user" for turns in conversations):
             return question
     if not found and given["solution"]:
@@ -243,6 +280,10 @@ def _usual_answer(
         )
         return ()
     raise _doubt(table, "answer", found)
+
+
+def _replies_with_rating(conversation: Any) -> bool:
+    return rating(re.split(r"[.,!]", cell_text(closing_reply(conversation)))[0]) is not None
 
 
 def _marked_options(table: Table, free: Sequence[str]) -> tuple[str, ...]:

@@ -13,10 +13,10 @@ from rft.data.files.names import plain_name
 from rft.data.files.rows import Row, Table, left_out
 from rft.data.parsing.answers import part_answer, working
 from rft.data.parsing.cells import UnusableRowError, cell_list, cell_text, lookup, structured
-from rft.data.parsing.chat import chat_messages, chat_turns
+from rft.data.parsing.chat import chat_messages, chat_turns, system_text
 from rft.data.parsing.columns import Columns
 from rft.data.parsing.image_cells import ImageFinder, UnusableImageError
-from rft.data.parsing.layouts import earlier_turns, flag, marked_options, option_labels
+from rft.data.parsing.layouts import earlier_turns, marked_options, option_labels, rating
 from rft.data.parsing.problem_ids import identity
 from rft.data.parsing.questions import asked_turns, has_images
 from rft.data.threads import map_in_threads
@@ -58,8 +58,7 @@ def example_from_row(
         return None if column is None else lookup(row.values, column)
 
     *context, asked = turns = [*own_turns(row, columns), *asked_turns(row, columns, finder)]
-    if columns.rating and not flag(value(columns.rating)):
-        raise UnusableRowError(f"{columns.rating!r} does not mark its {columns.answer} as a good one")
+    check_rating(row, columns)
     listed = value(columns.options[0]) if len(columns.options) == 1 else None
     marked = marked_options(listed, columns.options[0]) if listed else None
     if len(columns.options) == 1:
@@ -86,9 +85,14 @@ def example_from_row(
     )
 
 
+def check_rating(row: Row, columns: Columns) -> None:
+    if columns.rating and not rating(lookup(row.values, columns.rating)):
+        raise UnusableRowError(f"{columns.rating!r} does not mark its {columns.answer} as a good one")
+
+
 def own_turns(row: Row, columns: Columns) -> list[Message]:
     """The turns that have columns of their own."""
-    system = cell_text(lookup(row.values, columns.system)) if columns.system else ""
+    system = system_text(lookup(row.values, columns.system)) if columns.system else ""
     history = earlier_turns(lookup(row.values, columns.history)) if columns.history else []
     return [Message(role="system", content=system), *history] if system else history
 

@@ -12,10 +12,13 @@ from rft.data.files import names
 from rft.data.files.names import plain_name
 from rft.data.files.rows import Table
 from rft.data.parsing.cells import UnusableRowError, cell_text, lookup, structured
-from rft.data.parsing.chat import chat_messages
+from rft.data.parsing.chat import chat_messages, chat_turns
 
 _ROWS_LOOKED_AT = 50
 _FLAGS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+_RATINGS = _FLAGS | dict.fromkeys(("yes", "t", "good", "desirable", "up", "thumbs_up"), True)
+_RATINGS |= dict.fromkeys(("no", "f", "bad", "undesirable", "down", "thumbs_down", "-1"), False)
+_SQL = re.compile(r"\bselect\b.+\bfrom\b|\A\s*select\s+\w*\(", re.I | re.S)
 _IN_SERIES = re.compile(r"(|option|choice|ending|answer|candidate|opt|op|sol)_?([a-z]|\d{1,2})")
 _MARKS = (ascii_lowercase, [str(n) for n in range(26)], [str(n) for n in range(1, 27)])
 
@@ -27,15 +30,39 @@ def all_have(table: Table, column: str, read: Callable[[Any], object]) -> bool:
     return bool(filled) and all(read(value) is not None for value in filled)
 
 
+def most_have(table: Table, column: str, test: Callable[[Any], object]) -> bool:
+    rows = table.rows[:_ROWS_LOOKED_AT]
+    return 2 * sum(bool(test(lookup(row.values, column))) for row in rows) > len(rows)
+
+
 def flag(value: Any) -> bool | None:
     return _FLAGS.get(cell_text(value).lower())
 
 
+def rating(value: Any) -> bool | None:
+    return _RATINGS.get(cell_text(value).lower())
+
+
 def rating_of(table: Table, answer: Sequence[str], free: Sequence[str]) -> str | None:
-    """The column that says which of the outputs in `answer` are good, as in KTO's format."""
-    if len(answer) != 1 or plain_name(answer[0]) not in names.MODEL_OUTPUT:
+    """The column that says which of the outputs in `answer` are good, as in KTO's formats."""
+    if len(answer) != 1:
         return None
-    return next((c for c in free if plain_name(c) in names.RATING and all_have(table, c, flag)), None)
+    is_output = plain_name(answer[0]) in names.MODEL_OUTPUT
+    if not is_output and not most_have(table, answer[0], closing_reply):
+        return None
+    # Beside an output, `yes` may well be the label that the model should have given.
+    read = flag if is_output else rating
+    return next((c for c in free if plain_name(c) in names.RATING and all_have(table, c, read)), None)
+
+
+def closing_reply(value: Any) -> Any:
+    """The content of the assistant's turn that ends a conversation, or its calls."""
+    *earlier, last = chat_turns(value) or [{}]
+    return last["content"] or last["tool_calls"] if earlier and last["role"] == "assistant" else None
+
+
+def holds_sql(table: Table, column: str) -> bool:
+    return most_have(table, column, lambda value: _SQL.search(cell_text(value)))
 
 
 def nested_question(table: Table, column: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from rft.core.types import Message, user_turn
-from rft.data.files.names import PASSAGE, plain_name
+from rft.data.files.names import DEFINITIONS, PASSAGE, plain_name
 from rft.data.files.rows import Row
 from rft.data.parsing.cells import UnusableRowError, cell_text, lookup
 from rft.data.parsing.chat import chat_messages, chat_turns, turn_images
@@ -58,7 +58,7 @@ def _turns(row: Row, columns: Columns) -> tuple[list[Message], list[_Places]]:
         return messages, [turn_images(turn) for turn in chat_turns(*values.values())[: len(messages)]]
     texts = {column: "" if value in ([], {}) else cell_text(value) for column, value in values.items()}
     # A passage without its question is no problem, but an instruction without an input is one.
-    needed = [column for column in texts if plain_name(column) not in PASSAGE] or list(texts)
+    needed = [column for column in texts if plain_name(column) not in PASSAGE | DEFINITIONS] or list(texts)
     if needed and not any(texts[column] for column in needed):
         raise UnusableRowError(f"it has no question in {'+'.join(needed)!r}")
     if columns.template:

@@ -10,11 +10,12 @@ from rft.core.types import Example
 from rft.data.files.rows import left_out
 from rft.data.parsing.cells import cell_text, structured
 
-IMAGE_GROUP = "image:"
+IMAGE_GROUP, PASSAGE_GROUP = "image:", "passage:"
+_RELATIONS = {IMAGE_GROUP: "shows the image", PASSAGE_GROUP: "has the passage"}
 
 
-def is_grouped_by_image(example: Example) -> bool:
-    return (example.group or "").startswith(IMAGE_GROUP)
+def is_grouped_unasked(example: Example) -> bool:
+    return (example.group or "").startswith((IMAGE_GROUP, PASSAGE_GROUP))
 
 
 def settle_conflicts(examples: list[Example], needs: RowNeeds, notes: list[str]) -> list[Example]:
@@ -64,7 +65,7 @@ def drop_overlap(examples: list[Example], held_out: Iterable[Example], notes: li
         if shared is None:
             kept.append(example)
         else:
-            relation = "shows the image" if is_grouped_by_image(example) else "is in the group"
+            relation = _RELATIONS.get(f"{str(example.group).partition(':')[0]}:", "is in the group")
             relation = "repeats the question" if shared == example.id else relation
             notes.append(left_out(example.origin, f"it {relation} of held-out {origins[shared]}"))
     return kept

@@ -9,22 +9,18 @@ import numpy as np
 import torch
 
 from rft.core.errors import InputError
-from rft.core.generation import Request
+from rft.core.generation import Constraint, Request
 from rft.core.tools.calls import CLOSE, OPEN, tools_of
+from rft.core.tools.grammar import ANY_OBJECT, GRAMMARS_KEPT, SPACING, followable
 from rft.core.tools.schemas import parameters_by_name
 from rft.core.types import Tool
 from rft.models.generation.chat import ChatFormat
-
-# As rft writes JSON. Left free, a small model fills its answer with blank space.
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
-_ANY_OBJECT = {"type": "object"}
-_GRAMMARS_KEPT = 256
 
 
 class Constrainer:
     def __init__(self, chat: ChatFormat) -> None:
         self._chat = chat
-        self._compiled = functools.lru_cache(_GRAMMARS_KEPT)(self._compile)
+        self._compiled = functools.lru_cache(GRAMMARS_KEPT)(self._compile)
 
     def matcher(self, request: Request) -> Any:
         """A new one, at the start of a response; None for a request that is free."""
@@ -38,20 +34,22 @@ class Constrainer:
         if (constraint := request.constraint) is None:
             return None
         if constraint.kind == "json":
-            return LLMatcher.grammar_from_json_schema(constraint.spec, overrides=_SPACING)  # type: ignore[arg-type]
+            return LLMatcher.grammar_from_json_schema(constraint.spec, overrides=SPACING)  # type: ignore[arg-type]
         if constraint.kind == "regex":
             return LLMatcher.grammar_from_regex(self._chat.gap + f"(?:{constraint.spec})")
         tools = tools_of(request.messages)
-        return self._calls(tools) if tools and self._chat.calling.writes_rfts_form else None
+        if not tools or not self._chat.calling.writes_rfts_form:
+            return None
+        return self._calls(_call_forms(tools, constraint))
 
-    def _calls(self, tools: list[Tool]) -> str:
+    def _calls(self, forms: dict[str, dict[str, Any]]) -> str:
         """Any words, and any number of calls that keep to their schemas."""
         added = self._chat.tokenizer.get_added_vocab()
         opening = f"WORDS <[{added[OPEN]}]>" if OPEN in added else f"WORDS {json.dumps(OPEN)}"
         closing = f"<[{added[CLOSE]}]>" if CLOSE in added else json.dumps(CLOSE)
         calls = [
-            f"{json.dumps(begin)} %json {json.dumps(schema | {'x-guidance': _SPACING})}"
-            for begin, schema in _call_forms(tools).items()
+            f"{json.dumps(begin)} %json {json.dumps(schema | {'x-guidance': SPACING})}"
+            for begin, schema in forms.items()
         ]
         return "\n".join(
             [
@@ -107,26 +105,19 @@ def structured_outputs(request: Request, chat: ChatFormat) -> dict[str, Any] | N
         }
     if not (tools := tools_of(request.messages)) or not chat.calling.writes_rfts_form:
         return None
-    forms = _call_forms(tools).items()
+    forms = _call_forms(tools, constraint).items()
     structures = [{"begin": OPEN + begin, "schema": schema, "end": f"}}\n{CLOSE}"} for begin, schema in forms]
     return {
         "structural_tag": json.dumps({"type": "structural_tag", "structures": structures, "triggers": [OPEN]})
     }
 
 
-def _call_forms(tools: list[Tool]) -> dict[str, dict[str, Any]]:
-    """Each call's beginning, with the schema of its arguments."""
+def _call_forms(tools: list[Tool], constraint: Constraint) -> dict[str, dict[str, Any]]:
+    """Each call's beginning, with the schema of its arguments. The constraint lists the tools left free."""
+    free = json.loads(constraint.spec or "[]")
     return {
-        f'\n{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": ': _followable(json.dumps(schema))
+        f'\n{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": ': (
+            ANY_OBJECT if name in free else followable(schema)
+        )
         for name, schema in parameters_by_name(tools).items()
     }
-
-
-@functools.lru_cache(_GRAMMARS_KEPT)
-def _followable(text: str) -> dict[str, Any]:
-    """One tool's odd schema must not stop a run."""
-    from llguidance import LLMatcher
-
-    schema = {"additionalProperties": False} | json.loads(text)
-    grammar = LLMatcher.grammar_from_json_schema(schema, overrides=_SPACING)  # type: ignore[arg-type]
-    return _ANY_OBJECT if LLMatcher.validate_grammar(grammar) else schema

@@ -10,10 +10,8 @@ from typing import Any
 from scipy.optimize import linear_sum_assignment
 
 from rft.core.tools.calls import Call
+from rft.core.tools.schemas import Schemas, default_of
 from rft.tasks.prompted import brief
-
-Schemas = Mapping[str, Mapping[str, Any]]
-"""Each tool's parameters, by its name."""
 
 _LEFT_OUT = ""
 _IGNORED_BY_BFCL = re.compile(r"[ ,./\-_*^]")
@@ -71,9 +69,9 @@ def _faults(
             is_optional = _LEFT_OUT in values and name not in required
         else:
             # To leave an argument out, to give null and to give its default are the same call.
-            values = [field.get("default") if right.get(name) is None else right[name]]
+            values = [default_of(field) if right.get(name) is None else right[name]]
             is_optional = right.get(name) is None or (
-                name not in required and _same(field.get("default"), values[0], field, False)
+                name not in required and _same(default_of(field), values[0], field, False)
             )
         shown = _spelled(next((one for one in values if one != _LEFT_OUT), _LEFT_OUT))
         if name not in right and name not in fields:

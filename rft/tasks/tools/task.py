@@ -1,7 +1,8 @@
 """The task: which tools are on offer, and what a right reply is."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -11,12 +12,14 @@ from rft.core.errors import InputError
 from rft.core.generation import Constraint
 from rft.core.tools.call_logs import as_reply
 from rft.core.tools.calls import Call, calls_or_text, read_calls, tools_of
-from rft.core.tools.schemas import as_tools, parameters_by_name
+from rft.core.tools.grammar import can_be_decoded
+from rft.core.tools.schemas import Schemas, as_declared, as_tools, parameters_by_name
+from rft.core.tools.written_calls import looks_like_call
 from rft.core.types import Example, Grade, Tool
 from rft.tasks.custom import task as custom
 from rft.tasks.prompted import NO_ANSWER, PromptedTask, TaskSetup, brief, place
 from rft.tasks.reading.extraction import without_thinking
-from rft.tasks.tools.matching import Schemas, Wanted, judge
+from rft.tasks.tools.matching import Wanted, judge
 
 
 @dataclass(kw_only=True)
@@ -26,7 +29,9 @@ class ToolsTask(PromptedTask):
     function: custom.CustomTask | None
 
     def gold(self, example: Example) -> str:
-        return as_reply(example.answer)
+        with suppress(ValueError):
+            return as_declared(as_reply(example.answer), self._schemas(example))
+        return example.answer
 
     def grade(self, example: Example, response: str) -> Grade:
         try:
@@ -36,16 +41,30 @@ class ToolsTask(PromptedTask):
         if not calls and not without_thinking(response).strip():
             return NO_ANSWER
         schemas, extracted = self._schemas(example), brief("; ".join(sorted(map(str, calls)))) or "no call"
+        if not calls and looks_like_call(without_thinking(response), schemas):
+            return Grade("unreadable", feedback="A call cannot be read: it is not in the form asked for.")
         if unknown := [call.name for call in calls if schemas and call.name not in schemas]:
             feedback = f"There is no tool {brief(unknown[0])}. The tools are {brief(', '.join(schemas))}."
             return Grade("wrong", feedback=feedback, extracted=extracted)
         if self.function:
             return self._by_function(example, response, calls, extracted)
-        faults, score = judge(calls, wanted_calls(example), schemas)
+        try:
+            wanted = wanted_calls(example, schemas)
+        except ValueError as error:
+            return Grade("unknown", feedback=_unreadable_answer(example, error), extracted=extracted)
+        faults, score = judge(calls, wanted, schemas)
         return Grade("wrong" if faults else "correct", score, " ".join(faults), extracted)
 
     def form(self, examples: Sequence[Example]) -> Constraint:
-        return Constraint("calls")
+        """A tool is not held to a schema that its right calls break."""
+        free = {
+            call.name
+            for example in examples
+            for call in calls_or_text(self.gold(example))[1]
+            if (schema := self._schemas(example).get(call.name))
+            and not can_be_decoded(call.arguments, schema)
+        }
+        return Constraint("calls", json.dumps(sorted(free)) if free else "")
 
     def suits(self, example: Example, response: str) -> bool:
         """A case that calls a tool which is not on offer would be copied."""
@@ -55,7 +74,8 @@ class ToolsTask(PromptedTask):
         """Turns that need no call are much easier, so where there are both, each has its figure."""
         right: dict[str, list[bool]] = {}
         for example, grade in zip(examples, grades, strict=True):
-            right.setdefault("calls" if wanted_calls(example) else "no_call", []).append(grade.correct)
+            kind = "calls" if calls_or_text(self.gold(example))[1] else "no_call"
+            right.setdefault(kind, []).append(grade.correct)
         return {f"{name}_accuracy": fmean(own) for name, own in sorted(right.items()) if len(right) > 1}
 
     def close(self) -> None:
@@ -74,7 +94,7 @@ class ToolsTask(PromptedTask):
         return replace(grade, feedback=feedback, extracted=grade.extracted or extracted)
 
 
-def wanted_calls(example: Example) -> list[Wanted]:
+def wanted_calls(example: Example, names: Collection[str] = ()) -> list[Wanted]:
     """BFCL's lists of accepted values are the example's one alias."""
     if example.aliases:
         return [
@@ -82,22 +102,23 @@ def wanted_calls(example: Example) -> list[Wanted]:
             for call in json.loads(example.aliases[0])
             for name, values in call.items()
         ]
-    return [Wanted(*call) for call in read_calls(as_reply(example.answer))[1]]
+    return [Wanted(*call) for call in read_calls(as_reply(example.answer, names))[1]]
 
 
 def check_answers(examples: Sequence[Example]) -> None:
     for example in examples:
         try:
-            wanted_calls(example)
+            wanted_calls(example, parameters_by_name(tools_of(example.context)))
         except ValueError as error:
-            raise InputError(
-                f"{place(example)}: a call in its answer cannot be read: {error}. Correct it."
-            ) from None
+            raise InputError(_unreadable_answer(example, error)) from None
+
+
+def _unreadable_answer(example: Example, error: ValueError) -> str:
+    return f"{place(example)}: a call in its answer cannot be read: {error}. Correct it."
 
 
 def build(setup: TaskSetup) -> ToolsTask:
     settings = setup.settings
-    check_answers(setup.examples)
     unanswered = next((one for one in setup.examples if not one.answer), None)
     if unanswered and setup.grades and not settings.function:
         raise InputError(

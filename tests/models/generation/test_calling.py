@@ -4,13 +4,17 @@ from importlib.resources import files
 import pytest
 
 from rft.core.config.model import BackendSettings, ModelSettings
+from rft.core.config.task import TaskSettings
 from rft.core.generation import Constraint, Request
+from rft.core.prompts import Prompts
+from rft.core.tools.call_logs import offering
 from rft.core.tools.calls import Call, read_calls, write_calls
 from rft.core.tools.schemas import as_tools
-from rft.core.types import user_turn
+from rft.core.types import Example, user_turn
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.constraining import Constrainer, structured_outputs
 from rft.models.generation.local.policy import TransformersPolicy
+from rft.tasks.build import build_task
 from tests.tiny import PLAIN
 
 FIELDS = {"item": {"type": "string", "description": "It"}, "count": {"type": "integer", "description": "N"}}
@@ -81,3 +85,41 @@ def test_calls_are_held_to_their_schemas(tiny_model, response, is_allowed):
     matcher = Constrainer(chat).matcher(request)
     assert (matcher.consume_tokens(chat.tokenizer.encode(response)) and matcher.is_accepting()) == is_allowed
     assert '\\"order\\"' in structured_outputs(request, chat)["structural_tag"]
+
+
+PLACE = {"properties": {"town": {"type": "string"}, "floor": {"type": "integer"}}, "required": ["town"]}
+SENDING = {
+    "properties": FIELDS
+    | {"to": {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/At"}}, {"type": "null"}]}},
+    "required": ["item"],
+    "$defs": {"At": PLACE},
+}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keeps_to_schema"),
+    [
+        ({"count": 3, "item": "caf\u00e9"}, True),
+        ({"item": "a", "count": None}, True),
+        ({"count": 3.0, "item": "a"}, True),
+        ({"to": [{"floor": 2, "town": "Vik"}, {"floor": None, "town": "Ness"}], "item": "a"}, True),
+        ({"item": None}, False),
+        ({"item": "a", "count": "3"}, False),
+        ({"item": "a", "unlisted": 1}, False),
+    ],
+    ids=str,
+)
+def test_decoding_allows_what_is_taught(tiny_model, arguments, keeps_to_schema):
+    offered = offering(as_tools([{"name": "send", "parameters": SENDING}]))
+    logged = f"<tool_call>{json.dumps({'args': arguments, 'name': 'send'})}</tool_call>"
+    example = Example(id="1", question="?", answer=logged, context=tuple(offered))
+    task = build_task(TaskSettings(name="tools"), [example], Prompts())
+    chat = ChatFormat(ModelSettings(name=str(tiny_model())))
+    request = Request(messages=[*offered, user_turn("?")], max_tokens=9, constraint=task.form([example]))
+
+    def is_allowed(response):
+        matcher = Constrainer(chat).matcher(request)
+        return matcher.consume_tokens(chat.tokenizer.encode(response)) and matcher.is_accepting()
+
+    assert is_allowed(task.gold(example)) and task.grade(example, task.gold(example)).correct
+    assert is_allowed(write_calls([Call("send", {"other": 1})])) != keeps_to_schema
