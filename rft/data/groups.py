@@ -106,9 +106,8 @@ class Grouping:
         links = _holders()
         for id, own in lines.items():
             shared = [line for line in own if 1 < len(holders.get(line, ())) <= self._count / 4]
-            if 3 * sum(map(len, shared)) > 2 * sum(map(len, own)):
-                for line in shared:
-                    links[PASSAGE_GROUP + digest(fold(line))].add(id)
+            if 2 * sum(map(len, shared)) > sum(map(len, own)):
+                links[PASSAGE_GROUP + digest(fold(" ".join(shared)))].add(id)
         return links
 
     def _join(self, same_images: _Holders, links: _Holders) -> None:

@@ -25,7 +25,8 @@ from rft.tasks.short.options import find_notation
 def test_each_text_set_loads_as_it_lies(shared_data, name, question, answer, problems):
     splits = load_splits(DataSettings(train=str(shared_data / name)))
     assert (splits.columns["question"], splits.columns["answer"]) == (question, answer)
-    assert len(splits.train + splits.validation + splits.eval) == problems
+    examples = splits.train + splits.validation + splits.eval
+    assert len(examples) == problems and not any(one.group for one in examples)
 
 
 def test_gsm8k_answers_are_numbers_and_its_solutions_are_clean(shared_data, read):
