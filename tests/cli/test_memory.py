@@ -69,7 +69,7 @@ def test_written_lessons_come_first_and_are_counted_apart_from_cases(rft):
     )
     assert rft("list", "store", "--limit", "0").endswith("60 plain cases.\n")
     assert rft("list", "store", "--round", "2").endswith("Found 1 written lesson and 0 plain cases.\n")
-    assert [row["kind"] for row in rft("list", "store", "--json")] == ["case"] * 60 + ["written"]
+    assert rft("list", "store", "--json")[-1]["question"] == "the newest"
     for command in (("stats", "store"), ("save", "store", "bank")):
         assert "1 written lesson and 60 plain cases" in rft(*command)
 
@@ -163,11 +163,19 @@ def test_only_what_embeds_text_needs_the_embedder(rft, lessons, monkeypatch, tmp
 def test_import_creates_a_store_and_a_repeat_adds_nothing(rft, tmp_path):
     rows = [{"lesson": f"Lesson {n}.", "question": words(0, 30), "note": "x"} for n in range(3)]
     (tmp_path / "f").write_text("\n".join(map(json.dumps, rows)))
-    assert rft("import", "new", "f", "--json") == {"imported": 3, "skipped": 0}
-    assert rft("import", "new", "f", "--json") == {"imported": 0, "skipped": 3}
+    assert rft("import", "new", "f", "--json") == {"imported": 3, "edited": 0, "skipped": 0}
+    assert rft("import", "new", "f", "--json") == {"imported": 0, "edited": 0, "skipped": 3}
     assert "rft memory reembed" in rft("import", "new", "f", "--embedder", "other", status=2)
     rft("reembed", "new", "--embedder", "other")
     assert rft("stats", "new", "--json")["embedder"] == "other"
+
+
+def test_an_edited_listing_is_imported_as_edits(rft, lessons, tmp_path):
+    rows = rft("list", "run", "--json")
+    rows[0]["lesson"] = "Reworded."
+    (tmp_path / "f").write_text(json.dumps(rows))
+    assert "Imported 0 lessons, and took 1 edit. Skipped 2" in rft("import", "run", "f")
+    assert "Reworded." in rft("list", "run")
 
 
 @pytest.mark.parametrize(

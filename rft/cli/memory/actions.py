@@ -15,7 +15,7 @@ from rft.memory.browsing import count_kinds, written_first
 from rft.memory.embedders.text import Embedder, SentenceEmbedder, image_embedder_of
 from rft.memory.embedders.vectors import try_embedder
 from rft.memory.files.exporting import entry_json, write_entries
-from rft.memory.files.importing import read_lessons
+from rft.memory.files.importing import import_lessons, read_lessons
 from rft.memory.memory import Memory
 from rft.memory.merging import apart
 from rft.memory.store import find_store
@@ -37,11 +37,7 @@ def do_list(args: Namespace) -> None:
 def do_search(args: Namespace) -> None:
     hits = _open(args).search(args.text, args.k, images=_images(args))
     if args.json:
-        print(
-            json.dumps(
-                [views.as_json(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]
-            )
-        )
+        print(json.dumps([vars(h.lesson) | {"similarity": h.similarity, "score": h.score} for h in hits]))
     else:
         views.print_hits(hits)
 
@@ -130,12 +126,11 @@ def do_import(args: Namespace) -> None:
     file = read_lessons(Path(args.file).expanduser())
     if file.ignored_keys:
         remark(f"Ignoring keys that lessons do not have: {', '.join(file.ignored_keys)}.")
-    added = _open_or_create(args, [entry.lesson for entry in file.entries]).adopt(file.entries)
-    skipped = len(file.entries) - added
-    message = f"Imported {counted(added, 'lesson')}."
-    if skipped:
-        message += f" Skipped {skipped} that the store already has or has purged; `edit` changes a lesson."
-    _report(args, {"imported": added, "skipped": skipped}, message)
+    done = import_lessons(_open_or_create(args, [entry.lesson for entry in file.entries]), file)
+    message = f"Imported {counted(done.imported, 'lesson')}, and took {counted(done.edited, 'edit')}."
+    if done.skipped:
+        message += f" Skipped {done.skipped:,} that the store already has or has purged."
+    _report(args, vars(done), message)
 
 
 def do_reembed(args: Namespace) -> None:

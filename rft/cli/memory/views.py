@@ -41,10 +41,6 @@ def tally(kinds: Counter[Kind]) -> str:
     return f"{counted(kinds['written'], 'written lesson')} and {counted(kinds['case'], 'plain case')}"
 
 
-def as_json(lesson: Lesson) -> dict[str, Any]:
-    return vars(lesson) | {"kind": kind_of_lesson(lesson)}
-
-
 def print_lessons(lessons: Sequence[Lesson], limit: int) -> None:
     rows = []
     for lesson in lessons[:limit]:
@@ -60,7 +56,7 @@ def print_lessons(lessons: Sequence[Lesson], limit: int) -> None:
 def print_json(lessons: Sequence[Lesson]) -> None:
     print("[", end="")
     for start in range(0, len(lessons), _JSON_ROWS_AT_ONCE):
-        rows = [as_json(lesson) for lesson in lessons[start : start + _JSON_ROWS_AT_ONCE]]
+        rows = [vars(lesson) for lesson in lessons[start : start + _JSON_ROWS_AT_ONCE]]
         # pydantic's is three times as fast, but leaves raw what a terminal might act on or a locale lack.
         text = to_json(rows).decode()
         if not text.isascii() or "\x7f" in text:
