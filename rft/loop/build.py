@@ -31,7 +31,14 @@ from rft.runs.results.tracking import check_tracker
 from rft.runs.store.damage import results_are_lost
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.inventory import RESULTS, START, forget, update_inventory
-from rft.runs.store.manifest import as_first_asked, changed_settings, open_run, stored_splits, stored_values
+from rft.runs.store.manifest import (
+    as_first_asked,
+    changed_settings,
+    noting_faulty_template,
+    open_run,
+    stored_splits,
+    stored_values,
+)
 from rft.tasks.kinds import needs_of
 
 
@@ -73,6 +80,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
 
         stack.enter_context(run.locked())
         stack.enter_context(noise_to(run.log))
+        stack.enter_context(noting_faulty_template(run))
         run_id = open_run(run, config, limits, backend, notes)
         further.store(run)
         if lost_results:

@@ -14,10 +14,12 @@ from rft.loop.build import check_model, load_problems, refuse_nothing_to_imitate
 from rft.loop.forecast import forecast, trained_weights
 from rft.loop.inheritance import with_inherited_settings
 from rft.loop.inputs.further_data import FurtherData
+from rft.loop.notice import what_leaves
 from rft.memory.banks import bank_path
 from rft.method.exploration import CONTROL_PROBLEMS, retries_per_problem
 from rft.models.generation import backends
 from rft.runs.config.checks import refuse_idle_keys
+from rft.runs.planning.judging import most_verdicts
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
 from rft.runs.results.display import describe_data, first_notes
@@ -47,10 +49,9 @@ def dry_run(config: Config) -> Iterator[str]:
         _MAX_LISTED,
     )
     with problems:
+        yield from agreement(config.task.verdicts, problems.task)
         yield from _grader_report(problems)
         refuse_nothing_to_imitate(config, problems)
-        if config.task.verdicts:
-            yield from agreement(config.task.verdicts, problems.task)
         if isinstance(problems.task, Audited):
             for finding, rows in problems.task.audit(problems.everything):
                 yield finding
@@ -146,7 +147,7 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     problems = rounds * min(len(splits.train), sampling.max_problems or len(splits.train))
     sampled = problems // rounds * sum(map(config.samples_in, range(1, rounds + 1)))
     yield f"\nPlanned, at most, over {rounds} round{'s' * (rounds > 1)} on {backend}:"
-    generated = records = 0
+    generated = records = calls = 0
     waves = limits.problems.retries_in_waves(config)
     if limits.chat:
         arms = (1 + config.measures_memory) * (1 + config.trains)
@@ -174,10 +175,11 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
             f"reading up to {limits.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
         )
         generated += calls * limits.reflection_tokens
-        if config.reflector.kind == "server":
-            yield "           Problems and responses leave this machine, for the reflector's server."
+    # The judge also tries the data's own answers, so only the cap bounds its calls.
+    verdicts = most_verdicts(config) if config.reflector.kind == "server" else None
     if limits.problems.kind.needs_judge:
-        yield f"  {'judge':<9}{records:>11,} calls, by {config.reflector.name or 'the base model'}"
+        judged = records if verdicts is None else min(records, verdicts)
+        yield f"  {'judge':<9}{judged:>11,} calls, by {config.reflector.name or 'the base model'}"
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
     disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
     if limits.starts_from_answers:
@@ -187,3 +189,4 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         # A checkpoint per round, the delivered copy, and a snapshot with Adam's two moments.
         disk += (rounds + 4) * 4 * trained_weights(limits)
     yield f"  {'disk':<9}{disk / 1e6:>11,.0f} MB, roughly"
+    yield from what_leaves(config, limits.problems, calls, verdicts)

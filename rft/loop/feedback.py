@@ -1,15 +1,23 @@
 """`from_run`: the earlier run's feedback joins the training problems. None of it is ever measured."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
+from rft.core.terminal import counted
 from rft.core.types import Example
 from rft.data.parsing.problem_ids import identified
 from rft.data.splits import Splits
+from rft.memory.correcting import corrected_keys
+from rft.memory.memory import Memory
+from rft.memory.store import find_store
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
 from rft.runs.store.corrected import corrections_of
+from rft.runs.store.exports import exports_of
+from rft.runs.store.feedback import Feedback
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import read_manifest
 from rft.tasks.kinds import kind_of
 
 _ORIGIN = "feedback/"
@@ -22,12 +30,13 @@ def is_correction(example: Example) -> bool:
 def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str]]:
     """The splits with the corrections as responses, which are not yet checked; and where each came from."""
     earlier = RunFolder(config.from_run)
-    if not (corrections := corrections_of(earlier)):
+    splits = _still_corrected(splits)
+    if not (corrections := _corrections(config)):
         return splits, {}
     recipe, kind = AnswerSettings.of(earlier, stored_config(earlier)), kind_of(config.task.name)
-    checker_only = earlier.manifest.read().get("checker_only", False)
+    checker_only = read_manifest(earlier).get("checker_only", False)
     known = {one.id: one for one in (*splits.earlier, *splits.eval, *splits.validation, *splits.train)}
-    corrected, notes = {}, []
+    corrected, notes, overruled = {}, [], []
     for example, feedback in corrections:
         # As a row of data, the question may have come with the run's system turn or without.
         bare = identified(replace(example, context=())) if _is_bare(example, recipe) else example
@@ -41,6 +50,7 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
         except InputError as error:
             notes.append(f"{error} It is not taught.")
             continue
+        overruled += [old] if old and not is_correction(old) else []
         # The answer that the user saw is the very mistake to unlearn.
         is_mistake = feedback.response and not feedback.correct
         corrected[new.id] = replace(
@@ -69,9 +79,52 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
         train=list(train.values()) or splits.train,
         validation=measured["validation"],
         eval=measured["eval"],
+        earlier=[*splits.earlier, *overruled],
         notes=[*notes, *splits.notes],
     )
     return splits, {id: one.origin for id, one in corrected.items()}
+
+
+def carry_lessons(config: Config, memory: Memory, held_out: Set[str]) -> None:
+    """Those that feedback became in other folders than the earlier run, unless it has dropped them."""
+    if folders := [one for one in _other_folders(config) if find_store(one.memory)]:
+        own, corrections = Memory.open(RunFolder(config.from_run).memory), _corrections(config)
+        latest = {example.id: feedback.lesson_id for example, feedback in corrections}
+        dropped = {one.lesson_id for _, one in corrections} - set(latest.values())
+        dropped |= own.purged() | {one.id for one in own.lessons(status="deleted")}
+        lessons = (one for folder in folders for one in Memory.open(folder.memory).lessons(status="active"))
+        wanted = (one for one in lessons if corrected_keys(one) and one.id not in dropped)
+        memory.correct([one for one in wanted if held_out.isdisjoint(one.sources)])
+
+
+def _corrections(config: Config) -> list[tuple[Example, Feedback]]:
+    """Oldest first."""
+    folders = (RunFolder(config.from_run), *_other_folders(config))
+    return sorted((one for folder in folders for one in corrections_of(folder)), key=lambda one: one[1].time)
+
+
+def _other_folders(config: Config) -> list[RunFolder]:
+    paths = exports_of(RunFolder(config.from_run))
+    if config.data.feedback:
+        if not (named := RunFolder(config.data.feedback)).feedback.path.is_dir():
+            raise InputError(f"data.feedback={named.path} has no feedback. Name an export or run that has.")
+        paths.append(named.path.resolve())
+    return list(map(RunFolder, dict.fromkeys(paths)))
+
+
+def _still_corrected(splits: Splits) -> Splits:
+    """A correction outlasts the row that it overruled, unless that row's answer has changed since."""
+    latest = {one.id: one for one in splits.earlier}
+    overruled = {one.id: one.answer for one in splits.earlier if not is_correction(one)}
+    standing = {
+        row.id: last
+        for row in splits.train
+        if (last := latest.get(row.id)) and is_correction(last) and last.response and not is_correction(row)
+        if overruled.get(row.id, row.answer) == row.answer
+    }
+    note = f"On {counted(len(standing), 'row')} of data.train, an earlier run's feedback holds over the file."
+    train = [standing.get(row.id, row) for row in splits.train]
+    return replace(splits, train=train, notes=[*[note] * bool(standing), *splits.notes])
 
 
 def _is_bare(example: Example, recipe: AnswerSettings) -> bool:

@@ -1,8 +1,10 @@
 """For `rft check`: what is known of the model, and roughly how much memory and time its run will take."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
 
+from rft.core.config.schema import Config
 from rft.loop.stages.start import epochs_for
 from rft.method.exploration import DEFAULT_CASES, retries_per_problem
 from rft.models import sizing, support
@@ -43,17 +45,32 @@ def forecast(limits: TokenLimits) -> Iterator[str]:
     yield (
         f"It takes the slow path: {obstacle}." if obstacle else "It takes the fast path, and shares prefixes."
     )
-    device, needed, card = pick_device(config.model).type, _bytes(limits), sizing.card_bytes(config.model)
+    device, needed, card = (
+        pick_device(config.model).type,
+        _bytes(limits, config),
+        sizing.card_bytes(config.model),
+    )
     minutes = _operations(limits, not obstacle) / sizing.multiply_rate(config.model) / 60
     minutes /= _SHARE.get(device, _OTHER_SHARE)
     time = f"{max(1, minutes):,.0f} min" if minutes < 120 else f"{minutes / 60:,.0f} h"
     yield f"On this machine's {device}, expect very roughly {needed / 1e9:,.1f} GB and {time}."
     if card and needed > card:
-        yield f"The GPU has {card / 1e9:.0f} GB. Try model.quantization=4bit, or dpo.accelerate_config."
+        yield f"The GPU has {card / 1e9:.0f} GB. Try {' or '.join(_cures(limits, card))}."
 
 
-def _bytes(limits: TokenLimits) -> float:
-    config, chat = limits.config, limits.chat
+def _cures(limits: TokenLimits, card: float) -> Iterator[str]:
+    """4 bits are advised only where the run would then fit."""
+    config = limits.config
+    smaller = replace(config, model=replace(config.model, quantization="4bit"))
+    if config.lora.enabled and _bytes(limits, smaller) <= card:
+        yield "model.quantization=4bit"
+    if config.trains:
+        yield "dpo.accelerate_config"
+    yield "a smaller model"
+
+
+def _bytes(limits: TokenLimits, config: Config) -> float:
+    chat = limits.chat
     assert chat is not None
     held = _LIBRARY_BYTES + sizing.weight_bytes(chat.config, config.model)
     if not config.trains:

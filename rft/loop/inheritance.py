@@ -17,6 +17,7 @@ from rft.core.trace_format import as_trace
 from rft.core.types import Demonstration, Example, PreferencePair, images_of
 from rft.data.parsing.repeats import drop_overlap
 from rft.data.splits import Splits, load_splits
+from rft.loop.feedback import carry_lessons, is_correction
 from rft.memory.banks import start_from_bank
 from rft.memory.memory import Memory
 from rft.method.pairs import with_replay
@@ -24,6 +25,7 @@ from rft.runs.config.inheriting import chosen_values, on_top_of
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.other_rows import unseen
 from rft.runs.store.damage import FOR_A_NEW_RUN, refuse_damage
+from rft.runs.store.exports import is_export, run_of
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import stored_splits, stored_values
 from rft.runs.store.trust import refuse_strange_code
@@ -48,7 +50,14 @@ _WITH_THE_DATA = (
 
 def with_inherited_settings(config: Config) -> Config:
     if config.from_run is None:
+        if config.data.feedback:
+            raise InputError("data.feedback needs from_run: the run whose model was corrected. Add it.")
         return config
+    if is_export(export := RunFolder(config.from_run).path):
+        config = replace(config, from_run=str(run_of(export).path))
+        # An export that has moved is no longer among the run's.
+        if not config.data.feedback and RunFolder(export).feedback.path.is_dir():
+            config = replace(config, data=replace(config.data, feedback=str(export)))
     run = RunFolder(config.run_dir)
     earlier = stored_values(run if run.inherited.exists() else _earlier(config))
     own, carried = chosen_values(config), _UNLESS_SET
@@ -96,14 +105,14 @@ def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
             "data.validation and data.eval, or measure on other data with `rft eval`."
         )
     old = stored_splits(_earlier(config))
-    return replace(old, earlier=_latest([*old.earlier, *old.train]))
+    return replace(old, earlier=_trained(old))
 
 
 def with_inherited_split(config: Config, new: Splits) -> Splits:
     """What was held out stays held out, and nothing that was ever trained on is measured."""
     earlier, notes = _earlier(config), list(new.notes)
     old = stored_splits(earlier)
-    trained = _latest([*old.earlier, *old.train])
+    trained = _trained(old)
     fresh = {one.id for one in unseen([*new.validation, *new.eval], trained, earlier.warm_up_rows())}
 
     def is_new(one: Example) -> bool:
@@ -134,18 +143,16 @@ def take_over(limits: TokenLimits, run: RunFolder, memory: Memory) -> dict[str, 
         if adapter := next(filter(Path.exists, (earlier.adapter, earlier.earlier_checkpoint)), None):
             copy_folder(adapter, run.earlier_checkpoint)
         answers = {one.id: one.answer for one in splits.train}
-        corrected = {one.id for one in splits.earlier if answers.get(one.id, one.answer) != one.answer}
+        before = _latest(splits.earlier)
+        corrected = {one.id for one in before if answers.get(one.id, one.answer) != one.answer}
         run.earlier_pairs.write(_pairs(earlier, limits, corrected))
         if taught := list(_answers(earlier, limits, corrected)):
             run.earlier_answers.write(taught)
         held_out = {key for one in (*splits.validation, *splits.eval) for key in one.source_keys}
-        has_memory = limits.config.traits.remembers
-        lessons = (
-            start_from_bank(str(earlier.memory.absolute()), memory, held_out, corrected)[0]
-            if has_memory
-            else 0
-        )
-        run.inherited.write({"pairs": sum(1 for _ in run.earlier_pairs), "lessons": lessons})
+        if limits.config.traits.remembers:
+            start_from_bank(str(earlier.memory.absolute()), memory, held_out, corrected)
+            carry_lessons(limits.config, memory, held_out)
+        run.inherited.write({"pairs": sum(1 for _ in run.earlier_pairs), "lessons": len(memory)})
     return run.inherited.read()
 
 
@@ -159,6 +166,13 @@ def _earlier(config: Config) -> RunFolder:
     if config.run_dir and RunFolder(config.run_dir).path.resolve() == earlier.path.resolve():
         raise InputError("from_run and run_dir are the same folder. Give the new run a folder of its own.")
     return earlier
+
+
+def _trained(old: Splits) -> list[Example]:
+    """Each problem as it was last taught, and before those the rows that a correction has overruled."""
+    rows = [*old.earlier, *old.train]
+    corrected = {one.id for one in _latest(rows) if is_correction(one)}
+    return [*_latest([one for one in rows if one.id in corrected and not is_correction(one)]), *_latest(rows)]
 
 
 def _latest(examples: list[Example]) -> list[Example]:

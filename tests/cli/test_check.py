@@ -1,6 +1,8 @@
 import pytest
 
+from rft import InputError
 from rft.cli import main
+from rft.core.prompts import Prompts
 from rft.runs.config.compose import load_config
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
@@ -85,3 +87,63 @@ def test_a_long_list_of_labels_is_encoded_once_and_counted_exactly(tmp_path, tin
     )
     assert limits.prompt_lengths == [len(encode(builder.bare(one))) for one in limits.problems.everything]
     assert sum(len(text) > 1000 for text in encoded) == 1
+
+
+@pytest.mark.parametrize("name", sorted(Prompts().sources))
+def test_every_template_is_tried(tmp_path, name):
+    file = tmp_path / f"{name}.jinja"
+    file.write_text(Prompts().sources[name] + "{% if own is defined %}{{ own }}{% endif %}")
+    assert Prompts(tmp_path).replaced.keys() == {name}
+    file.write_text("{% if 1 > 2 %}{{ typo }}{% endif %}")
+    with pytest.raises(InputError, match=rf"{name}\.jinja: 'typo' is undefined"):
+        Prompts(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("{{ typo }}", 2),
+        ("{% for one in attempts %}{{ one.typo }}{% endfor %}", 2),
+        ("{{ question + 1 }}", 2),
+        ("{{ answer.split('####')[1] }} {{ range(2) | list }}", 0),
+    ],
+)
+def test_a_faulty_template_is_refused(check, tmp_path, text, status):
+    (tmp_path / "reflect.jinja").write_text(text)
+    data = write_rows(tmp_path / "rows.csv", topic_rows(9))
+    given, shown = check("task=labels", f"data.train={data}", f"prompts={tmp_path}")
+    assert (given, "reflect.jinja" in shown) == (status, bool(status))
+
+
+def test_each_job_of_a_sweep_is_checked_and_nothing_written(check, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_rows(tmp_path / "rows.csv", topic_rows(9))
+    status, shown = check("--multirun", "task=labels", "data.train=rows.csv", "seed=0,1")
+    assert status == 0 and "Job 1 seed=1" in shown and shown.count("Planned, at most") == 2
+    status, shown = check("task=labels", "data.train=none.csv,rows.csv", "-m")
+    assert status == 2 and "1 of 2 jobs would fail" in shown and "Planned, at most" in shown
+    assert [path.name for path in tmp_path.iterdir()] == ["rows.csv"]
+
+
+def test_it_names_all_that_a_hosted_reflector_gets(check, tmp_path):
+    rows = [(f"how many shops opened in {year}", f"[[{year}]]") for year in range(2000, 2020)]
+    settings = (
+        "task=sql",
+        "task.database=builtin:shop",
+        f"data.train={write_rows(tmp_path / 'r.csv', rows)}",
+    )
+    assert "leaves the machine" not in check(*settings)[1]
+    hosted = ("reflector=server", "reflector.url=http://127.0.0.1:9/v1", "reflector.name=m")
+    notice = check(*settings, *hosted, "reflector.max_calls=7", "rounds=2")[1].partition(
+        "leaves the machine"
+    )[2]
+    for part in ("127.0.0.1:9", "at most 14 calls", "schema", "rows of the database", "mended", "memory"):
+        assert part in notice
+
+
+@pytest.mark.parametrize(("weights", "is_advised"), [(8e9, True), (80e9, False)])
+def test_4_bits_are_advised_only_where_they_would_fit(check, monkeypatch, weights, is_advised):
+    monkeypatch.setattr("rft.models.sizing.card_bytes", lambda model: 12e9)
+    monkeypatch.setattr("rft.models.sizing.count_weights", lambda *_: weights)
+    shown = check("dpo.token_budget=512")[1]
+    assert "The GPU has 12 GB" in shown and ("model.quantization=4bit" in shown) == is_advised

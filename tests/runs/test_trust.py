@@ -1,9 +1,5 @@
 """Code that a folder names runs only if this user has run it, or says so; and an edited grader is noticed."""
 
-import json
-import os
-import shutil
-import time
 from pathlib import Path
 
 import pytest
@@ -67,6 +63,7 @@ def test_what_runs_no_grader_needs_no_flag(run, as_another_user):
         ("backend", {"command": "touch ran"}, "touch ran"),
         ("backend", {"args": ["--trust-remote-code"]}, "backend.args"),
         ("model", {"trust_remote_code": True}, "own code"),
+        ("backend", {"name": "server", "url": "http://127.0.0.1:9"}, "http://127.0.0.1:9"),
         (
             "reflector",
             {"kind": "server", "name": "m", "url": "http://127.0.0.1:9", "api_key_env": "HF_TOKEN"},
@@ -95,25 +92,6 @@ def test_a_sweeps_launcher_is_code_too(run, capsys):
     Sweep("sweep").record([Job(number=0, setting=[], config=config, launcher={"_target_": "os.abort"})])
     assert main(["resume", "sweep"]) == 2
     assert "os.abort" in capsys.readouterr().err
-
-
-def test_a_run_from_before_the_notes_is_trusted_where_it_was_made(
-    scripted_run, tmp_path, monkeypatch, as_another_user
-):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rft.runs.store.manifest.GRADER", "something else")
-    Path("grader.py").write_text(GRADER)
-    scripted_run(rows=topic_rows(15), task="custom", task__function="grader.py:grade", **QUICK)
-    as_another_user()
-    assert main(["eval", "run"]) == 0
-
-    shutil.copytree("run", "copied", copy_function=shutil.copy)
-    shutil.copytree("run", "unpacked")
-    for path in Path("unpacked").glob("*.json"):
-        os.utime(path, (time.time() - 60,) * 2)
-    Path("copied/seconds.json").write_text(json.dumps({"sample": 30.0}))
-    as_another_user()
-    assert main(["eval", "copied"]) == main(["eval", "unpacked"]) == 2
 
 
 def test_an_edited_grader_is_noticed_and_needs_no_flag(run, capsys):

@@ -22,6 +22,25 @@ _FOLDER = "hydra.sweep.dir="
 
 def run_sweep(overrides: Sequence[str], command: Command = "train") -> int:
     """The exit status: 0 if every job finished, else 1."""
+    sweep, prepared, checked, task, is_grid = _composed(overrides, command)
+    jobs = checked if is_grid else []
+    with sweep.locked():
+        _refuse_another(sweep, jobs)
+        for job in checked:
+            note_as_run([*named_code(to_config(job.config)), *launcher_code(job.launcher)])
+        sweep.record(jobs)
+        remark(f"Sweep {sweep.path}. Jobs: {len(jobs) or 'as the sweeper chooses'}.")
+        return _carry_out(sweep, prepared, task)
+
+
+def jobs_to_check(overrides: Sequence[str]) -> list[Job]:
+    """Those of a grid; of a search, each key's choices or ends. Nothing is written."""
+    sweep, _, checked, _, is_grid = _composed(overrides, "train")
+    _refuse_another(sweep, checked if is_grid else [])
+    return checked
+
+
+def _composed(overrides: Sequence[str], command: Command) -> tuple[Sweep, list[str], list[Job], Launch, bool]:
     prepared = [
         _FOLDER + launching.quoted(one.removeprefix(_FOLDER)) if one.startswith(_FOLDER) else one
         for one in prepare_overrides(overrides, sweep=True)
@@ -46,16 +65,9 @@ def run_sweep(overrides: Sequence[str], command: Command = "train") -> int:
         raise InputError("The sweep has no jobs, since one of its ranges is empty. Widen it.")
     sweep = Sweep(str(settings.sweep.dir) if settings.sweep.dir else None)
     task = dataclasses.replace(_task(sweep, checked), fixed_keys=fixed_keys)
-    jobs = checked if is_grid else []
     if RunFolder(sweep.path).manifest.exists():
         raise InputError(f"{sweep.path} holds a run. Use another hydra.sweep.dir.")
-    with sweep.locked():
-        _refuse_another(sweep, jobs)
-        for job in checked:
-            note_as_run([*named_code(to_config(job.config)), *launcher_code(launcher)])
-        sweep.record(jobs)
-        remark(f"Sweep {sweep.path}. Jobs: {len(jobs) or 'as the sweeper chooses'}.")
-        return _carry_out(sweep, prepared, task)
+    return sweep, prepared, checked, task, is_grid
 
 
 def resume_sweep(path: str, changes: dict[str, Any], hydra_overrides: Sequence[str] = ()) -> int:
@@ -75,11 +87,7 @@ def resume_sweep(path: str, changes: dict[str, Any], hydra_overrides: Sequence[s
         jobs = [dataclasses.replace(_changed(sweep, job, changes), launcher=launcher) for job in jobs]
         left = [job for job in jobs if not sweep.finished(job)]
         for job in left:
-            # Any job that was written in place speaks for those that never started.
-            witness = next(
-                filter(RunFolder.has_begun, (sweep.job(one.number) for one in jobs)), RunFolder(path)
-            )
-            refuse_strange_code(witness, to_config(job.config), changes)
+            refuse_strange_code(RunFolder(path), to_config(sweep.values(job)), changes)
         task = dataclasses.replace(_task(sweep, left), resuming=True) if left else None
         sweep.record(jobs)
         if task is None:
@@ -110,7 +118,7 @@ def _refuse_another(sweep: Sweep, jobs: list[Job]) -> None:
     for old, new in () if changes else zip(stored, jobs, strict=True):
         changes += [f"  command: {old.command} -> {new.command}"] * (old.command != new.command)
         changes += [
-            f"  {line}" for line in changed_settings(to_config(old.config), to_config(new.config), ())
+            f"  {line}" for line in changed_settings(to_config(sweep.values(old)), to_config(new.config), ())
         ]
     if changes:
         cure = f"Use another hydra.sweep.dir, or finish that sweep with: {sweep.resume_command}"

@@ -149,7 +149,7 @@ def run_here(sweep: Sweep, job: Job, resuming: bool) -> float | None:
     """The job's metric: for a run, the recommended arm's validation accuracy."""
     path, metric = sweep.job(job.number).path, None
     try:
-        config = to_config(job.config, {"run_dir": str(path)})
+        config = to_config(sweep.values(job), {"run_dir": str(path)})
         if job.command == "diagnose":
             from rft.diagnosis.api import is_diagnosis, resume_diagnosis, run_diagnosis
 

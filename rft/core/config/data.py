@@ -34,6 +34,8 @@ class DataSettings:
     """What is measured once, at the end; by default about 20% of `train`."""
     worked: str | None = None
     """Rows of `question` and `response`: a few examples to start from, or corrections."""
+    feedback: str | None = None
+    """With `from_run`: an export, or another run, whose users' corrections are trained on too."""
     hub_config: str | None = None
     """The configuration of a Hub data set that has several, such as `main`."""
     encoding: str | None = None

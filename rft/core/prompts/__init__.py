@@ -7,11 +7,23 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from rft.core.disk.encoding import read_text
 from rft.core.errors import InputError, nearest
+from rft.core.prompts.trial import fault_of
 
 LESSONS_TEMPLATE = "retry_lessons"
 
 _SHIPPED = Path(__file__).parent
 _SUFFIX = ".jinja"
+_ENVIRONMENT = SandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+
+
+class TemplateFault(InputError):
+    template = ""
+
+
+def fault_in(name: str, source: str) -> str | None:
+    """What would stop `source` as the template `name`. A task's is rendered when the task is built."""
+    shipped = read_text(_SHIPPED / f"{name}{_SUFFIX}")
+    return fault_of(_ENVIRONMENT, source, shipped, renders=not name.startswith("task_"))
 
 
 class Prompts:
@@ -28,14 +40,14 @@ class Prompts:
         self._templates: dict[str, jinja2.Template] = {}
         for name, source in self.sources.items():
             self.put(name, source, self._paths[name])
+        for name, path in own.items():
+            if fault := fault_in(name, self.sources[name]):
+                raise InputError(f"{path}: {fault}")
 
     def put(self, name: str, source: str, origin: Path) -> None:
         """Use `source` as a template. `origin` stands for it in messages."""
-        environment = SandboxedEnvironment(
-            undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-        )
         try:
-            self._templates[name], self._paths[name] = environment.from_string(source), origin
+            self._templates[name], self._paths[name] = _ENVIRONMENT.from_string(source), origin
         except jinja2.TemplateSyntaxError as error:
             raise InputError(
                 f"{origin}:{error.lineno}: {error.message}. "
@@ -45,10 +57,12 @@ class Prompts:
     def render(self, name: str, /, **values: object) -> str:
         try:
             return self._templates[name].render(values).strip()
-        except (jinja2.TemplateError, TypeError) as error:
-            raise InputError(
+        except (jinja2.TemplateError, TypeError, ArithmeticError, LookupError, ValueError) as error:
+            fault = TemplateFault(
                 f"{self._paths[name]}: {error}. This template can use: {', '.join(values) or 'no values'}."
-            ) from None
+            )
+            fault.template = name
+            raise fault from None
 
     def _replacements(self, folder: Path) -> dict[str, Path]:
         found = {path.stem: path for path in folder.glob(f"*{_SUFFIX}")}

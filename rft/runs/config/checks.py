@@ -70,7 +70,7 @@ def locate(key: str) -> str:
 def to_config(*layers: Mapping[str, Any]) -> Config:
     """Each layer, nested or with dotted keys, overrides those before it and the defaults."""
     nested: dict[str, Any] = {}
-    for key, value in (item for layer in layers for item in flatten(layer)):
+    for key, value in (item for layer in layers for item in _over(nested, dict(flatten(layer)))):
         *sections, name = locate(key).split(".")
         target = nested
         for section in sections:
@@ -85,6 +85,14 @@ def to_config(*layers: Mapping[str, Any]) -> Config:
     config.data.check()
     _check_combinations(config)
     return config
+
+
+def _over(below: Mapping[str, Any], layer: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A key was named for one server, so it does not pass to another."""
+    for section in ("backend", "reflector"):
+        if (url := below.get(section, {}).get("url")) and layer.get(f"{section}.url", url) != url:
+            yield f"{section}.api_key_env", None
+    yield from layer.items()
 
 
 def refuse_idle_keys(config: Config) -> None:

@@ -1,6 +1,6 @@
 """A diagnosis's folder, and the check that going on with it is never a silently different experiment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from rft.core.types import Retrieval
 from rft.runs.diagnoses.records import FORMAT, Answer, Diagnosis, Reply
 from rft.runs.diagnoses.table import headline
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.paths import anchored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Start:
     format: int = FORMAT
     config: dict[str, Any]
     fingerprints: dict[str, str | None]
+    started_in: list[str] = field(default_factory=lambda: [str(Path.cwd())])
 
 
 class DiagnosisFolder(RunFolder):
@@ -42,7 +44,7 @@ class DiagnosisFolder(RunFolder):
         start: Start = self.manifest.read()
         if start.format > FORMAT:
             raise InputError(f"{self.path} has format {start.format}; this rft reads {FORMAT}. Upgrade rft.")
-        return start
+        return replace(start, config=anchored(start.config, self.path, start.started_in))
 
     def is_begun(self) -> bool:
         """Until a model has replied, a diagnosis that failed may be started again with the cure applied."""

@@ -21,10 +21,11 @@ from rft.runs.planning.problems import Problems
 from rft.runs.store.damage import refuse_damage
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.inventory import Parts
-from rft.runs.store.manifest import stored_decoding, stored_form, stored_splits, stored_values
+from rft.runs.store.manifest import read_manifest, stored_decoding, stored_form, stored_splits, stored_values
 from rft.tasks.build import build_task
 from rft.tasks.kinds import is_reasoning, settled_name
 from rft.tasks.presentation import Presentation
+from rft.tasks.prompted import users_instruction
 from rft.tasks.protocol import HasTools, Task
 
 
@@ -35,6 +36,8 @@ class AnswerSettings:
     revision: str | None
     task: str
     instruction: str
+    users_instruction: str | None = None
+    """The part of it that the user wrote."""
     system: tuple[str, ...] = ()
     """The system turns that every row of the data has. In a prompt they follow the instruction."""
     reasoning: bool
@@ -53,9 +56,9 @@ class AnswerSettings:
 
     @classmethod
     def of(cls, run: RunFolder, config: Config) -> "AnswerSettings":
-        manifest = run.manifest.read()
+        manifest = read_manifest(run)
         if "instruction" not in manifest:
-            manifest |= _wording_from_files(run, config, manifest["fingerprints"])
+            manifest |= _wording_from_files(run, config, run.manifest.read()["fingerprints"])
         lessons = manifest.get("lessons_template") or Prompts().sources[LESSONS_TEMPLATE]
         # As the arms were measured: vLLM serves 16-bit weights, whatever the adapter was trained on.
         quantization = config.model.quantization if manifest.get("sampled_in_4bit", True) else None
@@ -65,6 +68,7 @@ class AnswerSettings:
             revision=manifest["model_revision"],
             task=settled_name(config.task.name),
             instruction=manifest["instruction"],
+            users_instruction=manifest.get("users_instruction"),
             system=tuple(manifest["system"]) if "system" in manifest else shared_system(rows),
             reasoning=is_reasoning(config.task),
             prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
@@ -98,13 +102,14 @@ class AnswerSettings:
 
     def graded(self, config: Config, splits: Splits) -> Problems:
         """With the real grader of `config.task`, and the run's own templates."""
-        return replace(
-            Problems.of(config, splits, prompts=Prompts(stored=self.prompts)), began_decoding=self.decoding
-        )
+        problems = Problems.of(config, splits, prompts=Prompts(stored=self.prompts))
+        if users_instruction(config.task) == self.instruction:
+            problems.task.instruction = self.instruction
+        return replace(problems, began_decoding=self.decoding)
 
     def stored_task(self, settings: TaskSettings) -> TaskSettings:
         """The run's `settings`, with the text of its instruction file in place of the file."""
-        instruction = self.instruction if settings.instruction_file else settings.instruction
+        instruction = self.users_instruction if settings.instruction_file else settings.instruction
         return replace(settings, name=self.task, instruction=instruction, instruction_file=None)
 
     def keeps_task(self, changes: Mapping[str, Any]) -> bool:
@@ -125,7 +130,9 @@ class AnswerSettings:
             task = replace(task, instruction=None)
         if "data.eval" in changes:
             data = replace(data, hub_config=None, encoding=None, image_root=None, eval_image_root=None)
-        return replace(stored, task=task, sampling=sampling, data=replace(data, eval_limit=None))
+        return replace(
+            stored, model=self.model, task=task, sampling=sampling, data=replace(data, eval_limit=None)
+        )
 
     def limits(self, model: ModelSettings, backend: BackendSettings) -> TokenLimits:
         """Loads the tokenizer of `model`, and no weights."""

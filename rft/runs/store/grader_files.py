@@ -1,25 +1,39 @@
-"""The files that decide what is correct, so that an edit is noticed."""
+"""All that decides what is correct, so that a change is noticed."""
 
 from pathlib import Path
 
 from rft.core.config.task import TaskSettings
-from rft.core.identity import digest
+from rft.core.errors import InputError
 from rft.runs.store.inventory import checksum
+from rft.runs.store.paths import FUNCTION_KEYS
 from rft.tasks.judge import rubric_file
+from rft.tasks.workers.worker import Worker, WorkerError
 
 GRADER = "the grader"
 """Its name among a run's fingerprints."""
 
-
-def function_file(spec: str) -> Path | None:
-    """Of `task.function`, found without importing anything. An installed package's module has none."""
-    location = spec.rpartition(":" if ":" in spec else ".")[0]
-    module = Path(*location.split("."))
-    places = [location] if location.endswith(".py") else [f"{module}.py", f"{module}/__init__.py"]
-    return next((path for one in places if (path := Path(one).expanduser().resolve()).is_file()), None)
+_SECONDS = 300
 
 
-def grader_fingerprint(settings: TaskSettings) -> str:
-    named = (Path(name).expanduser() for name in (settings.schema, settings.database, settings.tools) if name)
-    files = [function_file(settings.function or ""), *named, rubric_file(settings.rubric)]
-    return digest([checksum(file) for file in files if file and file.is_file()])
+def grader_fingerprints(settings: TaskSettings) -> dict[str, str]:
+    """Of the content of each file or database, by where it is."""
+    named = (Path(name).expanduser() for name in (settings.schema, settings.tools) if name)
+    code = (file for key in FUNCTION_KEYS for file in _modules(key, settings))
+    files = filter(None, (*code, *named, rubric_file(settings.rubric)))
+    found = {str(file): checksum(file) for file in files if file.is_file()}
+    # The built-in databases are neither.
+    if (database := settings.database) and Path(database).expanduser().is_file():
+        found[database] = checksum(Path(database).expanduser())
+    return found
+
+
+def _modules(key: str, settings: TaskSettings) -> list[Path]:
+    if not (spec := getattr(settings, key.removeprefix("task."), None)):
+        return []
+    worker = Worker("rft.tasks.custom.imports:OwnModules", _SECONDS, spec=spec, folder=str(Path.cwd()))
+    try:
+        return list(map(Path, worker.call()))
+    except WorkerError as error:
+        raise InputError(f"{key}={spec} cannot be used: {error}.") from None
+    finally:
+        worker.close()

@@ -23,9 +23,6 @@ RESULTS: Parts = ("summary.json", "adapter/*", "eval/*", "possibly_mislabelled.j
 VALIDATION: Parts = ("rounds/*/validation/*", "rounds/001/start/validation/*")
 MEMORY: Parts = ("memory/*",)
 
-# Reading a whole model would hold up every command. Past this, only its size is compared.
-_CHECKED_BYTES = 2**26
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -61,7 +58,7 @@ def forget(run: RunFolder, parts: Parts) -> None:
 
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return f"{path.stat().st_size}-{hashlib.sha256(file.read(_CHECKED_BYTES)).hexdigest()[:16]}"
+        return f"{path.stat().st_size}-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
 
 
 def count_records(path: Path) -> int | None:

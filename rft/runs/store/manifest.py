@@ -3,9 +3,11 @@
 import dataclasses
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -16,7 +18,7 @@ from rft.core.disk.files import write_lines
 from rft.core.errors import InputError
 from rft.core.generation import Constraint, Decoding
 from rft.core.identity import digest
-from rft.core.prompts import LESSONS_TEMPLATE
+from rft.core.prompts import LESSONS_TEMPLATE, Prompts, TemplateFault, fault_in
 from rft.core.results import FORMAT
 from rft.core.tools.calls import tools_of
 from rft.core.types import Example, Tool, images_of
@@ -27,13 +29,16 @@ from rft.runs.config.inheriting import values_of
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.grader_files import GRADER, grader_fingerprint
+from rft.runs.store.grader_files import grader_fingerprints
+from rft.runs.store.inventory import forget, update_inventory
+from rft.runs.store.paths import anchored, is_same, started_in
+from rft.tasks.prompted import users_instruction
 
 _LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentence-transformers", "vllm")
 
 # Keys that change how far or how fast a run goes, and not what it is.
 _FREE_KEYS = (
-    *("rounds", "tracker", "given", "model.device", "task.edited"),
+    *("rounds", "tracker", "given", "model.device", "task.edited", "reflector.max_calls"),
     *(
         f"dpo.{key}"
         for key in ("pack", "token_budget", "activation_checkpointing", "processes", "accelerate_config")
@@ -41,7 +46,10 @@ _FREE_KEYS = (
     *(f"reflector.{field.name}" for field in dataclasses.fields(ServerSettings)),
 )
 # The data's files are judged by their content.
-_PLACES = ("run_dir", *(f"data.{key}" for key in (*SPLITS, "worked", "image_root", "eval_image_root")))
+_PLACES = (
+    "run_dir",
+    *(f"data.{key}" for key in (*SPLITS, "worked", "feedback", "image_root", "eval_image_root")),
+)
 # Of those that every release has written.
 _LAST_KEY = "dpo.pack"
 
@@ -53,26 +61,33 @@ def may_change(key: str) -> bool:
 def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, notes: list[str]) -> str:
     """Start the run, or check that it is this one. Returns its id."""
     splits = limits.problems.splits
-    fingerprints = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
+    fingerprints, grader = _data_fingerprints(splits), grader_fingerprints(config.task)
     fingerprints["the instruction"] = digest(limits.problems.task.instruction)
-    fingerprints["the prompts folder"] = digest(limits.problems.prompts.replaced)
-    fingerprints[GRADER] = grader_fingerprint(config.task)
     revision = limits.chat.revision if limits.chat else None
-    sampled_in_4bit = bool(config.model.quantization) and backend == "transformers"
+    sampled_in_4bit = bool(config.model.quantization) and backend != "server"
     # A run that failed before it had sampled anything may be started again with the cure applied.
     if run.has_begun():
-        manifest = _read_manifest(run)
-        _check_grader(run, manifest, config, fingerprints[GRADER])
+        manifest = read_manifest(run)
         before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
         changes = changed_settings(to_config(stored_values(run)), config)
+        if not changes and not config.task.edited:
+            _refuse_changed_grader(run, manifest["grader"], grader)
+        changes += _changed_templates(manifest, limits.problems.prompts)
         if config.rounds < run.rounds_begun():
             changes.append(f"rounds: {run.rounds_begun()} begun -> {config.rounds}")
         refuse_changes(run, "experiment", changes, before, fingerprints | {"the model's revision": revision})
         if (was_4bit := manifest.get("sampled_in_4bit", sampled_in_4bit)) != sampled_in_4bit:
             raise InputError(
-                "transformers samples 4-bit weights and vLLM 16-bit ones, so the arms would not compare. "
-                f"Go on with backend={'transformers' if was_4bit else 'vllm'}, or use a new run_dir."
+                "A server samples its own weights, and rft 4-bit ones, so the arms would not compare. "
+                f"Go on with backend={'transformers' if was_4bit else 'server'}, or use a new run_dir."
             )
+        typed = _typed_values(run)
+        here, now = anchored(typed, run.path, manifest["started_in"]), values_of(config)
+        config = to_config(now, {key: typed[key] for key in typed if is_same(key, here[key], now.get(key))})
+        manifest |= {"grader": sorted(grader.values()), "prompts": limits.problems.prompts.replaced}
+        manifest["faulty_templates"] = []
+        if manifest != read_manifest(run):
+            run.manifest.write(manifest)
     else:
         manifest = {
             "format": FORMAT,
@@ -81,9 +96,13 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
                 name: one.version for name in _LIBRARIES for one in [*metadata.distributions(name=name)][:1]
             },
             "model_revision": revision,
+            "started_in": started_in(run.path),
             "fingerprints": fingerprints,
+            "grader": sorted(grader.values()),
+            "faulty_templates": [],
             # So that the run can answer questions when the files that these came from are gone.
             "instruction": limits.problems.task.instruction,
+            "users_instruction": users_instruction(config.task),
             "prompts": limits.problems.prompts.replaced,
             "lessons_template": limits.problems.prompts.sources[LESSONS_TEMPLATE],
             "system": shared_system(limits.problems.everything),
@@ -106,39 +125,41 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
     return manifest["id"]
 
 
-def _check_grader(run: RunFolder, manifest: dict[str, Any], config: Config, now: str) -> None:
-    changed_task = changed_settings(to_config(stored_values(run)), config)
-    if changed_task or manifest["fingerprints"].get(GRADER, now) == now:
-        return
-    if not config.task.edited:
-        files = " or ".join(
-            filter(
-                None,
-                (
-                    config.task.function,
-                    config.task.schema,
-                    config.task.database,
-                    config.task.tools,
-                    config.task.rubric,
-                ),
-            )
-        )
+def _refuse_changed_grader(run: RunFolder, before: list[str], now: dict[str, str]) -> None:
+    if before != sorted(now.values()):
+        places = [place for place in now if now[place] not in before] or now
         raise InputError(
-            f"The grader has changed since {run.path} began: {files}. The run's stored verdicts are the old "
-            "one's. Restore it, or use a new run_dir. If the edit changes no verdict, go on with "
+            f"The grader has changed since {run.path} began: {', '.join(places)}. The run's stored verdicts "
+            "are the old one's. Restore it, or use a new run_dir. If the edit changes no verdict, go on with "
             "task.edited=true."
         )
-    manifest["fingerprints"][GRADER] = now
-    run.manifest.write(manifest)
+
+
+def _changed_templates(manifest: dict[str, Any], prompts: Prompts) -> Iterator[str]:
+    """One that was at fault may be mended."""
+    before, now = manifest["prompts"], prompts.replaced
+    for name in before | now:
+        was_faulty = name in before and (name in manifest["faulty_templates"] or fault_in(name, before[name]))
+        if before.get(name) != now.get(name) and not was_faulty:
+            yield f"the prompts folder: its content differs, in {name}.jinja"
+
+
+@contextmanager
+def noting_faulty_template(run: RunFolder) -> Iterator[None]:
+    """So that the run goes on once a template that only some rows upset is mended."""
+    try:
+        yield
+    except TemplateFault as fault:
+        run.manifest.write(read_manifest(run) | {"faulty_templates": [fault.template]})
+        raise
 
 
 def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Problems:
     """A run goes on in its own words, however a later rft words the shipped templates."""
-    manifest, task = _read_manifest(run) if run.has_begun() else {}, config.task
-    if config.prompts is None and task.instruction is None and task.instruction_file is None:
-        config = replace(config, task=replace(task, instruction=manifest.get("instruction")))
-    problems = Problems.of(config, splits)
-    if "lessons_template" in manifest:
+    manifest, problems = read_manifest(run) if run.has_begun() else {}, Problems.of(config, splits)
+    if "instruction" in manifest and users_instruction(config.task) == manifest.get("users_instruction"):
+        problems.task.instruction = manifest["instruction"]
+    if "lessons_template" in manifest and LESSONS_TEMPLATE not in problems.prompts.replaced:
         problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
     if not manifest:
         return problems
@@ -168,11 +189,16 @@ def shared_tools(problems: Problems) -> list[Tool]:
 
 
 def stored_values(run: RunFolder) -> dict[str, Any]:
-    """The run's config, by dotted key. Hydra never reads it, so `${` in it stays text."""
+    """The run's config, by dotted key, with paths that lead from the current folder."""
     if not run.manifest.exists():
         run.refuse_lost_manifest()
         raise InputError(f"{run.path} is not a run folder: it has no config.yaml and manifest.json.")
-    _read_manifest(run)
+    start = read_manifest(run)["started_in"]
+    return anchored(_typed_values(run), run.path, start) | {"run_dir": str(run.path)}
+
+
+def _typed_values(run: RunFolder) -> dict[str, Any]:
+    """Hydra never reads them, so `${` in one stays text."""
     try:
         values = dict(flatten(yaml.safe_load(run.config.read_text(encoding="utf-8-sig"))))
     except FileNotFoundError:
@@ -190,13 +216,15 @@ def stored_splits(run: RunFolder) -> Splits:
     return Splits(train=train, validation=validation, eval=held_out, earlier=earlier)
 
 
-def _read_manifest(run: RunFolder) -> dict[str, Any]:
+def read_manifest(run: RunFolder) -> dict[str, Any]:
     manifest = run.manifest.read()
     if isinstance(number := manifest.get("format"), int) and number > FORMAT:
         raise InputError(f"{run.path} has format {number}; this rft reads {FORMAT}. Upgrade rft.")
     if not manifest.keys() >= {"format", "id", "model_revision"}:
         raise InputError(f"{run.manifest.path} is damaged. Restore it from a copy.")
-    return manifest
+    manifest["fingerprints"].pop("the grader", None)
+    manifest["fingerprints"].pop("the prompts folder", None)
+    return {"started_in": [], "grader": [], "faulty_templates": []} | manifest
 
 
 def changed_settings(old: Config, new: Config, ignored: Collection[str] = _PLACES) -> list[str]:
@@ -205,7 +233,7 @@ def changed_settings(old: Config, new: Config, ignored: Collection[str] = _PLACE
     return [
         f"{key}: {before.get(key)} -> {now.get(key)}"
         for key in before | now
-        if before.get(key) != now.get(key) and not may_change(key) and key not in ignored
+        if not is_same(key, before.get(key), now.get(key)) and not may_change(key) and key not in ignored
     ]
 
 
@@ -214,6 +242,22 @@ def refuse_changes(run: RunFolder, kind: str, changes: list[str], before: dict, 
     edited = [f"{name}: its content differs" for name in before if before[name] not in (None, now.get(name))]
     if listed := "".join(f"  {change}\n" for change in changes + edited):
         raise InputError(f"{run.path} holds a different {kind}:\n{listed}Use a new run_dir for this one.")
+
+
+@contextmanager
+def rewriting(run: RunFolder, paths: Iterable[Path]) -> Iterator[None]:
+    """For taking rows out of these files on purpose, under the run's lock."""
+    names = tuple(map(run.name_of, paths))
+    forget(run, names)
+    yield
+    manifest = read_manifest(run)
+    manifest["fingerprints"] |= _data_fingerprints(stored_splits(run))
+    run.manifest.write(manifest)
+    update_inventory(run, names)
+
+
+def _data_fingerprints(splits: Splits) -> dict[str, str]:
+    return {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
 
 
 def _fingerprint(examples: list[Example]) -> str:

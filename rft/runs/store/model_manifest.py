@@ -15,6 +15,7 @@ from rft.models.checkpoint import CheckpointFolder
 from rft.runs.store.answer_settings import AnswerSettings, finished_summary, stored_config
 from rft.runs.store.damage import FOR_ANSWERS, refuse_damaged_weights
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import read_manifest
 
 EXPORT_FORMAT = 1
 EXPORT_MANIFEST = "rft-export.json"
@@ -35,6 +36,8 @@ class ModelManifest:
     eval: dict[str, Accuracy]
     against_base: dict[str, Comparison]
     lessons: int
+    run_id: str | None = None
+    """By which `from_run` finds the run that an export's feedback is for."""
 
     @classmethod
     def of(cls, run: RunFolder) -> "ModelManifest":
@@ -47,6 +50,7 @@ class ModelManifest:
             eval=summary.eval,
             against_base=summary.against_base,
             lessons=summary.lessons,
+            run_id=read_manifest(run)["id"],
         )
 
     @classmethod

@@ -19,11 +19,9 @@ from rft.core.errors import InputError
 from rft.core.identity import digest
 from rft.core.process import TRUST_VARIABLE
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.grader_files import GRADER, function_file
 from rft.runs.store.inventory import checksum
+from rft.runs.store.paths import function_file
 from rft.tasks.kinds import kind_of
-
-_SAME_MOMENT = 2
 
 
 @dataclass(frozen=True)
@@ -58,12 +56,15 @@ def named_code(config: Config, folder: Path | None = None) -> Iterator[Code]:
         places = [str(Path(name).resolve()) if Path(name).exists() else name for name in models]
         yield Code("model.trust_remote_code", f"the own code of {' and '.join(models)}", (digest(*places),))
     for section, server in (("backend", config.backend), ("reflector", config.reflector)):
-        if server.url and server.api_key_env:
-            description = f"requests to {server.url}, with the secret in ${server.api_key_env}"
+        if server.url:
+            secret = (
+                f"the secret in ${server.api_key_env}" if server.api_key_env else "your key, if one is set"
+            )
+            description = f"requests to {server.url}, with the problems and {secret}"
             # A judge is asked wherever the grader runs.
             grades = section == "reflector" and kind_of(config.task.name).needs_judge
             yield Code(
-                "task.judge" if grades else f"{section}.api_key_env",
+                "task.judge" if grades else f"{section}.url",
                 description,
                 (digest(server.url, server.api_key_env),),
             )
@@ -92,13 +93,14 @@ def refuse_strange_code(run: RunFolder, config: Config, given: Collection[str] =
 
     `only` is how the keys begin whose code the caller is about to run.
     """
+    given = [*given, *["task.judge"] * ("reflector.url" in given)]
     codes = [one for one in named_code(config, run.path) if one.key not in given and one.key.startswith(only)]
-    refuse_unknown(run.path, codes, _was_made_here(run))
+    refuse_unknown(run.path, codes)
 
 
-def refuse_unknown(folder: Path, codes: list[Code], was_made_here: bool = False) -> None:
+def refuse_unknown(folder: Path, codes: list[Code]) -> None:
     unknown = [code for code in codes if not any((_notes() / name).exists() for name in code.names)]
-    if unknown and not was_made_here and os.environ.get(TRUST_VARIABLE) != "1":
+    if unknown and os.environ.get(TRUST_VARIABLE) != "1":
         listed = "".join(f"  {code.description}\n" for code in unknown)
         raise InputError(
             f"{folder} names code that you have not run before. With your permissions, this would run:\n"
@@ -109,24 +111,3 @@ def refuse_unknown(folder: Path, codes: list[Code], was_made_here: bool = False)
 
 def _notes() -> Path:
     return user_state_path("rft") / "trusted"
-
-
-def _was_made_here(run: RunFolder) -> bool:
-    """For a run from before there were notes: whether this user's files show that it was written in place.
-
-    Unpacking leaves a file's change time later than its modification time, and copying writes a run faster
-    than it ran.
-    """
-    try:
-        first, seconds = run.manifest.path.stat(), run.seconds.path.stat()
-        is_older_kind = GRADER not in run.manifest.read().get("fingerprints", {})
-        took = sum(run.seconds.read().values())
-    except (OSError, InputError):
-        return False
-    in_place = all(abs(one.st_ctime - one.st_mtime) < _SAME_MOMENT for one in (first, seconds))
-    return (
-        is_older_kind
-        and in_place
-        and first.st_uid == os.getuid()
-        and 0 < took / 2 < seconds.st_ctime - first.st_ctime
-    )

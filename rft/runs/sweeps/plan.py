@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from rft.core.disk.files import RecordFile
 from rft.runs.store.folder import RunFolder, WorkFolder
+from rft.runs.store.paths import anchored, started_in
 
 Command = Literal["train", "diagnose"]
 
@@ -24,6 +25,7 @@ class Job:
     config: dict[str, Any]
     launcher: dict[str, Any] | None = None
     """Hydra's config of the launcher; None for the basic one."""
+    started_in: tuple[str, ...] = ()
 
 
 class Sweep(WorkFolder):
@@ -48,13 +50,19 @@ class Sweep(WorkFolder):
             for place, job in enumerate(self.plan.get() or ())
         ]
 
+    def values(self, job: Job) -> dict[str, Any]:
+        """Its config, with paths that lead from the current folder."""
+        return anchored(job.config, self.path, job.started_in)
+
     def find(self, number: int) -> Job | None:
         return next((job for job in self.jobs() if job.number == number), None)
 
     def record(self, jobs: Iterable[Job]) -> None:
         """Add or replace jobs. Those of a study each do so as they start, from their own processes."""
         with FileLock(self.path / ".jobs.lock"):
-            merged = {job.number: job for job in (*self.jobs(), *jobs)}
+            here = tuple(started_in(self.path))
+            placed = (dataclasses.replace(job, started_in=job.started_in or here) for job in jobs)
+            merged = {job.number: job for job in (*self.jobs(), *placed)}
             self.plan.write([merged[number] for number in sorted(merged)])
 
     def finished(self, job: Job) -> bool:

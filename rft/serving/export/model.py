@@ -15,6 +15,7 @@ from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
+from rft.runs.store.exports import note_export
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.model_manifest import ModelManifest
 from rft.runs.store.trust import refuse_strange_code
@@ -89,6 +90,7 @@ def export_model(
         card = model_card(manifest, measured, chat, in_full=in_full, memory_changed=changed)
         write_lines(folder / "README.md", [card])
         RecordFile(folder / destination.manifest, ModelManifest).write(manifest)
+    note_export(run, destination.path)
     return [*notes, *[MEMORY_CHANGED] * changed]
 
 

@@ -27,7 +27,7 @@ class UserGrader:
         self, spec: str, folder: str, threshold: float, columns: list[str], calls: bool = False
     ) -> None:
         self._of_response = (*_RESPONSE_NAMES, "extracted", *["calls"] * calls)
-        self._function = _load(spec, Path(folder))
+        self._function = load_function(spec, Path(folder))
         self._threshold = threshold
         parameters = inspect.signature(self._function).parameters.values()
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
@@ -110,7 +110,7 @@ class UserGrader:
         return asyncio.run(result) if inspect.iscoroutine(result) else result
 
 
-def _load(spec: str, folder: Path) -> Callable[..., Any]:
+def load_function(spec: str, folder: Path) -> Callable[..., Any]:
     location, colon, name = spec.rpartition(":")
     if not colon:
         location, _, name = spec.rpartition(".")
@@ -125,8 +125,9 @@ def _load(spec: str, folder: Path) -> Callable[..., Any]:
         module = sys.modules[found.name] = importlib.util.module_from_spec(found)
         found.loader.exec_module(module)
     else:
-        sys.path.append(str(folder))
-        module = importlib.import_module(location)
+        # A run that is resumed elsewhere puts the module's folder in front.
+        sys.path.append(str((folder / location).parent))
+        module = importlib.import_module(Path(location).name)
     function = getattr(module, name, None)
     if not callable(function):
         similar = nearest(name, [key for key, value in vars(module).items() if callable(value)])
