@@ -179,11 +179,11 @@ def _retry(rounds: Sequence[RoundResult]) -> Iterator[str]:
         solved = f"solved {first.solved_on_retry:,} of {counted(first.unsolved, 'unsolved training problem')}"
         if first.reflections:
             yield (
-                f"In round {first.round}, a retry with lessons {solved}. "
+                f"In round {first.round}, a retry with the memory {solved}. "
                 f"As many unaided samples solved {first.solved_on_resampling:,}."
             )
         else:
-            yield f"In round {first.round}, a retry with no lessons {solved}."
+            yield f"In round {first.round}, a retry with no memory {solved}."
 
 
 def _warnings(summary: RunSummary) -> Iterator[str]:

@@ -97,7 +97,7 @@ def _solved_with_lessons(run: RunFolder) -> Iterator[tuple[Attempt, Attempt]]:
     for files in map(run.round, range(1, run.rounds_begun() + 1)):
         failed, aided, unaided = dict[str, Attempt](), dict[str, Attempt](), set[str]()
         for one in chain(files.attempts, files.retries):
-            if is_teachable(one) and one.lesson_ids:
+            if is_teachable(one) and one.aid in ("lesson", "reuse"):
                 aided.setdefault(one.example_id, one)
             elif is_teachable(one) and one.aid == "none":
                 unaided.add(one.example_id)

@@ -116,8 +116,8 @@ def _conclusion(
         *_first_few([_compared(one) for one in comparisons if one.arms], "comparison"),
     ]
     if done < total:
-        count = f"{done} of {counted(total, 'job')} have finished, and only those count."
-        findings.insert(0, f"The sweep is not done: {count} {IF_STOPPED}")
+        count = f"{done} of {counted(total, 'job')}"
+        findings.insert(0, f"The sweep has finished {count}, and only those count. {IF_STOPPED}")
     headline, lede = _favourite(rows, done)
     if undecided := sum(is_undecided(one.summary) for one in jobs if one.summary):
         headline = f"{UNDECIDED} in {undecided} of {counted(done, 'job')}. {headline}"

@@ -9,7 +9,7 @@ from rft.runs.results.display import NOISE_LEVEL
 _LABEL_LENGTH = 200
 
 UNDECIDED = "Too few validation problems to tell which arm is best"
-IF_STOPPED = "If it has stopped, give its folder to `rft resume`."
+IF_STOPPED = "If it has stopped, go on with: rft resume FOLDER"
 
 ARMS = {name: arm.description for name, arm in arms.ARMS.items()} | {
     "nearest_copy": "copying the nearest training row's answer"

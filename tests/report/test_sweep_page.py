@@ -73,7 +73,7 @@ def test_settings_stand_side_by_side_and_every_link_leads_to_a_fresh_page(method
     methods.job(5).summary.path.unlink()
     methods.job(4).config.write_text("[")
     page = Page(write_report(methods.path))
-    assert "Validation data favours method=reflect" in page.text and "4 of 6 jobs have finished" in page.text
+    assert "Validation data favours method=reflect" in page.text and "has finished 4 of 6 jobs" in page.text
     assert "2 of 3 jobs finished 42.5% ± 42.4 34/80" in page.row("method=plain_dpo")
     assert page.row("Job 2").endswith("not started") and "config.yaml is damaged" in page.row("Job 4")
     links = [link for link in page.links() if not link.startswith("#")]
