@@ -92,6 +92,14 @@ class Policy(Generator, Protocol):
 
 
 @runtime_checkable
+class Scoring(Protocol):
+    """A policy that can say how likely it finds a response."""
+
+    def log_likelihood(self, messages: list[Message], response: str) -> float | None:
+        """In nats, for a prompt of text. None if it cannot say."""
+
+
+@runtime_checkable
 class Probed(Protocol):
     """A generator at someone else's address."""
 

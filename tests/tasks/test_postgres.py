@@ -32,6 +32,8 @@ INSERT INTO state VALUES ('ohio', 0.1, '1803-03-01', false), ('utah', 3, '1896-0
 INSERT INTO city (name, state, "Size") VALUES ('akron', 'ohio', 190), ('provo', 'utah', 115);
 CREATE ROLE writer LOGIN; GRANT ALL ON state, city, city_id_seq TO writer;
 GRANT ALL ON SCHEMA public TO writer;
+CREATE SCHEMA archive; CREATE TABLE archive.city AS SELECT name AS town, "Size" FROM city;
+GRANT USAGE ON SCHEMA archive TO writer; GRANT SELECT ON archive.city TO writer;
 CREATE ROLE files LOGIN IN ROLE pg_read_server_files;
 CREATE ROLE heir LOGIN NOINHERIT IN ROLE owner;
 """
@@ -123,6 +125,26 @@ def test_the_instruction_has_the_dialect_and_what_the_user_may_read(task):
 def test_verdicts(task, query, answer, verdict):
     grade = task.grade(problem(answer), query)
     assert (grade.verdict, grade.doubt) == (verdict, "")
+
+
+def test_a_table_outside_the_search_path_is_shown_and_counts(task):
+    assert 'archive.city (town text, "Size" integer)' in task.instruction
+    assert task.grade(problem('["akron", "provo"]'), "SELECT town FROM archive.city").correct
+
+
+def test_queries_are_compared_on_changed_copies(task):
+    largest = problem('SELECT town FROM archive.city ORDER BY "Size" DESC LIMIT 1')
+    same = 'SELECT town FROM archive.city WHERE "Size" = (SELECT max("Size") FROM archive.city)'
+    lucky = task.grade(largest, "SELECT town FROM archive.city WHERE town ILIKE '%k%'")
+    assert lucky.correct and "changed copy" in lucky.doubt and not task.grade(largest, same).doubt
+
+
+def test_the_fingerprint_follows_the_data(server, owner):
+    before = server.fingerprint()
+    for change in ("+ 1", "- 1"):
+        owner.execute(f'UPDATE city SET "Size" = "Size" {change}')
+        owner.commit()
+        assert (server.fingerprint() == before) == (change == "- 1")
 
 
 def test_mends_and_doubts_read_the_servers_values(task):

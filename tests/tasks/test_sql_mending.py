@@ -35,7 +35,7 @@ def mends(tmp_path_factory):
         ),
         (
             "SELECT size FROM city WHERE size > 1",
-            [f"SELECT {name} FROM city WHERE {name} > 1" for name in ("name", "state", "people", '"order"')],
+            [f"SELECT {name} FROM city WHERE {name} > 1" for name in ("people", '"order"')],
         ),
     ],
 )
@@ -70,6 +70,6 @@ def test_the_rest_of_the_response_stays(mends):
 
 
 def test_mends_are_few_and_do_not_depend_on_the_expected_values(mends):
-    query = "SELECT a FROM city WHERE b > c"
+    query = "SELECT a, b FROM city WHERE c = 5"
     assert len(mends(query)) == MOST_MENDS
     assert mends(query, '[["akron"]]') == mends(query, "[[5], [6]]") == mends(query, "SELECT area FROM state")

@@ -18,7 +18,7 @@ class Repair(Shortcut):
             return []
         for id, problem in self.round.unsolved.open.items():
             wrong = [one for one in failures(problem.record) if one.grade.verdict == "wrong"]
-            doubted = [one for one in self.round.checked[id] if one.grade.doubt and one.aid != self.aid]
+            doubted = [one for one in self.round.checked[id] if one.grade.doubt]
             for attempt in (*wrong, *doubted):
                 if (key := (id, attempt.response)) not in repairs:
                     repairs[key] = task.mends(problem.example, attempt.response)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rft.loop.proposers.shortcut import Candidate, Shortcut
-from rft.method.shortcuts import reuses
 from rft.tasks.presentation import Presentation
+from rft.tasks.sql.reuse import reuses
 
 # A far case is more often right by luck, so the policy gets the first try at those problems.
 _NEAREST_CASES, _MOST_CASES = 4, 16

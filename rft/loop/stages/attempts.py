@@ -20,6 +20,7 @@ def check(round: Round, schedule: Schedule, step: Proposer) -> None:
         grades = luck.with_doubts(
             round.task,
             [(round.by_id[one.example_id], one) for one in fresh],
+            problems=round.examples,
             earlier={id: [*round.earlier.get(id, ()), *round.checked.get(id, ())] for id in ids},
             trusted=round.trusted_responses(),
             counted=schedule.counted(fresh),

@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.disk.images import image_id
 from rft.core.errors import explained
-from rft.core.generation import Completion, Generator, Policy, Request
-from rft.core.types import images_of
+from rft.core.generation import Completion, Generator, Policy, Request, Scoring
+from rft.core.types import Message, images_of
 from rft.models.generation.chat import ChatFormat
 
 Key = TypeVar("Key")
@@ -74,6 +74,9 @@ class CachedPolicy:
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         return ask_for_missing(self._policy, requests, list(map(self._path, requests)), _read, _write)
+
+    def log_likelihood(self, messages: list[Message], response: str) -> float | None:
+        return self._policy.log_likelihood(messages, response) if isinstance(self._policy, Scoring) else None
 
     def _path(self, request: Request) -> Path:
         shown = self._chat.render(request.messages), list(map(image_id, images_of(request.messages)))

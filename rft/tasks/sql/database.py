@@ -15,6 +15,29 @@ class QueryError(Exception):
     """The query is at fault, and not the database. The message finishes "The query failed: "."""
 
 
+class TooSlowError(QueryError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"it ran for more than {seconds:g} seconds (task.timeout)")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    is_primary: bool
+    refers_to: tuple[str, str] | None
+    """A table and its column, which is empty for the primary key."""
+
+
+@dataclass(frozen=True)
+class Table:
+    spelled: str
+    columns: list[Column]
+    view: str | None = None
+    """The query behind it."""
+    is_full_text: bool = False
+
+
 @dataclass(frozen=True)
 class Result:
     rows: list[Row]
@@ -26,23 +49,33 @@ class Database(Protocol):
     """Its name for people."""
     grammar: str
     """Its name for sqlglot."""
-    columns: dict[str, list[str]]
-    """Their names, by table."""
-
-    def tables(self) -> dict[str, list[str]]:
-        """Each table and view with its columns, spelled as in a CREATE statement."""
+    tables: dict[str, Table]
+    """By name, views included."""
 
     def spelled(self, name: str) -> str:
-        """A table's or a column's, in quotes if it needs them."""
+        """A column's, in quotes if it needs them."""
 
     def run(self, query: str) -> Result:
         """Raises QueryError where the query is at fault."""
 
+    def fingerprint(self) -> str:
+        """Changes when anything does that a query can read."""
+
     def close(self) -> None: ...
 
 
-def too_slow(seconds: float) -> QueryError:
-    return QueryError(f"it ran for more than {seconds:g} seconds (task.timeout)")
+def definitions(database: Database) -> dict[str, list[str]]:
+    """Each table with its columns, spelled as in a CREATE statement."""
+
+    def defined(column: Column) -> str:
+        own = f"{database.spelled(column.name)} {column.type}".strip()
+        if not column.refers_to:
+            return own
+        table, to = column.refers_to
+        other = database.tables[table].spelled if table in database.tables else database.spelled(table)
+        return f"{own} REFERENCES {other}" + (f"({database.spelled(to)})" if to else "")
+
+    return {table.spelled: list(map(defined, table.columns)) for table in database.tables.values()}
 
 
 def fetched(cursor: Iterable[Sequence[object]]) -> list[Row]:

@@ -1,6 +1,7 @@
 """`task.database` -> a database."""
 
 import importlib.util
+from contextlib import closing
 from pathlib import Path
 
 from rft.core.config.task import is_server
@@ -8,10 +9,18 @@ from rft.core.errors import InputError
 from rft.tasks.sql.database import Database
 from rft.tasks.sql.sqlite import SqliteFile
 
+_SECONDS_TO_DESCRIBE = 60
+
 
 def settled(location: str) -> str:
     """The same from any working folder."""
     return location if is_server(location) else str(Path(location).expanduser().absolute())
+
+
+def fingerprint(location: str) -> str:
+    """A digest of the database's contents. Raises InputError as `open_database` does."""
+    with closing(open_database(location, _SECONDS_TO_DESCRIBE)) as database:
+        return database.fingerprint()
 
 
 def open_database(location: str, seconds: float, memory_mb: int | None = None) -> Database:

@@ -15,7 +15,8 @@ from psycopg import sql
 from sqlglot.tokens import TokenType
 
 from rft.core.errors import InputError
-from rft.tasks.sql.database import ONLY_READING, QueryError, Result, fetched, too_slow
+from rft.core.identity import digest
+from rft.tasks.sql.database import ONLY_READING, Column, QueryError, Result, Table, TooSlowError, fetched
 
 _CONNECT_SECONDS = 10
 # Classes of SQLSTATE. The others, such as a lost connection or a table that is locked, are no wrong answer.
@@ -26,20 +27,31 @@ _IS_POWERFUL = """
 SELECT bool_or(pg_has_role(oid, 'MEMBER')) FROM pg_roles
 WHERE rolsuper OR rolname IN ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program')
 """
-_COLUMNS = """
-SELECT t.oid, t.relname, c.attname, quote_ident(t.relname), quote_ident(c.attname),
-    format_type(c.atttypid, c.atttypmod) || coalesce((
-        SELECT format(' REFERENCES %s(%I)', k.confrelid::regclass, other.attname)
-        FROM pg_constraint k
+# A table outside the search path is named with its schema.
+_NAME = """
+CASE WHEN pg_table_is_visible({0}.oid) THEN '' ELSE {0}.relnamespace::regnamespace || '.' END || {0}.relname
+"""
+_COLUMNS = f"""
+SELECT t.oid, {_NAME.format("t")}, t.oid::regclass::text,
+    CASE WHEN t.relkind = 'v' THEN pg_get_viewdef(t.oid) END,
+    c.attname, quote_ident(c.attname), format_type(c.atttypid, c.atttypmod),
+    EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = t.oid AND k.contype = 'p'
+        AND c.attnum = ANY(k.conkey)),
+    (
+        SELECT ARRAY[{_NAME.format("parent")}, other.attname::text]
+        FROM pg_constraint k JOIN pg_class parent ON parent.oid = k.confrelid
         JOIN pg_attribute other ON other.attrelid = k.confrelid
             AND other.attnum = k.confkey[array_position(k.conkey, c.attnum)]
         WHERE k.conrelid = t.oid AND k.contype = 'f' ORDER BY k.oid LIMIT 1
-    ), '')
+    )
 FROM pg_class t JOIN pg_attribute c ON c.attrelid = t.oid AND c.attnum > 0 AND NOT c.attisdropped
-WHERE t.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT t.relispartition AND pg_table_is_visible(t.oid)
-    AND t.relnamespace <> 'pg_catalog'::regnamespace AND has_column_privilege(t.oid, c.attnum, 'SELECT')
-ORDER BY t.relname, c.attnum
+JOIN pg_namespace n ON n.oid = t.relnamespace AND n.nspname !~ '^pg_|^information_schema$'
+WHERE t.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT t.relispartition
+    AND has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(t.oid, c.attnum, 'SELECT')
+    AND NOT EXISTS (SELECT FROM pg_depend d WHERE (d.classid, d.objid, d.deptype) = (t.tableoid, t.oid, 'e'))
+ORDER BY t.relname, n.nspname, c.attnum
 """
+_CONTENTS = "SELECT count(*), sum(hashtextextended(ROW({})::text, 0)) FROM {}"
 _VOLATILE = """
 SELECT lower(proname) FROM pg_proc
 WHERE provolatile = 'v' AND prorettype <> 'trigger'::regtype AND NOT 'internal'::regtype = ANY(proargtypes)
@@ -69,18 +81,14 @@ class PostgresServer:
                 "CREATE ROLE rft LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO rft"
             )
         self._oids = list({oid for oid, *_ in listed})
-        self.columns: dict[str, list[str]] = {}
-        self._definitions: dict[str, list[str]] = {}
+        self.tables: dict[str, Table] = {}
         self._spellings: dict[str, str] = {}
-        for _, table, column, spelled_table, spelled_column, kind in listed:
-            self.columns.setdefault(table, []).append(column)
-            self._definitions.setdefault(spelled_table, []).append(f"{spelled_column} {kind}")
-            self._spellings |= {table: spelled_table, column: spelled_column}
+        for _, table, spelled_table, view, column, spelled_column, kind, is_primary, link in listed:
+            own = self.tables.setdefault(table, Table(spelled_table, [], view))
+            own.columns.append(Column(column, kind, is_primary, link and tuple(link)))
+            self._spellings[column] = spelled_column
         self._volatile = {name for (name,) in volatile}
-        self._own_names = set(map(str.lower, self._spellings))
-
-    def tables(self) -> dict[str, list[str]]:
-        return self._definitions
+        self._own_names = {name.rpartition(".")[2].lower() for name in (*self.tables, *self._spellings)}
 
     def spelled(self, name: str) -> str:
         return self._spellings.get(name) or sql.Identifier(name).as_string()
@@ -98,13 +106,26 @@ class PostgresServer:
                     rows = fetched(stream)
                 return Result(rows, self._connection.execute(_HAS_READ, [self._oids]).fetchall() == [(True,)])
         except psycopg.errors.QueryCanceled:
-            raise too_slow(self._seconds) from None
+            raise TooSlowError(self._seconds) from None
         except psycopg.errors.ReadOnlySqlTransaction:
             raise QueryError(ONLY_READING) from None
         except psycopg.Error as error:
             if isinstance(error, psycopg.DataError) or (error.sqlstate or "").startswith(_FAULTS_OF_QUERY):
                 raise QueryError(error.diag.message_primary or str(error)) from None
             raise
+
+    def fingerprint(self) -> str:
+        """The server reads every row, and sends a sum."""
+        sums = []
+        for table in self.tables.values():
+            columns = ", ".join(self.spelled(column.name) for column in table.columns)
+            # What cannot be read, such as a broken view, cannot change a verdict either.
+            with contextlib.suppress(psycopg.ProgrammingError, psycopg.DataError), self._transaction():
+                self._connection.execute("SET LOCAL statement_timeout = 0")
+                sums.append(
+                    self._connection.execute(_CONTENTS.format(columns, table.spelled).encode()).fetchall()
+                )
+        return digest(repr(self.tables), repr(sums))
 
     def close(self) -> None:
         self._connection.close()

@@ -1,20 +1,22 @@
 """What it means for two results to be the same."""
 
-import ast
+import functools
 import itertools
 import json
 import math
+import re
 from collections.abc import Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from decimal import Decimal
 
 from rft.core.identity import digest
+from rft.tasks.sql.exported import python_value, spelling_of
 
 Row = tuple[str | None, ...]
 
 _DIGITS = 12
 _LONGEST_SPELLING = 80
-_MOST_COLUMN_ORDERS = 720
+_MOST_STEPS = 2000
 
 
 def cell(value: object) -> str | None:
@@ -46,12 +48,14 @@ def _parsed(answer: str) -> object:
     try:
         return json.loads(answer)
     except (ValueError, RecursionError):
-        if not answer.startswith("["):
-            return answer
+        pass
     try:
-        return ast.literal_eval(answer)  # as Python prints what it has fetched
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        raise ValueError("it starts like a list and is not valid JSON") from None
+        # Anything else that Python could read, such as 1,234 or 1e5, is one value as it was exported.
+        return python_value(answer) if re.match(r"\[|\(.*,\)$|\(['\"(]|[\w.]+\(", answer) else answer
+    except ValueError:
+        if answer.startswith("["):
+            raise ValueError("it starts like a list and is not valid JSON") from None
+        return answer
 
 
 @dataclass(frozen=True)
@@ -60,12 +64,43 @@ class Comparison:
 
     ordered: bool
     duplicates: bool
+    extra_columns: bool = False
+    exported: bool = False
+    """The expected values are in some other program's spelling, and may be rounded."""
 
     def same(self, got: list[Row], expected: list[Row]) -> bool:
-        if not got or not expected or len(got[0]) != len(expected[0]):
-            return got == expected
         wanted = self._settled(expected)
-        return any(self._settled(rows) == wanted for rows in _in_column_order_of(expected, got))
+        return any(self._settled(rows) == wanted for rows in self.alignments(got, expected))
+
+    def alignments(self, got: list[Row], expected: list[Row]) -> Iterator[list[Row]]:
+        """`got` in the columns and spelling of `expected`, in each way that gives the same set of rows."""
+        if not got or not expected:
+            return iter([got] if got == expected else [])
+        if len(got[0]) < len(expected[0]) or (len(got[0]) > len(expected[0]) and not self.extra_columns):
+            return iter([])
+        own, wanted = list(zip(*got, strict=True)), list(zip(*expected, strict=True))
+        steps = iter(range(_MOST_STEPS))
+
+        @functools.cache
+        def respelled(index: int, place: int) -> Row | None:
+            values, targets = set(own[index]), set(wanted[place])
+            if values == targets:
+                return own[index]
+            spelling = self.exported and spelling_of(values, targets)
+            return tuple(spelling[value] for value in own[index]) if spelling else None
+
+        def extend(done: list[Row], left: list[int]) -> Iterator[list[Row]]:
+            if len(done) == len(wanted):
+                yield list(zip(*done, strict=True))
+                return
+            goal = set(zip(*wanted[: len(done) + 1], strict=True))
+            # Of equal columns, one stands for all.
+            for index in {own[index]: index for index in left}.values():
+                column = respelled(index, len(done))
+                if column and next(steps, None) is not None and set(zip(*done, column, strict=True)) == goal:
+                    yield from extend([*done, column], [other for other in left if other != index])
+
+        return extend([], list(range(len(own))))
 
     def spelling(self, rows: list[Row]) -> str:
         """Short, and equal for equal results."""
@@ -90,14 +125,3 @@ def values_of(rows: list[Row]) -> set[str | None]:
 
 def _overlap(one: Set[Hashable], other: Set[Hashable]) -> float:
     return 2 * len(one & other) / (len(one) + len(other) or 1)
-
-
-def _in_column_order_of(expected: list[Row], got: list[Row]) -> Iterator[list[Row]]:
-    """`got` in each order of columns that gives every column the expected values."""
-    own = [set(column) for column in zip(*got, strict=True)]
-    wanted = [set(column) for column in zip(*expected, strict=True)]
-    fits = [[index for index, values in enumerate(own) if values == column] for column in wanted]
-    yield got
-    for order in itertools.islice(itertools.product(*fits), _MOST_COLUMN_ORDERS):
-        if len(set(order)) == len(order):
-            yield [tuple(row[index] for index in order) for row in got]

@@ -1,13 +1,27 @@
 """An SQLite file, opened so that a query can change nothing and reach no other file."""
 
 import functools
+import hashlib
 import re
 import sqlite3
 import time
 from pathlib import Path
 
+from sqlglot import exp
+
 from rft.core.errors import InputError
-from rft.tasks.sql.database import MOST_CHARACTERS, ONLY_READING, QueryError, Result, fetched, too_slow
+from rft.tasks.sql.database import (
+    MOST_CHARACTERS,
+    ONLY_READING,
+    Column,
+    QueryError,
+    Result,
+    Table,
+    TooSlowError,
+    fetched,
+)
+from rft.tasks.sql.rows import Row
+from rft.tasks.sql.syntax import parsed
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _LOADING_CODE = ("load_extension", "fts3_tokenizer")
@@ -18,53 +32,49 @@ _FAULTS_OF_QUERY = (
     sqlite3.SQLITE_RANGE,
     sqlite3.SQLITE_READONLY,
 )
+# Full-text tables ask for these on the query's behalf.
+_READING_PRAGMAS = ("data_version", "page_size")
+# The tables in which a virtual table keeps its contents.
+_SHADOWS = (
+    "config",
+    "content",
+    "data",
+    "docsize",
+    "idx",
+    "node",
+    "parent",
+    "rowid",
+    "segdir",
+    "segments",
+    "stat",
+)
 _STEPS_BETWEEN_CLOCKS = 10_000
 
 
-class SqliteFile:
-    dialect = "SQLite"
-    grammar = "sqlite"
+class GuardedConnection:
+    """Runs queries that only read, within a limit of time."""
 
-    def __init__(self, path: str, seconds: float, memory_mb: int | None) -> None:
-        self._seconds, self._deadline, self._refused = seconds, 0.0, False
+    def __init__(self, connection: sqlite3.Connection, seconds: float) -> None:
+        """The authorizer is asked only when a statement is compiled, so `connection` may cache none."""
+        self._connection, self._seconds = connection, seconds
+        self._refused = False
         self._read: set[str] = set()
-        if not Path(path).is_file():
-            raise InputError(f"there is no file {path}")
-        try:
-            # The authorizer is asked only when a statement is compiled, so none may be cached.
-            self._connection = sqlite3.connect(
-                f"{Path(path).as_uri()}?mode=ro", uri=True, isolation_level=None, cached_statements=0
-            )
-            self._connection.text_factory = lambda raw: raw.decode(errors="replace")
-            listed = self._connection.execute(
-                "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
-            )
-            self._columns = {name: self._columns_of(name) for (name,) in listed.fetchall()}
-            self.columns = {table: list(own) for table, own in self._columns.items()}
-        except sqlite3.Error as error:
-            raise InputError(f"SQLite cannot read it: {error}") from None
-        self._connection.executescript("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY")
-        if memory_mb:
-            self._connection.execute(f"PRAGMA hard_heap_limit = {memory_mb * 2**20}")
-        self._connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-        self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MOST_CHARACTERS)
-        self._connection.set_authorizer(self._authorize)
+        # Unlike a replacement character, an escape keeps two such texts apart.
+        connection.text_factory = lambda raw: raw.decode(errors="backslashreplace")
+        connection.execute("PRAGMA temp_store = MEMORY")
+        connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MOST_CHARACTERS)
+
+    def run(self, query: str) -> tuple[list[Row], set[str]]:
+        """The rows, and the tables that were read."""
+        self._refused, self._read = False, set()
         # Processor time, so that a busy machine does not change a verdict.
-        self._connection.set_progress_handler(
-            lambda: time.process_time() > self._deadline, _STEPS_BETWEEN_CLOCKS
-        )
-
-    def tables(self) -> dict[str, list[str]]:
-        return {_quoted(name): list(own.values()) for name, own in self._columns.items() if own}
-
-    def spelled(self, name: str) -> str:
-        return _quoted(name)
-
-    def run(self, query: str) -> Result:
-        self._deadline, self._refused, self._read = time.process_time() + self._seconds, False, set()
+        deadline = time.process_time() + self._seconds
+        self._connection.set_progress_handler(lambda: time.process_time() > deadline, _STEPS_BETWEEN_CLOCKS)
+        self._connection.set_authorizer(self._authorize)
         cursor = self._connection.cursor()
         try:
-            rows = fetched(cursor.execute(query))
+            return fetched(cursor.execute(query)), self._read
         except MemoryError:
             raise QueryError("it needs too much memory (task.memory_mb)") from None
         except (sqlite3.ProgrammingError, ValueError) as error:
@@ -72,16 +82,14 @@ class SqliteFile:
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
             if code == sqlite3.SQLITE_INTERRUPT:
-                raise too_slow(self._seconds) from None
+                raise TooSlowError(self._seconds) from None
             if self._refused or code in _FAULTS_OF_QUERY:
                 raise QueryError(ONLY_READING if self._refused else str(error)) from None
             raise
         finally:
             cursor.close()
-        return Result(rows, bool(self._read & {"sqlite_master", *map(str.lower, self._columns)}))
-
-    def close(self) -> None:
-        self._connection.close()
+            self._connection.set_authorizer(None)
+            self._connection.set_progress_handler(None, 0)
 
     def _authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:
         if action == sqlite3.SQLITE_READ and second != "ROWID":
@@ -89,32 +97,84 @@ class SqliteFile:
         # SQLite asks this of itself when it first meets a function such as json_each.
         if action == sqlite3.SQLITE_UPDATE and first == "sqlite_master":
             return sqlite3.SQLITE_IGNORE
+        if action == sqlite3.SQLITE_PRAGMA and first in _READING_PRAGMAS and second is None:
+            return sqlite3.SQLITE_OK
         if action in _READING and not (action == sqlite3.SQLITE_FUNCTION and second in _LOADING_CODE):
             return sqlite3.SQLITE_OK
         self._refused = True
         return sqlite3.SQLITE_DENY
 
-    def _columns_of(self, table: str) -> dict[str, str]:
-        """Each one's definition, by its name."""
+
+class SqliteFile:
+    dialect = "SQLite"
+    grammar = "sqlite"
+
+    def __init__(self, path: str, seconds: float, memory_mb: int | None) -> None:
+        if not Path(path).is_file():
+            raise InputError(f"there is no file {path}")
+        try:
+            self._connection = sqlite3.connect(
+                f"{Path(path).as_uri()}?mode=ro", uri=True, isolation_level=None, cached_statements=0
+            )
+            self._guarded = GuardedConnection(self._connection, seconds)
+            self._listed = self._connection.execute(
+                "SELECT name, type, rootpage, sql FROM sqlite_master "
+                "WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+            ).fetchall()
+            self.tables = self._described()
+        except sqlite3.Error as error:
+            raise InputError(f"SQLite cannot read it: {error}") from None
+        self._connection.execute("PRAGMA query_only = ON")
+        if memory_mb:
+            self._connection.execute(f"PRAGMA hard_heap_limit = {memory_mb * 2**20}")
+
+    def spelled(self, name: str) -> str:
+        return quoted(name)
+
+    def run(self, query: str) -> Result:
+        rows, read = self._guarded.run(query)
+        return Result(rows, bool(read & {"sqlite_master", *(name.lower() for name, *_ in self._listed)}))
+
+    def fingerprint(self) -> str:
+        """Of the rows and not of the file, which lacks what is still in the write-ahead log."""
+        digest = hashlib.sha256()
+        for name, _, page, definition in self._listed:
+            digest.update(definition.encode())
+            cursor = self._connection.execute(f"SELECT * FROM {quoted(name)}") if page else ()
+            for row in cursor:
+                digest.update(repr(row).encode())
+        return digest.hexdigest()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _described(self) -> dict[str, Table]:
+        virtual = [name for name, kind, page, _ in self._listed if kind == "table" and not page]
+        shadows = {f"{name}_{ending}" for name in virtual for ending in _SHADOWS}
+        tables = {}
+        for name, kind, _, definition in self._listed:
+            if name not in shadows and (columns := self._columns_of(name)):
+                view = parsed(definition, self.grammar) if kind == "view" else None
+                query = view.expression.sql(self.grammar) if isinstance(view, exp.Create) else None
+                is_full_text = name in virtual and "fts" in definition.lower()
+                tables[name] = Table(quoted(name), columns, query, is_full_text)
+        return tables
+
+    def _columns_of(self, table: str) -> list[Column]:
         ask = self._connection.execute
         try:
             columns = ask(
-                "SELECT name, type FROM pragma_table_xinfo(?) WHERE hidden != 1", [table]
+                "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden != 1", [table]
             ).fetchall()
         except sqlite3.OperationalError:  # a broken view, or a table of an extension
-            return {}
+            return []
         keys = ask('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
-        links = {
-            own: f" REFERENCES {_quoted(other)}" + (f"({_quoted(to)})" if to else "")
-            for own, other, to in keys
-        }
-        return {
-            name: f"{_quoted(name)} {kind.upper()}".strip() + links.get(name, "") for name, kind in columns
-        }
+        links = {own: (other, to or "") for own, other, to in keys}
+        return [Column(name, kind.upper(), bool(place), links.get(name)) for name, kind, place in columns]
 
 
 @functools.cache
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     """In quotes only where SQLite would not read it without."""
     if re.fullmatch(r"[^\W\d]\w*", name):
         probe = sqlite3.connect(":memory:")

@@ -1,25 +1,39 @@
 """Questions to be answered with a query. The answer column holds the expected rows, or a reference query."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+import contextlib
+import functools
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlglot import exp
 
 from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
 from rft.core.types import Example, Grade
 from rft.tasks.prompted import TaskSetup, brief, place
+from rft.tasks.sql.database import MOST_ROWS, ONLY_READING, definitions
 from rft.tasks.sql.location import open_database, settled
+from rft.tasks.sql.luck.twins import transposed
 from rft.tasks.sql.rows import written_rows
+from rft.tasks.sql.syntax import bare, conditions, parsed, statements
 from rft.tasks.sql.text import find_query, is_query
+from rft.tasks.suspicion import Suspicion
 from rft.tasks.workers.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
 from rft.tasks.workers.worker import WorkerError
 
 _LONGEST_MENDED = 4000
+_TWINS_LOOKED_AT, _TWINS_TRIED = 16, 5
 _EASY_TO_HIT: tuple[list, ...] = ([], [("0",)], [("1",)], [(None,)])
+_GRAMMARS = ("sqlite", "postgres")
 
 
 @dataclass(kw_only=True)
 class SqlTask(CheckedTask):
+    has_database: bool = True
+    _findings: dict[tuple[str, str, str | None], Any] = field(default_factory=dict, init=False)
+
     def grade(self, example: Example, response: str) -> Grade:
         query = find_query(response)
         if query is None:
@@ -28,26 +42,103 @@ class SqlTask(CheckedTask):
             return Grade("wrong", feedback=f"The query is longer than {LONGEST_PROGRAM:,} characters.")
         return self.check(query=query, answer=example.answer, question=whole_question(example))
 
+    def fault(self, example: Example, response: str) -> str:
+        """Why the response cannot be right, whatever the question. Empty if nothing is known."""
+        query = find_query(response)
+        if query is None or len(query) > LONGEST_PROGRAM:
+            return "It holds no SQL query."
+        if self.has_database:
+            with contextlib.suppress(WorkerError):
+                reason = self.worker.call(action="fault", query=query)
+                return reason and f"The query failed: {reason}."
+        if not (tree := _parsed(query)):
+            return "It is not valid SQL."
+        is_one_query = isinstance(tree, exp.Query | exp.Values) and len(statements(query, _GRAMMARS[0])) == 1
+        return "" if is_one_query and not tree.find(exp.DML) else f"The query failed: {ONLY_READING}."
+
     def mends(self, example: Example, response: str) -> list[str]:
+        """For a doubted success, they include the queries that it could not beat."""
         query = find_query(response)
         if query is None or query not in response or len(query) > _LONGEST_MENDED:
             return []
         try:
-            mended = self.worker.call(query=query, answer=example.answer, mend=True)
-        except WorkerError:  # the attempt stays a failure, as it was
+            mended = self._ask("mends", example, query)
+            if self.grade(example, response).correct:
+                found = self._finding(example, query)
+                mended += [*found["better"], *found["level"]]
+        except WorkerError:  # the attempt stays as it was
             return []
-        before, _, after = response.rpartition(query)
-        return [before + one + after for one in mended]
+        return [_with_query(response, query, one) for one in mended]
+
+    def suspicion(
+        self,
+        example: Example,
+        response: str,
+        *,
+        peers: Sequence[str] = (),
+        trusted: Collection[str] = (),
+        others: Sequence[Example] = (),
+    ) -> Suspicion:
+        query = find_query(response)
+        if query is None or is_query(example.answer):
+            return Suspicion()
+        try:
+            rivals = dict.fromkeys(filter(None, map(find_query, peers)))
+            findings = [self._finding(example, query, other) for other in (None, *rivals) if other != query]
+            guesses = (
+                why for one in findings for test, why in one["guesses"].items() if not _has(trusted, test)
+            )
+            doubts = itertools.chain((one["doubt"] for one in findings), guesses)
+            if doubt := next(filter(None, doubts), "") or self._fails_twins(example, query, others):
+                return Suspicion(doubt)
+        except WorkerError as error:
+            return Suspicion(f"It could not be told from other queries: {error}.")
+        level = dict.fromkeys(rival for one in findings for rival in one["level"])
+        # Spelled alike, so that the model's taste in spacing does not decide.
+        contenders = (_with_query(response, query, one) for one in (findings[0]["own"], *level))
+        return Suspicion(contenders=tuple(contenders) if level else ())
+
+    def _ask(self, action: str, example: Example, query: str, **more: str | None) -> Any:
+        question = whole_question(example)
+        return self.worker.call(action=action, query=query, answer=example.answer, question=question, **more)
+
+    def _finding(self, example: Example, query: str, other: str | None = None) -> Any:
+        if (key := (example.id, query, other)) not in self._findings:
+            self._findings[key] = self._ask("examine", example, query, other=other)
+        return self._findings[key]
+
+    def _fails_twins(self, example: Example, query: str, others: Sequence[Example]) -> str:
+        near = itertools.islice(transposed(query, example, others), _TWINS_LOOKED_AT)
+        twins = (
+            one
+            for one in near
+            if one[1] != query and self.worker.call(action="finds_its_values", query=one[1])
+        )
+        verdicts = [self.grade(*twin).verdict for twin in itertools.islice(twins, _TWINS_TRIED)]
+        if (wrong := verdicts.count("wrong")) > verdicts.count("correct"):
+            return f"It is wrong for {wrong} of {len(verdicts)} questions that differ only in their values."
+        return ""
 
     def gold(self, example: Example) -> str:
         if is_query(example.answer):
-            return super().gold(example)
+            first, *others = statements(example.answer, _GRAMMARS[0])
+            return super().gold(replace(example, answer=first) if others else example)
         if example.solution and is_query(example.solution):
             return super().gold(replace(example, answer=example.solution, solution=None))
         return example.answer
 
     def audit(self, examples: Sequence[Example]) -> Iterator[tuple[str, list[str]]]:
         written = [one for one in examples if not is_query(one.answer)]
+        references = [one for one in examples if is_query(one.answer)]
+        grades = self.grade_all((one, self.gold(one)) for one in references)
+        if failed := [
+            (one, grade) for one, grade in zip(references, grades, strict=True) if not grade.correct
+        ]:
+            yield (
+                f"{len(failed):,} of {len(references):,} reference queries do not run on task.database, so "
+                "nothing is learned from them. Correct them, or leave out those about another database.",
+                [f"{place(one)}: {grade.feedback}" for one, grade in failed],
+            )
         if easy := [one for one in written if written_rows(one.answer)[0] in _EASY_TO_HIT]:
             yield (
                 f"{len(easy):,} of {len(examples):,} rows expect nothing, NULL, 0 or 1, "
@@ -64,32 +155,61 @@ def build(setup: TaskSetup) -> SqlTask:
         database=settings.database and settled(settings.database),
         ordered=settings.ordered,
         duplicates=settings.duplicates,
+        extra_columns=settings.extra_columns,
     )
     if setup.grades:
         check_answers(setup.examples)
     dialect, tables = _described(settings) if setup.grades or settings.instruction is None else ("", {})
     instruction = setup.instruction(dialect=dialect, tables=tables)
-    return SqlTask(instruction=instruction, reasoning=setup.reasoning, worker=worker)
+    return SqlTask(
+        instruction=instruction,
+        reasoning=setup.reasoning,
+        worker=worker,
+        has_database=bool(settings.database),
+    )
 
 
 def check_answers(examples: Sequence[Example]) -> None:
     for example in examples:
         try:
-            if not is_query(example.answer):
-                written_rows(example.answer)
+            count = 0 if is_query(example.answer) else len(written_rows(example.answer)[0])
         except ValueError as error:
             raise InputError(
                 f"{place(example)}: the answer {brief(example.answer)!r} is not rows or a query: {error}. "
                 'Write rows as in [["ohio", 3], ["utah", 5]].'
             ) from None
+        if count > MOST_ROWS:
+            raise InputError(
+                f"{place(example)}: the answer lists {count:,} rows, and a query may return {MOST_ROWS:,}. "
+                "Ask for fewer rows, or leave the question out."
+            )
+
+
+def _parsed(query: str) -> exp.Expr | None:
+    return next(filter(None, (parsed(query, grammar) for grammar in _GRAMMARS)), None)
+
+
+def _with_query(response: str, query: str, other: str) -> str:
+    before, found, after = response.rpartition(query)
+    return before + other + after if found else other
+
+
+def _has(responses: Collection[str], condition: str) -> bool:
+    return any(condition in _conditions(response) for response in responses)
+
+
+@functools.lru_cache(maxsize=100_000)
+def _conditions(response: str) -> frozenset[str]:
+    tree = _parsed(find_query(response) or "")
+    return frozenset(map(bare, conditions(tree)) if tree else ())
 
 
 def _described(settings: TaskSettings) -> tuple[str, dict[str, list[str]]]:
     if not settings.database:
         raise InputError("task=sql needs a database. Name it, as in task.database=shop.sqlite.")
     try:
-        with closing(open_database(settings.database, settings.timeout)) as database:
-            if not (tables := database.tables()):
+        with contextlib.closing(open_database(settings.database, settings.timeout)) as database:
+            if not (tables := definitions(database)):
                 raise InputError("it has no tables that you may read")
             return database.dialect, tables
     except InputError as error:

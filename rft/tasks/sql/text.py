@@ -1,5 +1,7 @@
 """Finding the query in a response, before any database sees it."""
 
+import contextlib
+import json
 import re
 
 from rft.tasks.reading.code_blocks import answer_text, fenced
@@ -19,12 +21,18 @@ _IS_STATEMENT = re.compile(rf"{_COMMENTS}(?:{_QUERY}|{_COMMAND})", re.I | re.S)
 _STARTS = (
     re.compile(r"^[ \t]*+(?=SELECT\b|WITH\b)", re.M),
     re.compile(r"`|\b(?=SELECT\b|WITH\b)"),
-    re.compile(r"^|:", re.M),
+    re.compile(r"^|[:>\]]", re.M),
 )
 _CLAUSES = "Select|From|Where|Group|Order|Having|Limit|Join|Inner|Left|And|Or|On|Union|Except|Intersect"
 _QUOTED_OR_END = re.compile(
     r"'[^']*+'|\"[^\"]*+\"|--[^\n]*+|/\*(?:(?!\*/).)*+\*/"
-    rf"|(?P<end>;|\n(?=[*#]*+(?!(?:{_CLAUSES})\b)[A-Z][a-z]++(?::| [a-z]++ )))",
+    r"|(?P<end>;|</\w++>|\[/\w++\]"
+    rf"|\n(?=[*#]*+(?!(?:{_CLAUSES})\b)(?:[A-Z][A-Za-z]++(?: \w++)?:(?!:)|[A-Z][a-z]++ [a-z]++ )))",
+    re.S,
+)
+_WRAPPED = re.compile(
+    r"(?:```\w*+\s*+|[\w ]{1,40}:\s*+)?"
+    r"(?P<whole>\{.*\}|(?P<quote>[\"']).*(?P=quote)|“.*”)[.;]?\s*+(?:```)?",
     re.S,
 )
 _MOST_STARTS = 200
@@ -36,7 +44,7 @@ def is_query(text: str) -> bool:
 
 def find_query(response: str) -> str | None:
     """The last code block that holds a statement, or else the statement that stands in the prose."""
-    text = answer_text(response)
+    text = _unwrapped(answer_text(response))
     if blocks := [block for block in fenced(text) if _IS_STATEMENT.match(block)]:
         return _without_prose(blocks[-1])
     if _IS_STATEMENT.match(text):
@@ -47,6 +55,18 @@ def find_query(response: str) -> str | None:
                 rest = text[start.end() :]
                 return _without_prose(rest.partition("`")[0] if start[0] == "`" else rest)
     return None
+
+
+def _unwrapped(text: str) -> str:
+    """The query inside quotes, or inside a JSON object, that make up the whole response."""
+    if not (wrapped := _WRAPPED.fullmatch(text.strip())):
+        return text
+    whole = wrapped["whole"]
+    with contextlib.suppress(ValueError, RecursionError):
+        value = json.loads(whole)
+        texts = list(value.values()) if isinstance(value, dict) else [value]
+        return next((one for one in reversed(texts) if isinstance(one, str) and is_query(one)), text)
+    return whole[1:-1] if is_query(whole[1:]) else text
 
 
 def _without_prose(text: str) -> str:

@@ -157,3 +157,13 @@ def test_bfloat16_layers_that_are_laid_out_once_answer_alike(tiny_model):
         if isinstance(model.lm_head, torch.nn.Linear):
             pytest.skip("this processor has no fast bfloat16")
         torch.testing.assert_close(model(tokens).logits, expected, atol=0.1, rtol=0.02)
+
+
+def test_a_responses_likelihood_is_that_of_its_tokens(tiny_model):
+    (policy, chat), messages = make_policy(tiny_model()), make_requests(1)[0].messages
+    prompt, answer = chat.encode_prompt(messages), chat.encode_answer("a b c")
+    labels = torch.tensor([[-100] * len(prompt) + answer])
+    loss = AutoModelForCausalLM.from_pretrained(tiny_model())(
+        torch.tensor([prompt + answer]), labels=labels
+    ).loss
+    assert policy.log_likelihood(messages, "a b c") == pytest.approx(-loss.item() * len(answer), rel=1e-3)

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.functional import cross_entropy
 
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.errors import key
 from rft.core.generation import Completion, Listener, Request
 from rft.core.tools.calls import tools_of
-from rft.core.types import images_of
+from rft.core.types import Message, images_of
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.constraining import Constrainer
 from rft.models.generation.local.decoding import decode_plain, decode_shared
@@ -105,6 +106,19 @@ class TransformersPolicy:
                     job.index,
                     [self.chat.completion(one.tokens, len(job.prompt), tools) for one in job.samples],
                 )
+
+    def log_likelihood(self, messages: list[Message], response: str) -> float | None:
+        prompt, answer = self.chat.encode_prompt(messages), self.chat.encode_answer(response)
+        if len(prompt) + len(answer) > self.chat.context_length:
+            return None
+        with explain_out_of_memory("sampling", _MEMORY_CURE), without_cudnn_attention():
+            if self._model is None:
+                self._model = self._load()
+            with torch.inference_mode():
+                tokens = torch.tensor([*prompt, *answer], device=self._model.device)
+                output = self._model(input_ids=tokens[None, :-1], logits_to_keep=len(answer), use_cache=False)
+                logits = output.logits[0, -len(answer) :].float()
+                return -float(cross_entropy(logits, tokens[len(prompt) :], reduction="sum"))
 
     @cached_property
     def _constrainer(self) -> Constrainer:

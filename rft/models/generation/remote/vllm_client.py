@@ -20,7 +20,7 @@ from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Request
 from rft.core.progress import Progress
 from rft.core.tools.calls import tools_of
-from rft.core.types import images_of
+from rft.core.types import Message, images_of
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat, chat_turns
 from rft.models.generation.constraining import structured_outputs
@@ -255,6 +255,13 @@ class ServedPolicy(ABC):
     def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
         with self.ready() as (client, served):
             return client.stream(served, request, write)
+
+    def log_likelihood(self, messages: list[Message], response: str) -> float | None:
+        answer = self.chat.encode_answer(response)
+        tokens = [*self.chat.encode_prompt(messages), *answer]
+        with self.ready() as (client, served):
+            fits = len(tokens) < client.context_length
+            return sum(client.score(served, tokens)[-len(answer) :]) if fits else None
 
     def count_tokens(self, text: str) -> int:
         return self.chat.count_tokens(text)

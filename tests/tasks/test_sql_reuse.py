@@ -3,7 +3,7 @@ import random
 import pytest
 
 from rft.core.types import Case
-from rft.method.shortcuts import adapted, reuses
+from rft.tasks.sql.reuse import adapted, reuses
 
 
 def case(question, response):
