@@ -17,6 +17,7 @@ from rft.models.generation.chat import ChatFormat
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
 from rft.runs.store.exports import note_export
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import read_manifest
 from rft.runs.store.model_manifest import ModelManifest
 from rft.runs.store.trust import refuse_strange_code
 from rft.serving.export.card import model_card
@@ -85,7 +86,7 @@ def export_model(
         if shown := manifest.recipe.presentation:
             memory = Memory.open(run.memory)
             saved = save_lessons(memory, RunFolder(folder).memory, None if whole_memory else shown)
-            changed = len(memory) != manifest.lessons or _edited_by_hand(memory, run.manifest.read()["id"])
+            changed = len(memory) != manifest.lessons or _edited_by_hand(memory, read_manifest(run)["id"])
             manifest = replace(manifest, lessons=saved)
         card = model_card(manifest, measured, chat, in_full=in_full, memory_changed=changed)
         write_lines(folder / "README.md", [card])

@@ -143,6 +143,17 @@ def test_an_adapter_that_is_served_already_is_told_from_its_neighbours(connect, 
         list(policy.generate([REQUEST]))
 
 
+def test_an_export_that_is_served_already_is_known_by_its_folders_name(connect, tmp_path):
+    (tmp_path / "there").mkdir()
+    served = {name: save_adapter(tmp_path / "there" / name) for name in ("banking", "other")}
+    policy, server = connect(fault="no updates", adapters=served)
+    export = save_adapter(tmp_path / "banking")
+    (export / "probe.json").rename(export / "rft-export.json")
+    policy.use(export)
+    list(policy.generate([REQUEST]))
+    assert sampled(server) == ["banking"]
+
+
 def test_a_prompt_over_the_servers_context_costs_only_itself(connect, capsys):
     policy, _ = connect(max_model_len=40)
     answers = dict(policy.generate([Request(messages=[user_turn("~" * 50)], max_tokens=8), REQUEST]))
