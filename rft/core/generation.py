@@ -16,7 +16,7 @@ class Constraint:
     kind: Literal["regex", "json", "options", "calls"]
     """`options` become a `regex` for each problem. `calls` follow the schemas of the prompt's tools."""
     spec: str = ""
-    """The expression, or the JSON Schema."""
+    """The expression, the JSON Schema, or for `calls` a JSON list of the tools that are exempt."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,11 @@ def known_response(task: Task, example: Example) -> str | None:
 def answers_are_responses(task: Task, examples: Sequence[Example]) -> bool:
     """Whether most are, going by rows from all over the data."""
     some = examples[:: max(1, len(examples) // _ROWS_TRIED)][:_ROWS_TRIED]
-    return 2 * sum(_accepted_answer(task, example) is not None for example in some) >= len(some)
+    verdicts = [
+        task.grade(one, task.gold(one)).verdict if one.answer or one.solution else "wrong" for one in some
+    ]
+    # A row that cannot be graded says nothing of the others.
+    return 2 * verdicts.count("correct") >= max(bool(some), len(some) - verdicts.count("unknown"))
 
 
 def is_teachable(attempt: Attempt) -> bool:

@@ -5,7 +5,7 @@
 QUESTIONS has the columns `question` and `sql`. Both queries run on changed copies of the database, which
 share no code with those that rft makes itself. In each, a fifth of the rows is dropped, the rest are put in
 another order, and every column that is no declared key is shuffled by itself. Results are sets of rows.
-A copy does not count where ORDER BY … LIMIT cuts through a tie, since the result is then not defined.
+Where ORDER BY … LIMIT cuts through a tie, any of the tied rows will do.
 """
 
 import argparse
@@ -58,11 +58,14 @@ def result(database: sqlite3.Connection, query: str) -> set[tuple[str, ...]]:
 
 
 def differ(queries: tuple[str, str], copies: list[list[sqlite3.Connection]]) -> bool:
-    return any(
-        result(copy, queries[0]) != result(copy, queries[1])
-        and all(result(copy, one) == result(twin, one) for one in queries if _TAKES_THE_FIRST.search(one))
-        for copy, twin in copies
-    )
+    def differs_on(twins: list[sqlite3.Connection]) -> bool:
+        (own, own_again), (right, right_again) = ([result(one, query) for one in twins] for query in queries)
+        if _TAKES_THE_FIRST.search(queries[1]) and right != right_again:
+            return False
+        keeps_one_of_the_tied = _TAKES_THE_FIRST.search(queries[0]) and own != own_again
+        return not (own | own_again <= right if keeps_one_of_the_tied else own == right)
+
+    return any(map(differs_on, copies))
 
 
 def lines(path: Path) -> list[dict]:

@@ -189,6 +189,12 @@ def test_a_bound_that_the_rows_leave_open_needs_a_trusted_query(ask, taught):
     assert taught(example, late, trusted=["SELECT COUNT(*) FROM staff AS s WHERE s.days > 5"]) == [late]
 
 
+def test_what_comes_before_the_question_vouches_and_asks_for_nothing(ask, taught):
+    late = "SELECT name FROM staff WHERE days > 5"
+    notes = "Late means over 5 days. A top sale has an amount over 80, the highest in the red team."
+    assert taught(ask(f"{notes}\nWho is late?\nSQL:", late), late) == [late]
+
+
 def test_a_query_must_also_answer_the_questions_that_differ_only_in_their_values(ask, taught):
     meant = "SELECT name FROM staff WHERE team = '{}' AND days > 5".format
     green, *others = (

@@ -76,4 +76,4 @@ def _is_same(left: exp.Expr, right: exp.Expr, catalog: Catalog) -> bool:
 
 def _says(question: Wording, value: str) -> bool:
     """A plural counts."""
-    return value in question.numbers or f" {' '.join(words_of(value))}" in f" {' '.join(question.words)}"
+    return value in question.all_numbers or f" {' '.join(words_of(value))}" in f" {question.all_text}"

@@ -39,7 +39,7 @@ FRAMING = frozenset(
     new none not number one order other out per return show tell than that the their there this total was were
     what when where which who with yes you""".split()  # noqa: SIM905
 )
-_SHORTEST_PREFIX, _LONGEST_PHRASE, _LONGEST_QUESTION = 4, 6, 4000
+_SHORTEST_PREFIX, _LONGEST_PHRASE, _FEWEST_WORDS, _LONGEST_QUESTION = 4, 6, 3, 4000
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _stem = functools.lru_cache(maxsize=100_000)(snowballstemmer.stemmer("english").stemWord)
 
@@ -57,10 +57,19 @@ def parts_of(name: str) -> tuple[str, ...]:
 
 
 class Wording:
-    """Its methods give words by their places in the question."""
+    """Its methods give words by their places in the question.
 
-    def __init__(self, question: str) -> None:
-        question = question[-_LONGEST_QUESTION:]
+    The question is the text's last line of some length. What comes before, such as earlier turns,
+    definitions or a schema, can vouch for a constant, and asks for nothing.
+    """
+
+    def __init__(self, text: str) -> None:
+        lines = reversed(text.splitlines())
+        question = next((line for line in lines if len(line.split()) >= _FEWEST_WORDS), text)[
+            -_LONGEST_QUESTION:
+        ]
+        self.all_text = " ".join(words_of(text))
+        self.all_numbers = [one.replace(",", "") for one in _NUMBER.findall(text)]
         self.words = words_of(question)
         self.numbers = [one.replace(",", "") for one in _NUMBER.findall(question)]
         self._text = " ".join(self.words)
@@ -83,8 +92,8 @@ class Wording:
     def mentions(self, constant: str) -> bool:
         """A date counts if its year is named, and a number in any unit."""
         if number := _NUMBER.match(constant.lstrip("-")):
-            return any(is_about(number[0], own) for own in (*self.numbers, *self._spelled))
-        return bool(self.named_by(constant))
+            return any(is_about(number[0], own) for own in (*self.all_numbers, *self._spelled))
+        return bool(self.named_by(constant)) or f" {' '.join(words_of(constant))} " in f" {self.all_text} "
 
     def phrases(self) -> Iterator[range]:
         count = len(self.words)
@@ -105,12 +114,13 @@ class Wording:
 
     def _words_like(self, part: str) -> set[int]:
         def is_like(word: str) -> bool:
-            # As in "indep" for "independence", and "dense" for "density".
+            # As in "indep" for "independence", "dense" for "density", and "language" in "countrylanguage".
             pairs = ((part, word), (_stem(word), part))
             is_short_for = any(
                 len(short) >= _SHORTEST_PREFIX and long.startswith(short) for short, long in pairs
             )
-            return _stem(word) == _stem(part) or (is_short_for and word not in FRAMING)
+            is_inside = len(_stem(word)) > _SHORTEST_PREFIX and _stem(word) in part
+            return _stem(word) == _stem(part) or ((is_short_for or is_inside) and word not in FRAMING)
 
         return {place for place, word in enumerate(self.words) if is_like(word)}
 
