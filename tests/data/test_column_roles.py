@@ -113,3 +113,9 @@ def test_only_what_sums_up_is_left_out(save, pairs):
         assert [question for question, _ in found] == ["total", "Boats?", last.split(",")[0]]
     rows = '{"question": "Boats?", "answer": 44}\n{"question": "Total", "answer": 44}'
     assert pairs(save(rows, "t.jsonl")) == [("Boats?", "44")]
+
+
+def test_what_a_spreadsheet_or_a_web_page_leaves_behind(save, read):
+    examples, notes = read(save("question,answer\nHow\xa0many?,4\nIs 5\xa0m deep?,#1\nMean?,#DIV/0!\n"))
+    assert [(one.question, one.answer) for one in examples] == [("How many?", "4"), ("Is 5\xa0m deep?", "#1")]
+    assert notes == ["train.csv:4 is left out: its answer is a spreadsheet's error, #DIV/0!."]

@@ -233,6 +233,7 @@ WIRE = {"id": "1", "type": "function", "function": {"name": "tide", "arguments":
         '<function=tide>{"port": "Vik"}</function>',
         'Thought: look it up.\nAction: tide\nAction Input: {"port": "Vik"}',
         "[{'name': 'tide', 'args': {'port': 'Vik'}, 'type': 'tool_call'}]",
+        {"role": "assistant", "content": "", "toolCalls": [{"toolName": "tide", "args": str(VIK)}]},
         {"tool": "tide", "tool_input": VIK, "log": "Invoking"},
         {"thought": "", "tool_calls": [json.loads(ONE)]},
         {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [WIRE]}}]},
@@ -301,13 +302,17 @@ def test_names_and_values_that_a_parser_of_python_would_refuse(reference, calls)
         "name: tide\nport: Vik",
         "Action: tide\nAction Input: Vik",
         ["tide"],
+        "[tide]",
+        [{"type": "reasoning"}],
+        {"name": "tide", "text": "Vik"},
+        {"name": "tide", "arguments": "[" * 5000},
         {"name": "tide", "with": VIK},
         {"name": "tide", "port": "Vik"},
         {"role": "assistant", "content": [{"type": "server_tool_use", "name": "tide", "input": VIK}]},
         {"type": "ai", "content": "", "invalid_tool_calls": [{"name": "tide", "args": '{"po'}]},
         [{"type": "web_search_call", "id": "w"}],
     ],
-    ids=str,
+    ids=lambda reference: str(reference)[:60],
 )
 def test_what_looks_like_a_call_never_means_none(save, reference):
     rows = [{"question": f"q{n}", "tools": [TOOL], "answer": a} for n, a in enumerate([reference, ONE, ONE])]

@@ -14,7 +14,7 @@ from rft.core.types import Message, Tool, user_turn
 
 NO_CALL = "None of the tools is needed for that."
 """The words to teach where the data says only that no call is right."""
-_END_OF_TURN = re.compile(r"\s*(?:<\|(?:endoftext|im_end|eot_id|eom_id)\|>\s*)+\Z")
+_END_OF_TURN = re.compile(r"<\|(?:endoftext|im_end|eot_id|eom_id)\|>\s*\Z")
 
 
 def as_reply(given: Any, names: Collection[str] = ()) -> str:
@@ -24,8 +24,8 @@ def as_reply(given: Any, names: Collection[str] = ()) -> str:
     `names` or of any other, and cannot be read.
     """
     if isinstance(given, str):
-        text, given = _END_OF_TURN.sub("", given), None
-        if text.lstrip().startswith(("[", "{")):
+        text, given = without_ending(given), None
+        if text.startswith(("[", "{")):
             with suppress(ValueError):
                 given = literal(text)
         if given is None:
@@ -34,8 +34,8 @@ def as_reply(given: Any, names: Collection[str] = ()) -> str:
     # After a question comes its last reply. Without one, the first is what was asked for.
     step = -1 if any(turn["role"] == "user" for turn in turns) else 1
     own = list(takewhile(lambda turn: turn["role"] not in ("user", "tool"), turns[::step]))[::step]
-    if turns and not own:
-        raise ValueError("it is not the assistant's turn")
+    if given and not own:
+        raise ValueError("it holds no reply of the assistant's")
     said = [turn_text(turn, names) for turn in own if turn["role"] != "system"]
     return "\n".join(filter(None, said)) or NO_CALL
 
@@ -48,7 +48,12 @@ def turn_text(turn: Turn, names: Collection[str] = ()) -> str:
     if calls := literal(calls) if isinstance(calls, str) else calls:
         listed = calls if isinstance(calls, list) else [calls]
         return write_calls([call for one in listed for call in _calls(one)], inert(words))
-    return in_rfts_form(_END_OF_TURN.sub("", words), names)
+    return in_rfts_form(without_ending(words), names)
+
+
+def without_ending(text: str) -> str:
+    """Some logs keep the token that ends a turn."""
+    return _END_OF_TURN.sub("", text).strip()
 
 
 def _items(given: Any) -> list[Any]:
@@ -72,7 +77,8 @@ def _turns(item: Any) -> list[Turn]:
     if (turns := openai_turns(item)) is not None:
         return turns
     turn = (openai_turns({"role": "assistant", "content": [item]}) or [])[0]
-    if turn["content"] == [item] and not (isinstance(item, Mapping) and part_text(item) is not None):
+    is_text = isinstance(item, Mapping) and not item.get("name") and part_text(item) is not None
+    if turn["content"] == [item] and not is_text:
         turn |= {"content": "", "tool_calls": [item]}
     return [turn]
 

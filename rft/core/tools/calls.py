@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rft.core.tools.literals import literal
 from rft.core.types import Message, Tool, user_turn
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
@@ -90,7 +91,7 @@ def as_call(given: Any) -> Call:
                 raise ValueError(f"{name} has {key!r}, and no 'arguments'")
     arguments: Any = next((call[key] for key in _ARGUMENT_KEYS if call.get(key)), {})
     if isinstance(arguments, str):
-        arguments = json.loads(arguments, parse_constant=_refuse)
+        arguments = literal(arguments)
     if not isinstance(arguments, Mapping):
         raise ValueError(f"the arguments of {name} are not an object")
     return Call(name, dict(arguments))

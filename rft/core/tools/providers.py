@@ -4,6 +4,7 @@ Known are Anthropic's, Bedrock's and Gemini's parts, the items of OpenAI's Respo
 ShareGPT's. A part that is not understood is kept, for the reader to refuse.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ _ROLES |= dict.fromkeys(("gpt", "model", "bot", "ai"), "assistant")
 _ROLES |= dict.fromkeys(("function", "observation", "ipython", "function_response", "tool_response"), "tool")
 _LANGCHAIN_TYPES = ("system", "human", "ai", "tool", "function")
 _CALLS = ("tool_use", "tool_call", "tool-call", "function_call", "functionCall", "toolUse")
+_CALLS_KEY = re.compile(r"(?:tool|function)_?(?:calls?|uses?|invocations)", re.I)
 _RESULTS = ("tool_result", "tool-result", "function_response", "functionResponse", "toolResult")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoningContent", "thought")
 _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
@@ -72,7 +74,8 @@ def _without_wrapping(item: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _listed_calls(turn: Mapping[str, Any]) -> Any:
     """A list, or text that spells one."""
-    calls = turn.get("tool_calls") or list(filter(None, [turn.get("function_call")]))
+    calls: Any = next((value for key, value in turn.items() if value and _CALLS_KEY.fullmatch(str(key))), [])
+    calls = [calls] if isinstance(calls, Mapping) else calls
     if isinstance(broken := turn.get("invalid_tool_calls"), list) and isinstance(calls, list):
         calls = calls + broken
     if not calls and isinstance(raw := turn.get("additional_kwargs"), Mapping):

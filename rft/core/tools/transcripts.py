@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from rft.core.tools.call_logs import without_ending
 from rft.core.tools.calls import RESULT_CLOSE, RESULT_OPEN
 from rft.core.tools.literals import literal, outer_marks
 from rft.core.tools.schemas import as_tools
@@ -16,7 +17,6 @@ _SPEAKER = re.compile(
     r"|\A(system):|<\|im_start\|>(\w+)",
     re.I | re.M,
 )
-_END_OF_TURN = re.compile(r"<\|(?:endoftext|im_end)\|>\s*\Z")
 _LISTING = re.compile(r"""(?:\[\s*)?\{\s*["'](?:name|type|description|function)["']""")
 _SENTENCE = re.compile(r"\S.*?(?:(?<!\.)[.!?](?=\s)|$)\s*", re.M)
 _RESULT = re.compile(rf"{RESULT_OPEN}\s*(.*?)\s*{RESULT_CLOSE}", re.S)
@@ -36,7 +36,7 @@ def spoken_turns(text: str) -> list[dict[str, str]]:
     turns = []
     for mark, end in zip(marks, [*(later.start() for later in marks[1:]), None], strict=True):
         role = (mark[1] or mark[2] or mark[3]).lower()
-        content = _END_OF_TURN.sub("", text[mark.end() : end]).strip()
+        content = without_ending(text[mark.end() : end])
         turns.append({"role": "tool" if role.startswith(("function", "tool")) else role, "content": content})
     return turns
 
@@ -50,7 +50,7 @@ def listed_tools(system: str) -> tuple[str, list[Tool]]:
     kept, found, position, searched = "", list[Any](), 0, 0
     while start := _LISTING.search(system, searched):
         closing = (place + 1 for place, mark in outer_marks(system, start.start()) if mark in "]}")
-        searched = next(closing, start.end())
+        searched = next(closing, len(system))
         with suppress(ValueError):
             value = literal(system[start.start() : searched])
             if all(map(_is_tool, listed := value if isinstance(value, list) else [value])):

@@ -41,7 +41,8 @@ def looks_like_call(words: str, names: Collection[str] = ()) -> bool:
     named = "|".join(re.escape(name) for name in names if name in words)
     called = rf"""(?<!\w)(?:{named})(?:\(\s*(?:[\w$.-]+\s*[=:]|["'{{\[\d])|["']?\s*[:>]?\s*\{{|>)"""
     chosen = rf"""(?i:name|tool|function|action|call)["']?\s*[:=]\s*["']?(?:{named})(?:["']|\s*$)"""
-    return bool(named and re.search(f"{called}|{chosen}", words, re.M))
+    alone = rf"\A\W*(?:{named})\W*\Z"
+    return bool(named and re.search(f"{called}|{chosen}|{alone}", words, re.M))
 
 
 def in_rfts_form(text: str, names: Collection[str] = ()) -> str:

@@ -1,6 +1,7 @@
 """Rows to problems."""
 
 import json
+import re
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -20,6 +21,8 @@ from rft.data.parsing.layouts import earlier_turns, marked_options, option_label
 from rft.data.parsing.problem_ids import identity
 from rft.data.parsing.questions import asked_turns, has_images
 from rft.data.threads import map_in_threads
+
+_SHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!)|#{4,}")
 
 
 def examples_from_table(
@@ -139,6 +142,8 @@ def _answer(value: Any, column: str, needs: RowNeeds) -> tuple[str, str | None, 
     answer, solution = (output_text(value), None) if needs.verbatim else part_answer(output_text(value))
     if not answer and not needs.answer_optional:
         raise UnusableRowError(f"it has no answer in {column!r}")
+    if _SHEET_ERROR.fullmatch(answer):
+        raise UnusableRowError(f"its answer is a spreadsheet's error, {answer}")
     return answer, solution, aliases
 
 

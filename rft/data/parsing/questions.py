@@ -57,6 +57,8 @@ def _turns(row: Row, columns: Columns) -> tuple[list[Message], list[_Places]]:
             raise UnusableRowError("its conversation does not end with a question from the user")
         return messages, [turn_images(turn) for turn in chat_turns(*values.values())[: len(messages)]]
     texts = {column: "" if value in ([], {}) else cell_text(value) for column, value in values.items()}
+    # Copied from a web page, text may have a no-break space for every space. Among others, one is meant.
+    texts = {column: text if " " in text else text.replace("\xa0", " ") for column, text in texts.items()}
     # A passage without its question is no problem, but an instruction without an input is one.
     needed = [column for column in texts if plain_name(column) not in PASSAGE | DEFINITIONS] or list(texts)
     if needed and not any(texts[column] for column in needed):
