@@ -1,7 +1,9 @@
 """The judge of `task=judge`: the model that the `reflector.*` keys name, without any training."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from platformdirs import user_state_path
 
@@ -11,8 +13,6 @@ from rft.core.errors import InputError
 from rft.core.generation import Completion, Generator, Request
 from rft.core.identity import digest
 from rft.models.generation.turns import take_turn
-from rft.runs.diagnoses.folder import DiagnosisFolder
-from rft.runs.store.folder import RunFolder
 from rft.tasks.judge import HostedJudge
 from rft.tasks.prompted import Judge
 from rft.tasks.verdicts import PaidVerdicts
@@ -56,14 +56,15 @@ def _hosted(config: Config) -> HostedJudge:
     from rft.models.generation.remote.api_key import with_own_keys
     from rft.models.generation.remote.endpoint import Endpoint
 
-    reflector, run = with_own_keys(config).reflector, RunFolder(config.run_dir)
+    reflector, run = with_own_keys(config).reflector, Path(config.run_dir or os.devnull).expanduser()
     paid = PaidVerdicts(
-        in_run=run.path / "verdicts.jsonl",
+        in_run=run / "verdicts.jsonl",
         before_run=user_state_path("rft") / "verdicts" / f"{digest(reflector.url)}.jsonl",
-        has_run=lambda: run.manifest.exists() or DiagnosisFolder(run.path).manifest.exists(),
+        # A run or a diagnosis begins with its manifest.
+        has_run=lambda: any(run.glob("*.json")),
         cap=most_verdicts(config),
         # Measuring a finished run again is work of its own.
-        counts_saved=not run.summary.exists(),
+        counts_saved=not (run / "summary.json").exists(),
     )
     # It may reason without showing it.
     tokens = reflector.max_tokens or _VERDICT_TOKENS + _HOSTED_THINKING_TOKENS
