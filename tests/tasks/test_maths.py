@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -158,3 +159,39 @@ def test_a_tower_of_powers_is_unknown_and_costs_only_that_answer(make_task):
 @pytest.mark.parametrize(("answer", "verdict"), [("(0.25, 1)", "correct"), ("(25, 1)", "wrong")])
 def test_a_percentage_inside_an_expression(math_task, answer, verdict):
     assert math_task.grade(problem(answer), "\\boxed{(25\\%, 1)}").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "right", "unfinished"),
+    [
+        ("Factor $x^2 - 5x + 6$.", "(x-2)(x-3)", ["(3-x)(2-x)", "x^2-5x+6 = (x-3)(x-2)"], ["x^2-5x+6", "x(x-5)+6"]),
+        ("Factor x^2 + 2x + 1", "(x+1)^2", ["(x+1)(x+1)", "(1+x)²"], ["1 + 2x + x^2", "1(x^2+2x+1)"]),
+        ("Factorise $2x^4-2$ fully.", "2(x-1)(x+1)(x^2+1)", ["2(x^2+1)(x+1)(x-1)"], ["2(x^2-1)(x^2+1)", "(2x-2)(x+1)(x^2+1)"]),
+        ("Factor: 6x + 12", "6(x+2)", ["(2+x) \\cdot 6"], ["12 + 6x", "3(2x+4)"]),
+        ("Factor $-x^2+x$.", "x(1-x)", ["-x(x-1)"], ["x - x^2"]),
+        ("Give the prime factorization of 12.", "2^2 \\cdot 3", ["2 \\times 2 \\times 3"], ["12", "4 \\cdot 3"]),
+        ("Expand $(x+1)(x-2)$.", "x^2-x-2", ["-2 - x + x^2"], ["(x-2)(x+1)", "x(x-1)-2", "x^2-2x+x-2"]),
+        ("Expand (a+b)^2.", "a^2+2ab+b^2", ["b^2+a^2+2ba"], ["(a+b)^2", "(a+b)(a+b)"]),
+        ("Simplify $(-k + 4) + (-2 + 3k)$.", "2k+2", ["2(k+1)", "2+2k"], ["(-k+4)+(-2+3k)", "2k+4-2", "3k-k+2"]),
+        ("Simplify $\\frac{x^2-1}{x-1}$.", "x+1", ["1+x"], ["\\frac{x^2-1}{x-1}", "\\frac{(x-1)(x+1)}{x-1}"]),
+        ("Simplify $\\sqrt{72}$.", "6\\sqrt2", ["6 sqrt(2)"], ["\\sqrt{72}", "√72", "2\\sqrt{18}"]),
+        ("Simplify $x^2 \\cdot x^{-4}$.", "\\frac{1}{x^2}", ["x^{-2}"], ["x^2 x^{-4}"]),
+        ("Reduce 12/16 to lowest terms.", "\\frac{3}{4}", ["3/4"], ["\\frac{12}{16}", "6/8"]),
+        ("Rationalize the denominator of $\\frac{2}{\\sqrt{8}}$.", "\\frac{\\sqrt2}{2}", ["\\frac12\\sqrt{2}"], ["\\frac{2}{\\sqrt8}", "\\frac{1}{\\sqrt2}"]),
+        ("Write $\\frac{3}{20}$ as a decimal.", "0.15", [".150"], ["3/20"]),
+        ("Convert 0.75 to a fraction.", "\\frac{3}{4}", ["3/4"], ["0.75"]),
+        ("Complete the square: $y = x^2+2x+3$.", "y=(x+1)^2+2", ["y = 2+(1+x)^2"], ["y = x^2+2x+3"]),
+        ("Evaluate $(1+2i)6-3i$.", "6+9i", ["9i+6"], ["(1+2i)6-3i"]),
+        ("Compute \\[\\binom{5}{2}\\]", "10", ["10.0"], ["\\binom{5}{2}"]),
+        ("Which is larger, $2^{10}$ or $10^3$?", "1024", ["2^{10}"], []),
+        ("If $\\sin x = \\frac{1}{\\sqrt2}$, find $\\cos x$.", "\\frac{\\sqrt2}{2}", ["\\frac{1}{\\sqrt2}"], []),
+        ("What is the common factor of $x^2-1$ and $x^3-x$?", "(x-1)(x+1)", ["(1+x)(x-1)"], []),
+        ("Find the area of a square with side $x+1$.", "(x+1)^2", ["x^2+2x+1"], []),
+    ],
+)  # fmt: skip
+def test_the_form_that_a_problem_asks_for_counts(math_task, question, answer, right, unfinished):
+    example = Example(id="1", question=question, answer=answer)
+    accepted = [
+        one for one in (answer, *right, *unfinished) if math_task.grade(example, f"\\boxed{{{one}}}").correct
+    ]
+    assert accepted == [answer, *right]

@@ -8,11 +8,14 @@ all tiny numbers are equal, is replaced by a relative one.
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
 from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse, verify
+
+from rft.tasks.maths.asked_form import Form
+from rft.tasks.maths.shapes import has_form
 
 _READING = LatexExtractionConfig(
     boxed_match_priority=0,
@@ -43,10 +46,17 @@ _DECIMAL = re.compile(r"(?<![\d.])(\d*)\.(\d+)")
 _PRECISION = 50
 
 
-def comparer() -> Callable[[str, str], bool | None]:
+def comparer() -> Callable[..., bool | None]:
     logging.getLogger("math_verify").setLevel(logging.ERROR)
     equivalent("x + 1", "1 + x")  # The first parse is slow, and should not count against a time limit.
-    return equivalent
+    return lambda expected, given, forms=(): (
+        is_written_as(expected, given, forms) if forms else equivalent(expected, given)
+    )
+
+
+def is_written_as(expected: str, given: str, forms: Sequence[Form]) -> bool:
+    gold, answer = _parsed(expected), _parsed(given)
+    return all(has_form(form, gold, answer) for form in forms)
 
 
 def equivalent(expected: str, given: str) -> bool | None:

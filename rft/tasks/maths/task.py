@@ -8,6 +8,7 @@ from rft.core.errors import InputError
 from rft.core.identity import fold
 from rft.core.row_needs import Vetted
 from rft.core.types import Example, Grade, Verdict
+from rft.tasks.maths.asked_form import asked_forms, can_be_reduced, repeats
 from rft.tasks.maths.clock import Time, parse_time
 from rft.tasks.maths.prose import claimed_math, claimed_time
 from rft.tasks.maths.quantities import (
@@ -53,13 +54,14 @@ class MathTask(PromptedTask):
         return f"{steps}\nThe answer is \\boxed{{{boxed}}}.".strip()
 
     def grade(self, example: Example, response: str) -> Grade:
-        grades = [self._against(_bare(answer), response) for answer in (example.answer, *example.aliases)]
+        answers = (example.answer, *example.aliases)
+        grades = [self._against(_bare(answer), response, example.question) for answer in answers]
         return next((grade for grade in grades if grade.correct), grades[0])
 
     def close(self) -> None:
         self.worker.close()
 
-    def _against(self, answer: str, response: str) -> Grade:
+    def _against(self, answer: str, response: str, question: str) -> Grade:
         expected = unwrap(plain_math(answer))
         number = _quantity(expected)
         final = committed_answer(response)
@@ -77,6 +79,9 @@ class MathTask(PromptedTask):
             verdict = "correct" if verbatim else self._verdict(expected, given)
             if number and other_currency(answer, final.text, number, _quantity(given)):
                 verdict = "wrong"
+            if verdict == "correct" and not verbatim and not self._is_in_form(question, expected, given):
+                feedback = f"{brief(given)} has the right value, but the problem asks for the form {answer}."
+                return Grade("wrong", 0.0, feedback, given)
         except WorkerError as error:
             return Grade("unknown", feedback=f"{brief(given)} could not be compared with {answer}: {error}.")
         if verdict == "correct":
@@ -88,6 +93,17 @@ class MathTask(PromptedTask):
         return Grade(
             verdict, 0.0, f"The final answer is {answer}, not {brief(given)}.", str(_quantity(given) or given)
         )
+
+    def _is_in_form(self, question: str, expected: str, given: str) -> bool:
+        expected, given = (_without_unit(one.rpartition("=")[2].strip()) for one in (expected, given))
+        forms, is_number = asked_forms(question), parse_quantity(given) is not None
+        if repeats(question, expected, given, is_number):
+            return False
+        if "simplified" in forms and can_be_reduced(given) and not can_be_reduced(expected):
+            return False
+        if not forms or (is_number and parse_quantity(expected)) or _WORDS.fullmatch(given):
+            return True
+        return bool(self.worker.call(expected=expected, given=given, forms=forms))
 
     def _verdict(self, expected: str, given: str) -> Verdict:
         number, given_number = _quantity(expected), _quantity(given)
