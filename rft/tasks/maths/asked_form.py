@@ -10,7 +10,8 @@ from rft.tasks.maths.quantities import plain_math
 Form = Literal["factored", "expanded", "rationalised", "simplified"]
 
 _FORMS: dict[Form, str] = {
-    "factored": r"factori[sz]|factored|(?<!\ba )(?<!the )(?<!common )(?<!scale )\bfactor\b(?! of)|as a product",
+    "factored": r"factori[sz]|factored|(?<!\ba )(?<!the )(?<!common )(?<!scale )\bfactor\b(?! of)"
+    "|as a product",
     "expanded": r"\bexpand|\bmultiply\b|\bdistribut(?:e|ive)\b|standard form",
     "rationalised": r"rationali[sz]|rational denominator",
     "simplified": r"simplif|simplest|lowest terms|\breduce\b|like terms|complet\w+ the square|vertex form",

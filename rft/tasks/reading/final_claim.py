@@ -13,6 +13,8 @@ from dataclasses import replace
 
 from rft.tasks.reading.extraction import NEGATION, Final, final_answer, without_thinking
 from rft.tasks.reading.languages import with_english_marks
+from rft.tasks.structured.json_values import bracketed
+from rft.tasks.structured.quoted_formats import is_introduced_as_format, without_formats
 
 _NEW_TURN = re.compile(
     r"(?:^[#*> ]{0,8}+|(?<=[.!] )(?=Question:|Q:))(?:(?:next|new|another|follow-up|bonus) )?"
@@ -27,6 +29,7 @@ _FIELD_LINE = re.compile(
     rf"^([#*\- ]{{0,8}}+){_FIELD_NAME.pattern}(?:(?=\*{{0,2}}:)| [-–—→]>?(?= ))", re.I | re.M
 )
 _FIELD_TAG = re.compile(rf"(?<=<)(/?)(?:{_FIELD})(?=>)", re.I)
+_KEY = re.compile(r"\{\s*+[\"']")
 _QUESTION = re.compile(r"^[^\n?]{12,400}+\?", re.M)
 _FENCED = re.compile(r"```[\w+-]*+\n(.*?)\n?```", re.S)
 _OPENS = r"(?:^|(?<=[.!?…] )|(?<=[.!?…]\*\* )|(?<=[,—–] ))[*_(#> ]{0,6}+"
@@ -121,14 +124,28 @@ def _marked(text: str) -> Final:
         final = final_answer(
             _FIELD_LINE.sub(lambda line: f"{line[1]}Answer{':' * (not line[0][-1].isalpha())}", text)
         )
-    return replace(final, text=unfenced(final.text))
+    return _object_in(final) or replace(final, text=unfenced(final.text))
+
+
+def _object_in(final: Final) -> Final | None:
+    """The answer in the one JSON object that stands in prose, or just after a mark."""
+    text = without_formats(final.text)
+    objects = [span for span in bracketed(text) if _KEY.match(span)]
+    if len(objects) != 1 or not (value := _field_of(objects[0]) or _field_of(objects[0].replace("'", '"'))):
+        return None
+    before, _, after = re.sub(r"```\w*+", "", text).partition(objects[0])
+    if is_introduced_as_format(before) or (final.mark != "none" and before.strip()):
+        return None
+    lead_up = re.split(r"[.!:,\n]", before[-200:])[-1]
+    return Final(value, "tag", after + final.after, final.denied or bool(NEGATION.search(lead_up)))
 
 
 def _field_of(text: str) -> str | None:
     """The answer in a JSON object; "" if the object has no one field that is."""
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(fields := json.loads(text, parse_float=str, parse_int=str), dict):
-            named = [value for key, value in fields.items() if len(fields) == 1 or _FIELD_NAME.fullmatch(key)]
+            is_sole = len(fields) == 1 and not NEGATION.search(min(fields).replace("_", " "))
+            named = [value for key, value in fields.items() if is_sole or _FIELD_NAME.fullmatch(key)]
             items = named[0] if len(named) == 1 and isinstance(named[0], list) else named
             return ", ".join(dict.fromkeys(one if isinstance(one, str) else json.dumps(one) for one in items))
     return None

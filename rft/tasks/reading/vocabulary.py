@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rft.core.identity import fold
 from rft.tasks.reading.extraction import NEGATION, Final, split_explanation, unwrap
+from rft.tasks.reading.verdicts import NAME, verdict
 
 _TOKEN = re.compile(r"(?<![\w-])-\d++(?:\.\d++)*+|\d++(?:\.\d++)++|[^\W_]++|[^\s_]")
 _INNER_HYPHEN = re.compile(r"(?<=[^\W\d])-(?=\w)")
@@ -73,6 +74,20 @@ class Vocabulary:
 
     def read(self, final: Final) -> Reading:
         """The name that a final answer gives."""
+        reading = self.read_plain(final)
+        name = reading.name or verdict(final, self.masked)
+        return Reading(name, (name,)) if name else reading
+
+    def masked(self, text: str) -> tuple[str, set[str]]:
+        """The text in lower case with `NAME` for each name, and those names."""
+        tokens = _tokens(text)
+        kept = [*tokens]
+        for start, end in reversed([*self._spans(tokens)]):
+            kept[start:end] = [NAME]
+        return " ".join(kept) + " unknown" * self._has_longer_name(text), {*self.mentions(text)}
+
+    def read_plain(self, final: Final) -> Reading:
+        """Where it stands alone, or after words such as "it is"."""
         name = self.canonical(final.text)
         claim, explanation = (final.text, "") if name else split_explanation(final.text)
         if name is None:
@@ -104,7 +119,7 @@ class Vocabulary:
     def _claimed(self, claim: str) -> str | None:
         tokens = _tokens(unwrap(claim))
         spans = list(self._spans(tokens))
-        if not spans:
+        if not spans or self._has_longer_name(claim):
             return None
         start, end = spans[-1]
         before, after = (
@@ -119,6 +134,11 @@ class Vocabulary:
             or ((before or after.startswith("(")) and _adds_nothing(after[:200]))
         )
         return self._names[tokens[start:end]] if stands_alone else None
+
+    def _has_longer_name(self, text: str) -> bool:
+        """As `billing_issue` is beside `billing`."""
+        joined = (word for word in re.findall(r"\w++", text) if "_" in word.strip("_"))
+        return any(self.mentions(word) and self.besides_names(word) for word in joined)
 
     def _listed(self, following: str, name: str) -> bool:
         """Whether another name stands by itself after the answer, as the next item of a list."""
@@ -140,7 +160,8 @@ def _adds_nothing(after: str) -> bool:
     """Whether the rest of a sentence leaves the name before it standing, as in "a positive review"."""
     thing = _THING.match(after)
     rest = after[thing.end() :].strip() if thing else after
-    is_explained = rest.startswith(":") or (len(rest.split()) > 3 and not _CONTRAST.search(rest))
+    is_clause = len(rest.split()) > 3 and re.search(r"\w \w", rest)  # and no list of single words
+    is_explained = rest.startswith(":") or (is_clause and not _CONTRAST.search(rest))
     is_aside = _ASIDE.fullmatch(rest) and (is_explained or rest[0] not in ";,(")
     doubted = not rest.startswith(":") and any(one.search(rest) for one in (_CONTRAST, _DOUBT, NEGATION))
     return not doubted and (

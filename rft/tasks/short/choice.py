@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from rft.core.generation import Constraint
 from rft.core.types import Example, Grade
@@ -16,7 +17,8 @@ from rft.tasks.reading.extraction import (
     unwrap,
 )
 from rft.tasks.reading.final_claim import committed_answer
-from rft.tasks.reading.vocabulary import Vocabulary
+from rft.tasks.reading.verdicts import NAME, verdict
+from rft.tasks.reading.vocabulary import Vocabulary, name_key
 from rft.tasks.short.forms import any_of
 from rft.tasks.short.labels import find_labels
 from rft.tasks.short.options import (
@@ -41,6 +43,9 @@ _ANNOUNCEMENT = re.compile(
 _LONE_LETTER = re.compile(
     r"(?<![\w'’])(?:[B-HJ]|[AI](?! (?!or\b|and\b)[a-z])|[b-h]|a(?! (?!or\b|and\b)\w))(?![\w'’])"
 )
+_CAPITAL = re.compile(r"(?<![\w'’.-])(?:[B-HJ]|[AI](?! (?!(?:or|and|is|fits)\b)[a-z]))(?![\w'’-])")
+_CALLED_OPTION = re.compile(r"\b(?i:option|choice) \(?([A-Z])\b")
+_LETTER_ASIDE = re.compile(r"(?<=\w) \((?:option )?([A-Z])\)(?=\.?\Z)")
 _SEVERAL_FRAME = re.compile(
     r"\A[\w ]{0,30}\b(?:answers|options|choices)(?: are:?|:) | are (?:both |all )?(?:correct|right)\Z", re.I
 )
@@ -92,7 +97,7 @@ class ChoiceTask(PromptedTask):
         )
         if is_lettered(example):
             several = _chosen_letters(final, options) if self.several or ", " in expected else None
-            given = several or _chosen_letter(final, options)
+            given = several or _chosen_letter(final, options) or verdict(final, partial(_masked, options))
         else:
             given = Vocabulary([*self.unlettered.names, expected]).read(final).name
         named = dict(zip(LETTERS, options, strict=False))
@@ -132,14 +137,33 @@ def _chosen_letter(final: Final, options: tuple[str, ...]) -> str | None:
     else:
         letter, following = _letter_and_rest(whole, options, announced=final.mark != "none")
     if letter is None or (options and letter not in LETTERS[: len(options)]):
-        position = position_of_text(Vocabulary(options).read(final).name or "", options)
+        bare = replace(final, text=_LETTER_ASIDE.sub("", final.text))
+        position = position_of_text(Vocabulary(options).read_plain(bare).name or "", options)
         ambiguous = len(Vocabulary(options).names) < len(set(options))
-        return None if position is None or ambiguous else LETTERS[position]
+        lettered = {
+            *_CALLED_OPTION.findall(re.split(r"\. |\n", final.text)[0]),
+            *_LETTER_ASIDE.findall(final.text),
+        }
+        return None if position is None or ambiguous or lettered - {LETTERS[position]} else LETTERS[position]
     if final.is_withdrawn(following) or _lists_others(
         following + final.after, letter, final.mark != "none", options
     ):
         return None
     return letter
+
+
+def _masked(options: tuple[str, ...], text: str) -> tuple[str, set[str]]:
+    """Options are named by their letters and by their texts."""
+    offered = LETTERS[: len(options) or None]
+    letters = {letter for letter in _CAPITAL.findall(text) if letter in offered}
+    masked, names = Vocabulary(options).masked(
+        _CAPITAL.sub(lambda one: NAME if one[0] in letters else one[0], text)
+    )
+    return masked, letters | {
+        letter
+        for letter, option in zip(LETTERS, options, strict=False)
+        if name_key(option) in map(name_key, names)
+    }
 
 
 def _letter_and_rest(text: str, options: tuple[str, ...], announced: bool) -> tuple[str | None, str]:

@@ -16,6 +16,7 @@ from rft.tasks.reading.extraction import ends_in_denial, final_answer, unwrap, w
 from rft.tasks.reading.final_claim import last_revision, own_turn
 from rft.tasks.short.forms import json_form
 from rft.tasks.structured.json_values import bracketed, canonical, parse
+from rft.tasks.structured.quoted_formats import without_formats
 
 if TYPE_CHECKING:
     from rft.tasks.structured.json_schema import Schema
@@ -105,7 +106,7 @@ def _response_value(response: str) -> tuple[Any, bool]:
     for text in (response, visible):
         with contextlib.suppress(ValueError):
             return parse(_unfenced(text)), True
-    visible = own_turn(response)
+    visible = without_formats(own_turn(response))
     if len(values := bracketed(visible)) > 1:
         # A second value takes the place of the first only where the response says so.
         between = visible.rpartition(values[-1])[0].rpartition(values[-2])[2]
