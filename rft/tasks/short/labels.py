@@ -49,13 +49,15 @@ class LabelsTask(PromptedTask):
 
     def metrics(self, examples: Sequence[Example], grades: Sequence[Grade]) -> dict[str, float]:
         """Macro-F1 over the labels that are correct or given at least once."""
-        expected = Counter(map(self.written_answer, examples))
-        given = Counter(grade.extracted for grade in grades if grade.verdict in ("correct", "wrong"))
-        hits = Counter(grade.extracted for grade in grades if grade.correct)
-        scores = [
-            2 * hits[label] / (expected[label] + given[label]) for label in {*expected, *given} if label
-        ]
-        return {"macro_f1": sum(sorted(scores)) / len(scores)} if scores else {}
+        from sklearn.metrics import f1_score  # slow to import
+
+        expected = [*map(self.written_answer, examples)]
+        # A response that gives no label is a miss, and no label of its own.
+        given = [grade.extracted or "" for grade in grades]
+        labels = sorted({*expected, *given} - {""})
+        return (
+            {"macro_f1": float(f1_score(expected, given, labels=labels, average="macro"))} if labels else {}
+        )
 
 
 def _fault(mentioned: tuple[str, ...]) -> str:
