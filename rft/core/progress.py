@@ -1,12 +1,12 @@
 """What a person sees while a run works, and where the libraries' noise goes instead."""
 
 import logging
+import math
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from datetime import timedelta
 from pathlib import Path
 
 from rich import progress as bars
@@ -15,7 +15,6 @@ from rich.console import Console
 from rft.core.terminal import printable
 
 _SECONDS_BETWEEN_LINES = 30
-_SETTLED_AFTER = 64
 _NOISY = ("transformers", "huggingface_hub", "datasets", "sentence_transformers", "torch")
 
 
@@ -35,15 +34,13 @@ class Progress:
             self.console.print(printable(text))
 
     @contextmanager
-    def stage(
-        self, name: str, total: int | None = None, done: int = 0, in_turn: bool = False
-    ) -> Iterator[Callable[[], None]]:
-        """Yields the function to call as each of `total` items is finished, one at a time if `in_turn`."""
+    def stage(self, name: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:
+        """Yields the function to call as each of `total` items is finished."""
         title = f"{self.heading} {name}".strip()
-        # Early in a batch, most of the work so far is in items that are not finished yet.
-        settled = min(_SETTLED_AFTER, (total or 0) / (10 if in_turn else 4))
-        standing = _Standing(done, settled)
-        columns = (bars.TextColumn(title, markup=False), bars.BarColumn(), standing)
+        standing: list[bars.ProgressColumn | str] = [bars.TimeElapsedColumn(), "so far"]
+        if total:
+            standing = [bars.MofNCompleteColumn(), *standing, bars.TimeRemainingColumn(), "left"]
+        columns = (bars.TextColumn(title, markup=False), bars.BarColumn(), *standing)
         live = self.console.is_terminal
         with bars.Progress(
             *columns,
@@ -51,6 +48,7 @@ class Progress:
             transient=True,
             disable=not live,
             refresh_per_second=2,
+            speed_estimate_period=math.inf,  # a batch's ticks all come at once
         ) as bar:
             bar.add_task(name, total=total, completed=done)
             (task,) = bar.tasks
@@ -58,13 +56,16 @@ class Progress:
                 yield lambda: bar.advance(task.id)
 
     @contextmanager
-    def _in_lines(self, title: str, task: bars.Task, standing: "_Standing") -> Iterator[None]:
+    def _in_lines(
+        self, title: str, task: bars.Task, standing: list[bars.ProgressColumn | str]
+    ) -> Iterator[None]:
         """By the clock, since a large batch can take minutes to finish its first item."""
         ended, done = threading.Event(), task.completed
 
         def beat() -> None:
             while not ended.wait(_SECONDS_BETWEEN_LINES):
-                self.console.print(f"  {title}: {standing.render(task)}")
+                parts = (one if isinstance(one, str) else str(one(task)).strip() for one in standing)
+                self.console.print(f"  {title}: {' '.join(parts)}")
 
         self.console.print(f"  {title}" + (f": {done}/{task.total}" if task.total else ""))
         threading.Thread(target=beat, daemon=True).start()
@@ -72,21 +73,6 @@ class Progress:
             yield
         finally:
             ended.set()
-
-
-class _Standing(bars.ProgressColumn):
-    """rich's own estimate goes by recent ticks, and a batch's ticks all come at once."""
-
-    def __init__(self, done_before: int, settled_after: float) -> None:
-        super().__init__()
-        self._done_before, self._settled_after = done_before, settled_after
-
-    def render(self, task: bars.Task) -> str:
-        elapsed, done = task.elapsed or 0, task.completed - self._done_before
-        count = f"{task.completed:.0f}/{task.total}, " if task.total else ""
-        if task.total and done >= self._settled_after:
-            return f"{count}{timedelta(seconds=round(elapsed / done * (task.remaining or 0)))} left"
-        return f"{count}{timedelta(seconds=round(elapsed))} so far"
 
 
 def quieten_libraries() -> None:

@@ -29,10 +29,8 @@ class Relay(Progress):
         tell("say", *texts)
 
     @contextmanager
-    def stage(
-        self, name: str, total: int | None = None, done: int = 0, in_turn: bool = False
-    ) -> Iterator[Callable[[], None]]:
-        tell("stage", name, total, in_turn)
+    def stage(self, name: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:
+        tell("stage", name, total)
         yield lambda: tell("tick")
 
 

@@ -184,13 +184,11 @@ class DpoTrainer:
             if self.settings.reference == "base":
                 trainer.drop_reference_adapter()
         elif isinstance(trainer, TokenTrainer):
-            with self.progress.stage("reference", trainer.reference_passes, in_turn=True) as tick:
+            with self.progress.stage("reference", trainer.reference_passes) as tick:
                 trainer.fix_reference(without_adapter=self.settings.reference == "base", tick=tick)
         passes = math.ceil(len(rows) / arguments.per_device_train_batch_size / arguments.world_size)
         snapshots = Snapshots(job.folder, arguments)
-        with self.progress.stage(
-            "train", math.ceil(passes * arguments.num_train_epochs), in_turn=True
-        ) as tick:
+        with self.progress.stage("train", math.ceil(passes * arguments.num_train_epochs)) as tick:
             trainer.add_callback(snapshots)
             trainer.add_callback(Watcher(tick, job.on_step))
             trainer.train(resume_from_checkpoint=snapshots.latest())

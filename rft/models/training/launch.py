@@ -144,9 +144,9 @@ def _follow(lines: Iterable[str], progress: Progress, on_step: OnStep) -> list[s
     with ExitStack() as stage:
         for line in lines:
             match json.loads(line.partition(EVENT)[2]) if EVENT in line else None:
-                case ["stage", name, total, in_turn]:
+                case ["stage", name, total]:
                     stage.close()
-                    tick = stage.enter_context(progress.stage(name, total, in_turn=in_turn))
+                    tick = stage.enter_context(progress.stage(name, total))
                 case ["tick"] if tick:
                     tick()
                 case ["step", log]:
