@@ -39,7 +39,13 @@ def offline_if_unreachable(name: str) -> AbstractContextManager[None]:
 
 def cached_revision(name: str) -> str | None:
     """A Hub model's commit, which names its folder in the cache."""
+    config = None if Path(name).is_dir() else local_file(name, "config.json")
+    return config.parent.name if config else None
+
+
+def local_file(name: str, file: str) -> Path | None:
+    """Of the model `name`, in its folder or in the Hub's cache."""
     from huggingface_hub import try_to_load_from_cache
 
-    cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
-    return Path(cached).parent.name if isinstance(cached, str) else None
+    found = Path(name, file) if Path(name).is_dir() else try_to_load_from_cache(name, file)
+    return Path(found) if isinstance(found, str | Path) and Path(found).is_file() else None

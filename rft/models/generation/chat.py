@@ -95,7 +95,7 @@ class ChatFormat:
         # Llama Vision takes a system turn only in a chat without images.
         self._has_system_role_with_images = self._accepts_system_role(user_turn("?", _PICTURE["images"]))
         self._opens_thinking = opening.rstrip().endswith(self._marks.opening)
-        guess = thinks(str(settings.name), self._marks, partial(self._render, [user]))
+        guess = thinks(str(settings.name), self._template, partial(self._render, [user]))
         self.thinks = guess if settings.thinks is None else settings.thinks
         # "Assistant:" is followed by a space, which belongs to the answer's first token.
         self.gap = " " if answered.startswith(f"{opening} {_SENTINEL}") else ""
@@ -326,6 +326,7 @@ def _load(settings: ModelSettings, key: str) -> tuple[Any, Any, list[int]]:
         raise InputError(f"{key}={name}: there is no such folder. Give a model's folder or its Hub id.")
 
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+    from transformers.utils import cached_file
 
     trust = settings.trust_remote_code
     # Logging a config builds another from its defaults, which InternVL's own class cannot do.
@@ -340,6 +341,8 @@ def _load(settings: ModelSettings, key: str) -> tuple[Any, Any, list[int]]:
             eos = None
             with suppress(OSError):
                 eos = GenerationConfig.from_pretrained(name).eos_token_id
+            with suppress(OSError):
+                cached_file(name, "README.md")  # `thinks` reads the card
     except ImportError as error:
         raise InputError(f"{key}={name} needs another package. {' '.join(str(error).split())}") from None
     except (OSError, ValueError) as error:

@@ -1,12 +1,15 @@
 """Whether a model thinks before it answers, and how it marks that. Elsewhere, it is in `<think>` tags."""
 
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path
 
 import jinja2
+
+from rft.core.hub import local_file
 
 THINK, END_THINK = "<think>", "</think>"
 
@@ -15,8 +18,17 @@ _SWITCHES = {
     "thinking": (True, False),
     "reasoning_effort": ("high", "none"),
 }
-# A template is often shared by a family's thinking and plain members, so only the name tells them apart.
+# A family's thinking and plain members often share a template, so only a published name tells them apart.
 _NAMED_THINKER = re.compile(r"(?<!no)(?<!non-)(think|reason)|\b(r1|qwq|magistral)\b", re.I)
+# Such a name has no spaces, which tells it from a card's prose about reasoning.
+_NAME_ON_CARD = re.compile(
+    r"^(?:#+ +(?:model card for +)?|base_model:\s*(?:- +)?|license_link: *\S*?\.co/)"
+    r"[\"']?(?:[\w.-]+/)?([\w.]+-[\w.-]+)",
+    re.I | re.M,
+)
+_NAMES_AT_THE_TOP = 3
+# Phi-4-mini-reasoning's template shows it in no other way.
+_THINKERS_PROMPT = re.compile(r"reasoning_effort|Your name is Phi, an AI math expert")
 
 
 @dataclass(frozen=True)
@@ -39,14 +51,32 @@ class Marks:
 _OTHER_MARKS = (Marks("<|channel>thought", "<channel|>"), Marks("[THINK]", "[/THINK]"))
 
 
-def thinks(name: str, marks: Marks, prompt: Callable[..., str]) -> bool:
+def thinks(name: str, template: str, prompt: Callable[..., str]) -> bool:
     """`prompt` renders a question, under the template variables that it is given on top of the user's."""
-    usual = prompt()
+    usual, marks = prompt(), Marks.of(template)
     if usual.rstrip().endswith((marks.opening, marks.closing)):
         return usual.rstrip().endswith(marks.opening)
     for switch, (on, off) in _SWITCHES.items():
         with suppress(jinja2.TemplateError):
             if prompt(**{switch: on}) != (switched_off := prompt(**{switch: off})):
                 return usual != switched_off
-    # An effort that cannot be none is written into the prompt.
-    return "reasoning_effort" in usual or bool(_NAMED_THINKER.search(PurePath(name).name))
+    # An effort that cannot be none is written into the prompt, as is a request to think.
+    if _THINKERS_PROMPT.search(usual) or marks.opening in usual:
+        return True
+    names = _published_names(name)
+    if not names and marks.closing in template:  # it may think, and its files say no more
+        names = [Path(name).resolve().name]
+    return any(_NAMED_THINKER.search(one.replace("_", "-")) for one in names)
+
+
+def _published_names(name: str) -> list[str]:
+    """Of the model and of what it was made from, as its card, its config and the Hub have them."""
+    card, config = (local_file(name, file) for file in ("README.md", "config.json"))
+    names = (
+        _NAME_ON_CARD.findall(card.read_text(encoding="utf-8", errors="replace"))[:_NAMES_AT_THE_TOP]
+        if card
+        else []
+    )
+    origin = json.loads(config.read_bytes()).get("_name_or_path") if config else None
+    ids = [one for one in (origin, None if Path(name).is_dir() else name) if one]
+    return names + [one.partition("/")[2] for one in ids if re.fullmatch(r"\w[\w.-]*/[\w.-]+", one)]

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from transformers import AutoTokenizer
 
@@ -35,6 +37,11 @@ def chat_of(tmp_path, template, name="model", special=(), **settings):
         ("lfm2_2_5", "LFM2.5-1.2B-Thinking", None, True),
         ("phi4_mini", "Phi-4-mini-instruct", None, False),
         ("phi4_mini_reasoning", "Phi-4-mini-reasoning", None, True),
+        ("phi4_mini_reasoning", "renamed", None, True),
+        ("phi4_mini", "my-reasoning-bot", None, False),
+        ("qwen2_5", "r1", None, False),
+        ("deepseek_r1_distill", "renamed", None, True),
+        ("olmo3_think", "renamed", None, True),
         ("gemma4", "gemma-4-E2B-it", None, False),
         ("gemma4", "gemma-4-E2B-it", True, True),
         ("gemma4_v10", "gemma-4-31B-it", None, False),
@@ -45,6 +52,24 @@ def chat_of(tmp_path, template, name="model", special=(), **settings):
 def test_thinking_is_told_from_real_templates(tmp_path, template, name, switch, thinks):
     kwargs = {} if switch is None else {"enable_thinking": switch}
     assert chat_of(tmp_path, template, name, chat_template_kwargs=kwargs).thinks == thinks
+
+
+@pytest.mark.parametrize(
+    ("card", "origin", "folder", "thinks"),
+    [
+        ("---\nbase_model: LiquidAI/LFM2.5-1.2B-Base\n---\n# LFM2.5-1.2B-Thinking\n", None, "renamed", True),
+        ("---\nbase_model:\n- LiquidAI/LFM2.5-1.2B-Thinking\n---\n# Our helper\n", None, "renamed", True),
+        ("# LFM2.5-1.2B-Instruct\nGood at reasoning.\n## Reasoning tasks\n", None, "think-tank", False),
+        ("", "LiquidAI/LFM2.5-1.2B-Thinking", "renamed", True),
+        ("", "reasonable/LFM2.5-1.2B-Instruct", "r1", False),
+    ],
+)
+def test_a_shared_template_leaves_it_to_the_card_and_the_config(tmp_path, card, origin, folder, thinks):
+    chat_of(tmp_path, "lfm2_2_5", folder)
+    (tmp_path / folder / "README.md").write_text(card)
+    config = tmp_path / folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"_name_or_path": origin or ""}))
+    assert ChatFormat(ModelSettings(name=str(tmp_path / folder))).thinks == thinks
 
 
 @pytest.mark.parametrize("thinks", [True, False])
