@@ -24,7 +24,7 @@ def has_form(form: Form, gold: Any, answer: Any) -> bool:
     return all(count(answer) == 0 or count(gold) > 0 for count in _UNDONE[form])
 
 
-def _written(expression: Any, kind: type) -> list[Any]:
+def _written(expression: Any, kind: Any) -> list[Any]:
     if not isinstance(expression, kind):
         return [expression]
     return [part for one in expression.args for part in _written(one, kind)]

@@ -80,6 +80,8 @@ class Checker:
                 outcome = Outcome(replace(lazy, is_gap=True))
         whole = ast.Module([*helpers, *tree.body, *(step.statement for step in suite.steps)], [])
         if failure := outcome.failure:
+            if gaps.uses_sets(tree) and not failure.is_fatal and outcome_if(SetsTurned).failure is None:
+                failure = replace(failure, is_reordered=True)
             return asdict(_graded(_in_doubt(failure, whole) or outcome, suite))
         why = doubt(tree, suite, question)
         if not why and gaps.uses_sets(tree) and (turned := outcome_if(SetsTurned).failure):

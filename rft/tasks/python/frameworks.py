@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 import sys
 
 from rft.tasks.python.gaps import is_installed
@@ -11,6 +12,7 @@ from rft.tasks.python.syntax import DEFINITIONS, IMPORTS, bound, parse, used, wa
 RUNNERS = ("unittest", "pytest")
 
 _USUAL_MODULES = ("solution", "solutions", "main", "submission", "answer", "candidate", "program")
+_RUNNERS_WORK = re.compile(r"\A(?!assert\b).*?\b(?:sys\.path|\w*TestLoader|\w*TestRunner)\b")
 _EQUALITIES = ("", "List", "Tuple", "Dict", "Set", "MultiLine")
 _ASSERTIONS = {
     **{f"assert{kind}Equal": "{} == {}" for kind in _EQUALITIES},
@@ -37,6 +39,7 @@ _ASSERTIONS = {
 
 def runnable(body: list[ast.stmt], entry_point: str) -> list[ast.stmt]:
     """Raises ValueError, with the reason in words."""
+    body = [one for one in body if isinstance(one, DEFINITIONS) or not _RUNNERS_WORK.search(ast.unparse(one))]
     body = _Assertions().visit(ast.Module(_without_solution(body, entry_point), [])).body
     body += _calls_of_tests(body, entry_point)
     needed = {*used(body), "*"}
@@ -73,7 +76,7 @@ def _calls_of_tests(body: list[ast.stmt], entry_point: str) -> list[ast.stmt]:
             methods = _methods(one, classes)
             before = [name for name in ("setUp", "setup_method") if name in methods]
             after = [name for name in ("tearDown", "teardown_method") if name in methods]
-            for test in (name for name in methods if name.startswith("test")):
+            for test in (name for name in methods if name.startswith(("test", "runTest"))):
                 steps = ", ".join(f"case.{name}()" for name in (*before, test, *after))
                 calls.append(f"(lambda case: [{steps}])({one.name}())")
         elif isinstance(one, ast.FunctionDef) and one.name in asserting - called:
@@ -104,6 +107,10 @@ def _without_solution(body: list[ast.stmt], entry_point: str) -> list[ast.stmt]:
         for module in ([alias.name for alias in one.names] if isinstance(one, ast.Import) else [one.module])
         if module
     ]
+    dotted = {getattr(node.value, "id", "") for node in walk(body) if isinstance(node, ast.Attribute)}
+    imported = {*bound(one for one in walk(body) if isinstance(one, ast.ImportFrom))}
+    # As in `from app import solution`.
+    modules = [*(one for one in _USUAL_MODULES if one in dotted & imported), *modules]
     usual = [one for one in modules if one.rpartition(".")[2].lower() in _USUAL_MODULES]
     strange = [one for one in modules if one not in RUNNERS and not is_installed(one)]
     # Where the tests get at the response in another way, a strange module is just a missing package.
@@ -124,7 +131,11 @@ class _Solution(ast.NodeTransformer):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
         if node.module != self._module:
-            return [node]
+            return (
+                [self.visit_Import(ast.Import(node.names))]
+                if [one.name for one in node.names] == [self._module]
+                else [node]
+            )
         renamed = (f"{one.asname} = {one.name}" for one in node.names if one.asname)
         return parse("\n".join(renamed) or "pass").body
 
@@ -136,7 +147,8 @@ class _Solution(ast.NodeTransformer):
 class _Assertions(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         match node.value:
-            case ast.Call(ast.Attribute(ast.Name("self"), name), given) if name in _ASSERTIONS:
+            case ast.Call(ast.Attribute(ast.Name(), name), given, named) if name in _ASSERTIONS:
+                given = [*given, *(one.value for one in named)]
                 if len(given) >= _ASSERTIONS[name].count("{}"):
                     test = _ASSERTIONS[name].format(*(f"({ast.unparse(one)})" for one in given))
                     return parse(f"assert {test}").body[0]

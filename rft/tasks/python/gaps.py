@@ -43,6 +43,11 @@ _ADMISSION = re.compile(
 )
 _NO_MODULE = re.compile(r"No module named '(\w+)")
 _NO_FIXTURE = re.compile(r"^TypeError: (?:\w+\.)?test\w*\(\) missing")
+# Its library takes fewer arguments than Python's, and has stand-ins for some types.
+_REFUSAL = re.compile(
+    r"^\w+: (?:[\w.]+\.)?(\w+)(?:\(\))? (?:takes|got an unexpected|expected at most|\w+ argument cannot)"
+)
+_INTERNAL = re.compile(r"'typing\.|convert to C ")
 _NO_NAME = re.compile(r"name '(\w+)' is not defined")
 _NO_MEMBER = (
     re.compile(r"cannot import name '(?P<member>\w+)' from '(?P<owner>\w+)'"),
@@ -74,12 +79,15 @@ def is_gap(error: str, code: str, promised: set[str]) -> bool:
     if name := _NO_NAME.search(error):
         return hasattr(builtins, name[1]) or bool({name[1], "*"} & promised)
     if found := next(filter(None, (pattern.search(error) for pattern in _NO_MEMBER)), None):
-        takes_any = found["owner"] in ("function", "module") and "for setting new" in error
-        is_assertion = found["member"].startswith("assert")
-        return (
-            takes_any or is_assertion or any(hasattr(one, found["member"]) for one in _named(found["owner"]))
-        )
-    if _NO_FIXTURE.search(error):
+        owner, member = found["owner"], found["member"]
+        takes_any = owner in ("function", "module") and "for setting new" in error
+        # Every class and object has these, and the tests' own classes are unittest's.
+        is_tests = owner in promised - sys.stdlib_module_names and f"class {owner}" not in code
+        is_inherited = is_tests or member in ("__dict__", *dir(object))
+        return takes_any or is_inherited or any(hasattr(one, member) for one in _named(owner))
+    if refusal := _REFUSAL.search(error):
+        return not re.search(rf"(?:def|class) {refusal[1]}\b", code) and not refusal[1].startswith("__")
+    if _NO_FIXTURE.search(error) or _INTERNAL.search(error):
         return True
     return bool(_ADMISSION.search(error)) and error.partition(": ")[2] not in code
 

@@ -46,7 +46,15 @@ class StandIns(ast.NodeTransformer):
         ]
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
-        if not node.module or node.module not in self._modules or node.names[0].name == "*":
+        if not node.module or node.module not in self._modules:
             return [node]
         owner = OWN + node.module.title()
+        if node.names[0].name == "*":
+            home = next(
+                one
+                for one in parse(source("streams") + "\n" + source("testing")).body
+                if getattr(one, "name", "") == owner
+            )
+            assert isinstance(home, ast.ClassDef)
+            node.names = [ast.alias(name) for name in bound(home.body, nested=False)]
         return parse("\n".join(f"{one.asname or one.name} = {owner}.{one.name}" for one in node.names)).body

@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from rft.tasks.python.syntax import DEFINITIONS, FUNCTIONS, IMPORTS, statements, walk
+from rft.tasks.python.syntax import DEFINITIONS, FUNCTIONS, IMPORTS, bound, statements, walk
 from rft.tasks.reading.code_blocks import answer_text, fenced
 
 _DEFINITION = re.compile(r"^(?:(?:async )?def \w++ *+\(|class \w++ *+[(:])", re.M)
@@ -17,10 +17,11 @@ _STATEMENT = re.compile(
     r"|sys\.|(?:for|while|if|try|with)\b[^\n]*:\s*?$|for \w++ in range\()",
     re.M,
 )
-# A line at the margin that no statement begins like.
+# A line at the margin that no statement begins like, or that ends as a sentence does.
 _PROSE = re.compile(
     rf"\n(?!(?:{'|'.join(keyword.kwlist)}|print|match)\b|[\w.]++[(\[]|{_ASSIGNMENT}"
     r"|[a-z_\d][\w.]*+ ?[-+*/%<>]|[\s@#\"'(\[{)\]}])"
+    rf"|\n(?!\s|{_ASSIGNMENT})(?=[^\n#]*+(?<=[\w)`][.!])(?:\n|\Z))"
 )
 _MOST_TRIED = 50
 
@@ -37,9 +38,9 @@ def find_code(response: str, names: Sequence[str], question: str = "") -> str | 
             return whole
     pieces = blocks or unfenced
     if not names:  # a whole program, which may be followed by a sample of its input or output
-        return next((one for one in reversed(pieces) if re.search(r"\b(?:print|write)\b", one)), None) or (
-            pieces[0] if pieces else None
-        )
+        printing = [one for one in blocks or [*unfenced, text] if re.search(r"\b(?:print|write)\(", one)]
+        if whole_programs := [one for one in printing if statements(one)]:
+            return whole_programs[-1]
     return next(iter([one for one in pieces if _DEFINITION.search(one)][::-1] or pieces), None)
 
 
@@ -50,7 +51,7 @@ def given_code(question: str) -> tuple[ast.stmt, ...]:
     for piece in _blocks(question) or _unfenced(question):
         # A function that is left to be written may have no body yet.
         body = statements(piece) or statements(f"{piece}\n{' ' * 16}pass")
-        if any(isinstance(one, DEFINITIONS + IMPORTS) for one in body):
+        if any(isinstance(one, DEFINITIONS + IMPORTS) for one in body) or any(map(str.isupper, bound(body))):
             found += [
                 one for one in body if isinstance(one, (*DEFINITIONS, *IMPORTS, ast.Assign, ast.AnnAssign))
             ]

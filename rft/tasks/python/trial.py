@@ -62,6 +62,9 @@ class Trial:
         self._prefix = f"_{digest(code)}"
         imports = [one for one in walk(step.statement for step in suite.steps) if isinstance(one, IMPORTS)]
         self._promised = {name for one in imports for name in _modules(one)}
+        self._promised |= {
+            step.statement.name for step in suite.steps if isinstance(step.statement, ast.ClassDef)
+        }
 
     def run(self, given: list[str], code: str) -> Outcome:
         """`given` are the question's statements, and `code` is a rendering of the response's."""
@@ -95,6 +98,8 @@ class Trial:
             if failure is _ASSERTION:
                 returned, reordered = self._returned(step, watcher), _is_reordered(watcher.operands)
                 failure = self._swallowed(session) or Failure(f"fails{returned}", is_reordered=reordered)
+            if failure and isinstance(step.statement, IMPORTS):  # no response could have helped it
+                failure = replace(failure, is_gap=True)
             if failure or step.is_test:
                 where = f"Test {number}" if step.is_test else "The tests' set-up"
                 yield failure and replace(failure, where=where)
