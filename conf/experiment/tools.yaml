@@ -23,5 +23,5 @@ memory:
   form: turns
   solved_share: 0
 warmup:
-  epochs: 0.9  # rounded up to one pass; 1 is the default, which leaves the number to rft
+  epochs: 1
   learning_rate: 6e-4

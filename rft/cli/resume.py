@@ -53,8 +53,6 @@ def _resume_one(path: str, overrides: list[str]) -> None:
         resume_diagnosis(run.path, changes)
     else:
         config = to_config(stored_values(run), changes, {"run_dir": str(run.path)})
-        if "rounds" in changes:
-            config.given = list(dict.fromkeys([*config.given, "rounds"]))
         refuse_damage(run, ROWS)
         refuse_strange_code(run, config, changes)
         run_config(config, stored_splits(run))

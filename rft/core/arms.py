@@ -17,6 +17,11 @@ class Arm:
         return self.weights == "trained"
 
     @property
+    def is_baseline(self) -> bool:
+        """What the other arms are compared with."""
+        return self.weights == "base" and not self.with_memory
+
+    @property
     def untrained(self) -> "Arm":
         """The arm that this one equals where there is no adapter."""
         return MEMORY if self.with_memory else BASE

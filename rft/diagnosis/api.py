@@ -132,6 +132,7 @@ def _carry_out(
         progress=progress,
     ).run()
     folder.result.write(diagnosis)
+    folder.paid_replies.unlink(missing_ok=True)
     return diagnosis
 
 

@@ -76,7 +76,10 @@ class Examiner:
             if own := cases.get(example.id):
                 yield self._revision(answer, "lessons", self.prompt_builder.with_cases(example, own, shown))
             control = self._request(
-                self.prompt_builder.bare(example), self.config.sampling.temperature, answer.id, "resample"
+                self.prompt_builder.bare(example),
+                self.config.sampling.plain_temperature,
+                answer.id,
+                "resample",
             )
             yield _Question(answer, "resample", control)
 

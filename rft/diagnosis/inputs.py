@@ -31,7 +31,7 @@ from rft.tasks.kinds import kind_of, needs_of
 
 # What stays the user's to say when a run is diagnosed. The run's prompts come from its own copy.
 _NOT_INHERITED = (
-    *("run_dir", "from_run", "seed", "method", "given", "prompts", "memory.bank", "warmup.file"),
+    *("run_dir", "from_run", "seed", "method", "given", "preset", "prompts", "memory.bank", "warmup.file"),
     *(f"{section}." for section in ("backend", "reflector", "diagnose", "data", "dpo")),
 )
 

@@ -12,15 +12,16 @@ from rft.memory.memory import Memory
 from rft.method.retrieval import Retriever
 from rft.method.setup import make_retriever, open_policy, open_reflector
 from rft.models.generation import backends
+from rft.models.generation.journal import Journalled
+from rft.models.generation.remote.api_key import with_own_keys
 from rft.models.generation.remote.endpoint import Endpoint
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Answer
-from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.limits import TokenLimits, thinking_tokens
 from rft.runs.planning.problems import Problems
 from rft.runs.store.folder import RunFolder
 
 _REPLY_TOKENS = 16
-_THINKING_TOKENS = 2048
 # A revision may open with a few words before a short answer.
 _PREAMBLE_TOKENS = 48
 _QUESTION_TOKENS = 192
@@ -64,18 +65,15 @@ def make_models(
         reflects=settings.judge,
         remembers=True,
     )
-    # A hosted model may reason without showing it, and those tokens count against the limit.
-    thinks = limits.chat is None or limits.chat.thinks
     answer_tokens = limits.answer_tokens
     if config.sampling.max_tokens is None:
-        answer_tokens += _THINKING_TOKENS if hosted else _PREAMBLE_TOKENS * (not problems.task.reasoning)
-    reply_tokens = settings.reply_tokens or _REPLY_TOKENS + _THINKING_TOKENS * thinks
-    judge_thinks = limits.reflector_chat is None or limits.reflector_chat.thinks
-    judge_tokens = reflector.max_tokens or _REPLY_TOKENS + _THINKING_TOKENS * judge_thinks
+        answer_tokens += thinking_tokens(None) if hosted else _PREAMBLE_TOKENS * (not problems.task.reasoning)
+    reply_tokens = settings.reply_tokens or _REPLY_TOKENS + thinking_tokens(limits.chat)
+    judge_tokens = reflector.max_tokens or _REPLY_TOKENS + thinking_tokens(limits.reflector_chat)
 
     subject: Generator
     if limits.chat is None:
-        subject = Endpoint(str(config.model.name), config.backend, "backend")
+        subject = Endpoint(str(config.model.name), with_own_keys(config).backend, "backend")
     else:
         # Numbering the steps lengthens an answer.
         shown = 2 * max(answer_tokens, *(limits.chat.count_tokens(answer.response) for answer in given), 0)
@@ -96,11 +94,15 @@ def make_models(
     if judge:
         stack.callback(judge.close)
     asked: list[object] = [subject] if judge is subject else [subject, judge]
+
+    def kept_if_paid(model: Generator) -> Generator:
+        return Journalled(model, folder.paid_replies) if isinstance(model, Endpoint) else model
+
     return Models(
         limits=limits,
         backend=backend,
-        subject=subject,
-        judge=judge,
+        subject=kept_if_paid(subject),
+        judge=judge and kept_if_paid(judge),
         answer_tokens=answer_tokens,
         reply_tokens=reply_tokens,
         judge_tokens=judge_tokens,

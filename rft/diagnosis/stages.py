@@ -23,8 +23,10 @@ from rft.method.sampling import Tick, trusted
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Answer, Diagnosis, ErrorTypes, Reply
 from rft.runs.planning.problems import Problems
+from rft.runs.planning.settling import as_set
 from rft.runs.store.folder import RunFolder
-from rft.tasks.presentation import LEVERS, Presentation
+from rft.runs.store.manifest import stored_plan
+from rft.tasks.presentation import Presentation
 
 # How much work a crash can cost. An answer makes up to six requests, and a server needs many to stay busy.
 _ANSWERS_PER_PART = {"transformers": 64, "vllm": 1024, "server": 256}
@@ -105,9 +107,8 @@ class Stages:
     def _presentation(self) -> Presentation:
         """As the run shows its memory, or else with the written lessons. What the user set stands."""
         run = self.config.diagnose.run
-        usual = (RunFolder(run).presentation.get() if run else None) or Presentation(written=True)
-        own = {key: getattr(self.config.memory, key) for key in LEVERS}
-        return replace(usual, **{key: value for key, value in own.items() if value is not None})
+        usual = stored_plan(RunFolder(run)).presentation if run else None
+        return as_set(usual or Presentation(written=True), self.config)
 
     def _retrieve(
         self, retriever: Retriever, shown: Presentation, rows: Sequence[int], tick: Tick
@@ -125,7 +126,7 @@ class Stages:
         if models.judge is not models.subject:
             models.subject.close()  # one model holds the device at a time
         label = partial(error_types, models, self.problems)
-        wrong = [answer for answer in answers if not answer.right][: self.config.reflector.max_calls]
+        wrong = [answer for answer in answers if not answer.right][: self.config.reflector.most_calls]
         return self._fill("judge", self.folder.replies("judge"), wrong, label)
 
     def _sum_up(self, answers: Sequence[Answer], replies: Sequence[Reply]) -> Diagnosis:

@@ -8,10 +8,9 @@ from rft.core.identity import derive_seed
 from rft.core.results import Accuracy
 from rft.core.types import Attempt, Example
 from rft.loop.context import RunContext
-from rft.method.exploration import DEFAULT_CASES
 from rft.method.sampling import Draw, Tick
 from rft.runs.results.evaluation import measure
-from rft.tasks.presentation import LEVERS, Presentation
+from rft.tasks.presentation import Presentation
 
 
 def answer_all(
@@ -51,15 +50,3 @@ def sample_all(
         return context.sampler(checkpoint, seed).run([replace(draw, n=n or 1) for draw in draws], tick)
 
     context.run_stage("evaluate", output, lambda: examples, answer, title)
-
-
-def choose_presentation(context: RunContext) -> Presentation:
-    """What the user set stands."""
-    if not context.run.presentation.exists():
-        given = {key: value for key in LEVERS if (value := getattr(context.config.memory, key)) is not None}
-        usual = Presentation(by_vote=context.problems.kind.has_labels)
-        if context.problems.retries_in_waves(context.config):
-            fixed = context.config.traits.fixed_cases
-            usual = Presentation(k=0 if fixed else DEFAULT_CASES, background=fixed)
-        context.run.presentation.write(replace(usual, **given))
-    return context.run.presentation.read()

@@ -15,6 +15,7 @@ from rft.runs.config.checks import refuse_idle_keys
 from rft.runs.config.compose import ConfigSource, load_config
 from rft.runs.results.display import summary_lines
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import stored_plan
 from rft.runs.store.trust import named_code, note_as_run
 
 
@@ -50,7 +51,7 @@ def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
         if run.config.exists():
             progress.say(f"Stopped. Finished work is kept; to go on: {resume}")
         raise
-    if (shown := run.presentation.get()) and not shown.written:
+    if (shown := stored_plan(run).presentation) and not shown.written:
         # Their credit was earned by their cases, since the model never saw these words.
         lessons = [replace(one, lesson="") if one.answer else one for one in lessons]
     sample = max(lessons, key=_worth_showing, default=None)

@@ -9,6 +9,7 @@ from rft.core.errors import InputError
 from rft.core.generation import Probed
 from rft.core.progress import Progress, noise_to
 from rft.data.splits import Splits, load_splits
+from rft.loop.agreement import agreement
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
 from rft.loop.feedback import with_feedback
 from rft.loop.inheritance import inherited_splits, take_over
@@ -36,6 +37,7 @@ from rft.runs.store.manifest import (
     changed_settings,
     noting_faulty_template,
     open_run,
+    stored_plan,
     stored_splits,
     stored_values,
 )
@@ -57,10 +59,13 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
             bank_path(config.memory.bank)
         check_tracker(config.tracker)
         refuse_nothing_to_imitate(config, problems)
+        if not run.has_begun():
+            for line in agreement(config.task.verdicts, problems.task):
+                progress.say(line)
         further = FurtherData() if run.has_begun() else FurtherData.read(config, problems.splits)
         with progress.stage("loading libraries"), noise_to(None):
             backend = backends.pick_backend(config)
-            limits = TokenLimits(config, problems)
+            limits = TokenLimits(config, problems, stored_plan(run) if run.has_begun() else None)
             notes = [*check_model(limits), *problems.splits.notes, *further.notes, *limits.warnings()]
             embedder = embedding.make_embedder(config.memory)
             if not run.rounds_begun():
@@ -81,7 +86,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
         stack.enter_context(run.locked())
         stack.enter_context(noise_to(run.log))
         stack.enter_context(noting_faulty_template(run))
-        run_id = open_run(run, config, limits, backend, notes)
+        run_id = open_run(run, config, limits, notes)
         further.store(run)
         if lost_results:
             forget(run, RESULTS)
@@ -110,6 +115,7 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
             reflector=reflector,
             trainer=make_trainer(config, limits.chat, progress) if config.trains and limits.chat else None,
             problems_per_part=PROBLEMS_PER_PART[backend],
+            swaps_slowly=backend == "vllm" and config.reflector.kind == "model",
         )
         stack.callback(context.tracker.close)
         yield context
@@ -120,7 +126,9 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
     if stored is None and config.from_run and run.inherited.exists():
         stored = None if RunFolder(config.from_run).summary.exists() else stored_splits(run)
     if stored is not None:
-        return as_first_asked(run, config, stored)
+        problems = as_first_asked(run, config, stored)
+        problems.shortcuts.try_loading()
+        return problems
     splits = inherited_splits(config, needs) if config.from_run else None
     splits, corrected = with_feedback(splits, config) if splits else (None, {})
     worked: dict[str, str] = {}
@@ -129,6 +137,7 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
     problems = as_first_asked(run, config, splits)
     with ExitStack() as on_error:
         on_error.enter_context(problems)
+        problems.shortcuts.try_loading()
         for source, origins in (
             (f"The feedback of {config.from_run}", corrected),
             (f"data.worked={config.data.worked}", worked),

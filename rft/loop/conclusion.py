@@ -51,10 +51,12 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     memory_head = Store(run.memory).head()
     held_out = _measure_held_out(context, arms, checkpoint)
     validation, validated = _measure_delivered(context, arms, rounds, best)
-    gains = {arm: compare(validated[BASE.name], own) for arm, own in validated.items() if arm != BASE.name}
+    gains = {
+        arm: compare(validated[BASE.name], own) for arm, own in validated.items() if not ARMS[arm].is_baseline
+    }
     advice = recommend(validation, gains)
     # References are no responses to copy, and a model that is wrong in one way throws no doubt on them.
-    has_responses = not context.problems.checker_only
+    has_responses = not context.plan.checker_only
     if arms and has_responses and not run.arm(_NEAREST_COPY).exists():
         run.arm(_NEAREST_COPY).write(copy_nearest(splits, context.problems.task, context.memory.embedder))
     readable = _readable_answers(context, rounds) if has_responses else {}
@@ -109,7 +111,7 @@ def _arms(context: RunContext, checkpoint: Path | None) -> Arms:
     if config.trains:
         weights["trained"] = checkpoint
     return {
-        arm.name: (weights[arm.weights], context.run.presentation.read() if arm.with_memory else None)
+        arm.name: (weights[arm.weights], context.plan.presentation if arm.with_memory else None)
         for arm in ARMS.values()
         if arm.weights in weights and (config.measures_memory or not arm.with_memory)
     }

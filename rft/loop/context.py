@@ -18,6 +18,7 @@ from rft.method.sampling import Sampler, Tick
 from rft.method.setup import make_retriever
 from rft.models.training.protocol import Trainer
 from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.plan import Plan
 from rft.runs.planning.problems import Problems
 from rft.runs.results.tracking import Tracker
 from rft.runs.store.folder import RunFolder
@@ -41,6 +42,12 @@ class RunContext:
     trainer: Trainer | None
     problems_per_part: int
     """How much work a crash can cost."""
+    swaps_slowly: bool = False
+    """Whether each turn of the reflector costs two starts of vLLM."""
+
+    @property
+    def plan(self) -> Plan:
+        return self.limits.plan
 
     @cached_property
     def retriever(self) -> Retriever:
@@ -52,7 +59,8 @@ class RunContext:
 
     def policy_at(self, checkpoint: Path | None) -> Policy:
         assert self.policy is not None
-        self.release_reflector()
+        if self.config.backend.name != "server":
+            self.release_reflector()
         self.policy.use(checkpoint)
         return self.policy
 
@@ -65,16 +73,15 @@ class RunContext:
         self, checkpoint: Path | None, seed: int | None = None, max_tokens: int | None = None
     ) -> Sampler:
         """Without a seed, it answers as the delivered model will."""
-        settings = self.config.sampling
         return Sampler(
             policy=self.policy_at(checkpoint),
             task=self.problems.task,
-            max_tokens=max_tokens or self.limits.answer_tokens,
-            temperature=0 if seed is None else settings.temperature,
-            top_p=1 if seed is None else settings.top_p,
+            max_tokens=max_tokens or self.plan.answer_tokens,
+            temperature=0 if seed is None else self.plan.temperature,
+            top_p=1 if seed is None else self.config.sampling.top_p,
             seed=seed or 0,
-            form=self.limits.form,
-            decoding=self.limits.decoding if seed is None else None,
+            form=self.plan.form,
+            decoding=self.plan.decoding if seed is None else None,
         )
 
     def checkpoint_after(self, number: int) -> Path | None:

@@ -63,7 +63,13 @@ def dry_run(config: Config) -> Iterator[str]:
         if limits.chat:
             limits.chat.family.check(backend)
         slow = check_model(limits)
-        lines = [*_prompt_report(limits), *_work_report(config, limits, backend), *forecast(limits), *slow]
+        lines = [
+            *_prompt_report(limits),
+            *limits.plan.lines(),
+            *_work_report(config, limits, backend),
+            *forecast(limits),
+            *slow,
+        ]
     yield from lines
 
 
@@ -135,7 +141,7 @@ def _prompt_report(limits: TokenLimits) -> Iterator[str]:
             f"Prompts: {fmean(lengths):,.0f} tokens on average, {max(lengths):,} at most; answers up to "
             f"{limits.answer_tokens:,}; the model takes {limits.chat.context_length:,}."
         )
-    if limits.form:
+    if limits.plan.form:
         yield "Decoding keeps to the form of the answers. sampling.constrain=false frees it."
     yield from first_notes(limits.warnings(), "a run lists them all in data/notes.txt", _MAX_LISTED)
 
@@ -148,7 +154,7 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     sampled = problems // rounds * sum(map(config.samples_in, range(1, rounds + 1)))
     yield f"\nPlanned, at most, over {rounds} round{'s' * (rounds > 1)} on {backend}:"
     generated = records = calls = 0
-    waves = limits.problems.retries_in_waves(config)
+    waves = limits.plan.schedule == "waves"
     if limits.chat:
         arms = (1 + config.measures_memory) * (1 + config.trains)
         stages = {
@@ -166,7 +172,7 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         records = sum(stages.values())
         generated = records * limits.answer_tokens
     if config.reflects:
-        cap = config.reflector.max_calls
+        cap = config.reflector.most_calls
         # A correction takes a call, and its lesson another. The policy does not correct itself.
         calls = 2 * sampled * (config.reflector.kind != "self") if waves else sampled
         calls = calls if cap is None else min(calls, rounds * cap)
@@ -182,7 +188,7 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         yield f"  {'judge':<9}{judged:>11,} calls, by {config.reflector.name or 'the base model'}"
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
     disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
-    if limits.starts_from_answers:
+    if limits.plan.starts_from_answers:
         yield f"  {'start':<9}{problems // rounds:>11,} answers, trained on first"
     if config.trains and limits.chat:
         yield f"  {'train':<9}{problems * config.pairs.per_problem:>11,} new pairs"

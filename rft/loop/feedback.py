@@ -17,7 +17,7 @@ from rft.runs.store.corrected import corrections_of
 from rft.runs.store.exports import exports_of
 from rft.runs.store.feedback import Feedback
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.manifest import read_manifest
+from rft.runs.store.manifest import stored_plan
 from rft.tasks.kinds import kind_of
 
 _ORIGIN = "feedback/"
@@ -34,7 +34,7 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
     if not (corrections := _corrections(config)):
         return splits, {}
     recipe, kind = AnswerSettings.of(earlier, stored_config(earlier)), kind_of(config.task.name)
-    checker_only = read_manifest(earlier).get("checker_only", False)
+    checker_only = stored_plan(earlier).checker_only
     known = {one.id: one for one in (*splits.earlier, *splits.eval, *splits.validation, *splits.train)}
     corrected, notes, overruled = {}, [], []
     for example, feedback in corrections:

@@ -5,8 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from rft.core.config.schema import Config
-from rft.loop.stages.start import epochs_for
-from rft.method.exploration import DEFAULT_CASES, retries_per_problem
+from rft.method.exploration import retries_per_problem
 from rft.models import sizing, support
 from rft.models.prefix_tree import common_length
 from rft.models.training.arguments import checkpoints
@@ -95,10 +94,10 @@ def _operations(limits: TokenLimits, shares_prefixes: bool) -> float:
     )
     lengths = [chat.count_tokens(text) + 1 for text in known if text]
     answer = fmean(lengths) if lengths else limits.answer_tokens / 6
-    with_cases = question + config.remembers * (config.memory.k or DEFAULT_CASES) * (question + answer)
+    with_cases = question + (shown.k if (shown := limits.plan.presentation) else 0) * (question + answer)
 
     rows, n = min(len(splits.train), config.sampling.max_problems or len(splits.train)), config.sampling.n
-    waves = problems.retries_in_waves(config)
+    waves = limits.plan.schedule == "waves"
     unsolved = rows * _UNSOLVED_SHARE["waves" if waves else "answers"]
     tries = retries_per_problem(config.sampling) / 2 if waves else 1
     each_round = rows * (question + n * answer) + unsolved * tries * (with_cases + 2 * answer)
@@ -107,10 +106,10 @@ def _operations(limits: TokenLimits, shares_prefixes: bool) -> float:
     )
     measured = len(splits.eval) + (config.last_round + 1) * len(splits.validation)
     tokens = config.last_round * each_round + measured * 2 * (question + with_cases + 2 * answer)
-    if limits.starts_from_answers:
+    if limits.plan.starts_from_answers:
         tokens += (
             2
-            * epochs_for(config, limits.problems.kind, rows)
+            * limits.plan.answer_epochs
             * rows
             * _PASSES
             * (question + answer + shared / config.dpo.batch_size)

@@ -27,7 +27,7 @@ from rft.runs.planning.other_rows import unseen
 from rft.runs.store.damage import FOR_A_NEW_RUN, refuse_damage
 from rft.runs.store.exports import is_export, run_of
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.manifest import stored_splits, stored_values
+from rft.runs.store.manifest import stored_plan, stored_splits, stored_values
 from rft.runs.store.trust import refuse_strange_code
 from rft.tasks.kinds import kind_of, settled_name
 from rft.tasks.presentation import LEVERS
@@ -91,7 +91,7 @@ def _presentation(config: Config, run: RunFolder) -> dict[str, Any]:
     if run.inherited.exists():
         stored = stored_values(run)
         return {key: stored[f"memory.{key}"] for key in LEVERS}
-    shown = _earlier(config).presentation.get()
+    shown = stored_plan(_earlier(config)).presentation
     return {key: getattr(shown, key) for key in LEVERS} if shown and shown.k else {}
 
 

@@ -6,7 +6,6 @@ from rft.loop.conclusion import conclude, reopen
 from rft.loop.context import RunContext
 from rft.loop.schedule import schedule_of
 from rft.loop.state import Round
-from rft.runs.config.inheriting import chosen_values
 from rft.runs.results.caveats import is_dead_end
 from rft.runs.results.display import round_line
 from rft.runs.results.evaluation import gained_nothing
@@ -24,7 +23,7 @@ def run_loop(context: RunContext) -> RunSummary:
     if context.trainer and not run.rounds_begun():
         with context.progress.stage("trial training step"):
             context.trainer.trial(*context.limits.longest_pair)
-    if context.limits.starts_from_answers:
+    if context.plan.starts_from_answers:
         context.progress.heading = "start:"
         context.progress.say(round_line(start_from_answers(context)))
     rounds: list[RoundResult] = []
@@ -41,7 +40,7 @@ def start_from_answers(context: RunContext) -> RoundResult:
     if not round.files.result.exists():
         stages.remember_answers(round)
         stages.demonstrate(round)
-        stages.train(round)
+        stages.train(round, schedule_of(round))
         stages.evaluate(round)
     return stages.finish(round)
 
@@ -50,21 +49,19 @@ def run_round(context: RunContext, number: int) -> RoundResult:
     round = Round(context, number)
     schedule = schedule_of(round)
     if context.config.samples_in(number) and not round.files.steps_are_over():
-        steps = []
-        while step := schedule.next_step():
+        for step in schedule.steps():
             stages.check(round, schedule, step)
             stages.reflect(round, step)
             stages.remember(round, step)
-            steps.append(step)
-        stages.join(round, steps)
-        schedule.sum_up(steps)
+        stages.join(round, schedule.taken)
+        schedule.sum_up()
     if not round.files.result.exists():
         stages.measure_untrained(round)
         if context.config.is_supervised(number):
             stages.demonstrate(round)
         else:
             stages.pair(round, schedule)
-        stages.train(round, schedule.rows_to_see)
+        stages.train(round, schedule)
         stages.evaluate(round)
     return stages.finish(round)
 
@@ -74,5 +71,5 @@ def _is_over(context: RunContext, rounds: list[RoundResult]) -> bool:
     if not rounds or context.run.round(len(rounds) + 1).path.exists():
         return False
     start = context.run.round(0).result.get()
-    may_stop = start is not None and "rounds" not in chosen_values(context.config)
+    may_stop = start is not None and context.config.rounds is None
     return is_dead_end(rounds[-1]) or (may_stop and gained_nothing([*filter(None, [start]), *rounds]))

@@ -20,7 +20,7 @@ from rft.loop.state import Round, grouped
 from rft.method.exploration import best_first
 from rft.method.retry import credits
 from rft.method.sampling import solved
-from rft.tasks.references import is_teachable
+from rft.tasks.references import is_teachable, known_response
 
 _CREDITS_PER_COMMIT = 4096
 
@@ -33,19 +33,34 @@ class Schedule(ABC):
 
     def __init__(self, round: Round) -> None:
         self.round = round
+        self.taken: list[Proposer] = []
 
-    def next_step(self) -> Proposer | None:
+    def steps(self) -> Iterator[Proposer]:
+        """Each must be recorded before the next is asked for."""
+        while step := self._next_step():
+            self.taken.append(step)
+            yield step
+
+    def _next_step(self) -> Proposer | None:
         """A resumed run repeats its steps as they were, though the memory has later ones' cases by now."""
         offered = [proposer(self.round) for proposer in self.proposers]
         stored = (one for one in offered if one.files.path.exists())
         return next(itertools.chain(stored, (one for one in offered if one.is_due())), None)
+
+    @property
+    def gold_would_help(self) -> bool:
+        """Whether `pairs.gold=true` would give pairs to problems that have none."""
+        round = self.round
+        return not (
+            round.plan.checker_only or round.config.traits.imitates or round.config.pairs.gold is True
+        )
 
     def counted(self, fresh: Sequence[Attempt]) -> Iterable[Attempt]:
         """The attempts that show which results are so common that being right by one proves little."""
         return ()
 
     @abstractmethod
-    def sum_up(self, steps: Sequence[Proposer]) -> None:
+    def sum_up(self) -> None:
         """Write what the steps came to. That marks them as over."""
 
     @abstractmethod
@@ -56,9 +71,9 @@ class Schedule(ABC):
 class OneRetry(Schedule):
     """Where the data has responses, every mistake is a case at once, and there is nothing to pass on."""
 
-    proposers = (SampleAll, Retry)
+    proposers = (SampleAll, Repair, Reuse, Retry)
 
-    def sum_up(self, steps: Sequence[Proposer]) -> None:
+    def sum_up(self) -> None:
         """Each lesson is judged by the aided retries against the unaided ones."""
         round, effects = self.round, Counter[int]()
         earned = (
@@ -83,14 +98,22 @@ class Waves(Schedule):
     proposers = (SampleUnsolved, Repair, Reuse, Correct, WithCases, Resample)
     rows_to_see = 400
 
+    def steps(self) -> Iterator[Proposer]:
+        """An odd answer that is a response counts as given. Where most are, they are kept for gold."""
+        round = self.round
+        if round.plan.checker_only:
+            found = {one.id: known_response(round.task, one) for one in round.examples}
+            round.given_responses = {id: response for id, response in found.items() if response}
+        return super().steps()
+
     def counted(self, fresh: Sequence[Attempt]) -> Iterable[Attempt]:
         """Every round's first samples."""
         if self.round.context.problems.kind.few_answers:
             return ()
         return (one for one in itertools.chain(self.round.recorded(), fresh) if not one.wave)
 
-    def sum_up(self, steps: Sequence[Proposer]) -> None:
-        round, (first, *later) = self.round, steps
+    def sum_up(self) -> None:
+        round, (first, *later) = self.round, self.taken
         known = {example.id for example in round.examples if round.is_known(example)}
         waves = (step.tally for step in later if not isinstance(step, Resample))
         found = Exploration(
@@ -111,8 +134,11 @@ class Waves(Schedule):
             yield best_first(history[example.id]) if attempts else [], []
 
 
+SCHEDULES: dict[str, type[Schedule]] = {"one_retry": OneRetry, "waves": Waves}
+
+
 def schedule_of(round: Round) -> Schedule:
-    return (Waves if round.context.problems.retries_in_waves(round.config) else OneRetry)(round)
+    return SCHEDULES[round.plan.schedule](round)
 
 
 def _one_at_a_time(attempts: Iterable[Attempt]) -> Iterator[Wave]:

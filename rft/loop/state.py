@@ -13,7 +13,6 @@ from pathlib import Path
 from rft.core.generation import Policy
 from rft.core.identity import derive_seed
 from rft.core.types import Attempt, Example, Reflection, Retrieval
-from rft.loop.answering import choose_presentation
 from rft.loop.context import RunContext
 from rft.method.exploration import Unsolved, best_first
 from rft.method.mistakes import Mistake
@@ -21,18 +20,15 @@ from rft.method.reflection import Reflector, unreflected
 from rft.method.retrieval import best_success
 from rft.method.sampling import Sampler, by_problem, failures
 from rft.models.generation.journal import Journalled
-from rft.runs.config.inheriting import chosen_values
 from rft.tasks.presentation import Presentation
 from rft.tasks.references import is_teachable
-
-# A model that has been trained on a row seldom errs on it. Hotter samples show its second-best answer.
-_SEARCHING_TEMPERATURE = 1.2
 
 
 class Round:
     def __init__(self, context: RunContext, number: int) -> None:
         self.context = context
         self.config = context.config
+        self.plan = context.plan
         self.task = context.problems.task
         self.prompt_builder = context.problems.prompt_builder
         self.number = number
@@ -40,21 +36,21 @@ class Round:
         self.start = context.checkpoint_after(number - 1)
         self.examples = context.problems.of_round(number, self.config.sampling.max_problems, self.config.seed)
         self.by_id = {example.id: example for example in self.examples}
+        self.presentation = (self.config.remembers and self.plan.presentation) or Presentation(k=0)
+        self.given_responses = {one.id: one.response for one in self.examples if one.response}
+        """The user's, by problem."""
 
         self.steps: list[str] = []
         """The proposers that have had a turn, by name."""
         self.checked: dict[str, list[Attempt]] = defaultdict(list)
         """Each problem's attempts in these steps."""
         self.record: dict[str, list[Attempt]] = defaultdict(list)
-        """Those of them that lessons and pairs are made from."""
+        """Those of them that later steps and the memory build on."""
         self.reflections: dict[str, Reflection] = {}
         self.unsolved = Unsolved({}, self.config.sampling)
-        self.repairs: dict[tuple[str, str], list[str]] = {}
-        """By problem and failed response, so that each is worked out once."""
-
-    @cached_property
-    def presentation(self) -> Presentation:
-        return choose_presentation(self.context) if self.config.remembers else Presentation(k=0)
+        self.shortcuts: dict[tuple[str, ...], list[str]] = {}
+        """What each repair or reuse came to, so that it is worked out once."""
+        self.failed_shortcuts: set[str] = set()
 
     @property
     def is_start(self) -> bool:
@@ -75,11 +71,6 @@ class Round:
         """Whether it had a correct response before this round: the user's, or one that was found."""
         return example.id in self.given_responses or bool(best_success(self.earlier.get(example.id, ())))
 
-    @cached_property
-    def given_responses(self) -> dict[str, str]:
-        found = {one.id: self.context.problems.worked_response(one) for one in self.examples}
-        return {example_id: response for example_id, response in found.items() if response}
-
     def recorded(self) -> Iterator[Attempt]:
         """Of every problem, in this round so far and in those before."""
         return itertools.chain(*self.earlier.values(), *self.record.values())
@@ -97,7 +88,7 @@ class Round:
             return self.reflections[example_id]
         if failed := failures(best_first(self.record[example_id])):
             return unreflected(self.mistake(self.by_id[example_id], failed))
-        return Reflection(example_id=example_id, wrong_answer="")
+        return Reflection(example_id=example_id, wrong_answer="", error_type="")
 
     def seed(self, stage: str) -> int:
         return derive_seed(self.config.seed, self.number, stage)
@@ -107,23 +98,19 @@ class Round:
 
     def sampler(self, stage: str) -> Sampler:
         # Before the first round's training, no response checks itself.
-        limit = self.context.limits.attempt_tokens if self.number == 1 and self.start is None else None
-        sampler = self.context.sampler(self.start, self.seed(stage), limit)
-        if self.context.limits.starts_from_answers and "sampling.temperature" not in chosen_values(
-            self.config
-        ):
-            return replace(sampler, temperature=_SEARCHING_TEMPERATURE)
-        return sampler
+        limit = self.plan.attempt_tokens if self.number == 1 and self.start is None else None
+        return self.context.sampler(self.start, self.seed(stage), limit)
 
     def reflector(self, journal: Path) -> Reflector:
         """A second local model gets the device to itself, and keeps it until the policy is needed."""
         context, settings = self.context, self.config.reflector
         assert context.reflector is not None
+        journal.parent.mkdir(parents=True, exist_ok=True)
         if context.policy and settings.kind == "model":
             context.policy.close()
         elif context.policy and settings.kind == "self":
             # Trained on bare answers, a model no longer writes anything else.
-            context.policy.use(None if context.limits.starts_from_answers else self.start)
+            context.policy.use(None if self.plan.starts_from_answers else self.start)
         return Reflector(
             model=Journalled(context.reflector, journal) if settings.kind == "server" else context.reflector,
             task=self.task,

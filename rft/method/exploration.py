@@ -13,7 +13,6 @@ from rft.core.shape import same_shape
 from rft.core.types import Attempt, Case, Example
 
 DEFAULT_WAVES = 8
-DEFAULT_CASES = 3
 SAMPLES_PER_TRY = 2
 CONTROL_PROBLEMS = 32
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rft.core.types import Attempt, Example, Message
 from rft.tasks.maths.arithmetic import slips
 from rft.tasks.protocol import Task
+from rft.tasks.reading.code_blocks import answer_text, fenced
 
 _GAP = " [...] "
 _TEMPLATE_TOKENS = 32
@@ -26,7 +27,8 @@ class Mistake:
         first = self.failures[0]
         if self.is_program:
             # What a query returned says little beside the query that was right.
-            return shorten(first.response.rpartition("</think>")[2].strip(), _LONGEST_PROGRAM, len)
+            text = answer_text(first.response).strip()
+            return shorten([text, *fenced(text)][-1], _LONGEST_PROGRAM, len)
         return first.grade.extracted or shorten(first.response.strip(), 200, len)
 
 

@@ -55,6 +55,7 @@ class Encoder(Protocol):
 class Pairer:
     task: Task
     settings: PairSettings
+    """With no `auto` left."""
     encoder: Encoder | None
     """None where there is no policy; the pairs then hold text alone."""
     max_length: int
@@ -94,7 +95,7 @@ class Pairer:
             yield "worked", given(example.response)
         for aid, source in _SOURCE_OF_AID.items():
             yield from ((source, one) for one in pool if one.aid == aid and is_teachable(one))
-        gold = gold_is_used(self.settings.gold, self.task, example) and known_response(self.task, example)
+        gold = gold_is_used(self.settings.gold, example) and known_response(self.task, example)
         if gold and all(one.response != gold or one.grade.correct for one in pool):
             yield "gold", given(gold)
 
@@ -147,9 +148,9 @@ class Pairer:
         )
 
 
-def gold_is_used(setting: object, task: Task, example: Example) -> bool:
-    # A bare number as the chosen answer to a reasoning problem teaches brevity.
-    return not task.reasoning or example.solution is not None if setting == "auto" else bool(setting)
+def gold_is_used(gold: object, example: Example) -> bool:
+    """`gold` is the plan's."""
+    return example.solution is not None if gold == "with_solution" else bool(gold)
 
 
 def cites_help(example: Example, attempt: Attempt) -> bool:

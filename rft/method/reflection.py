@@ -129,7 +129,8 @@ def unreflected(mistake: Mistake) -> Reflection:
 
 
 def evident_error_type(mistake: Mistake) -> str:
-    return "other" if mistake.failures[0].grade.verdict == "wrong" else "format"
+    """None for a wrong answer: `other` is for a mistake that was looked at, and fits no type."""
+    return "" if mistake.failures[0].grade.verdict == "wrong" else "format"
 
 
 def screen(lesson: str, prompt: Sequence[Message], cut_off: bool) -> str | None:

@@ -14,6 +14,7 @@ from rft.memory.embedders import text as embedding
 from rft.memory.memory import Memory
 from rft.method.retrieval import Retriever
 from rft.models.generation import backends
+from rft.models.generation.remote.api_key import with_own_keys
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.store.folder import RunFolder
 
@@ -29,9 +30,12 @@ def open_policy(
 ) -> Policy:
     """By default it has room for the longest sequence of `limits`."""
     assert limits.chat is not None
+    model = limits.config.model
+    if model.quantization and not limits.plan.sampled_in_4bit:
+        model = replace(model, quantization=None)
     return backends.make_policy(
-        _for_the_data(limits.config.model, limits),
-        replace(limits.config.backend, name=backend),
+        _for_the_data(model, limits),
+        replace(with_own_keys(limits.config).backend, name=backend),
         limits.chat,
         progress,
         context_length=context_length or limits.context_length,
@@ -50,7 +54,7 @@ def open_reflector(
     if config.reflector.kind == "server":
         from rft.models.generation.remote.endpoint import Endpoint
 
-        return Endpoint(str(config.reflector.name), config.reflector, "reflector")
+        return Endpoint(str(config.reflector.name), with_own_keys(config).reflector, "reflector")
     if config.reflector.kind == "self" or limits.reflector_chat is None:
         return policy
     if backend == "server":

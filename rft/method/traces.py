@@ -28,9 +28,9 @@ Kinded = TypeVar("Kinded", bound=_HasKind)
 
 
 def round_traces(
-    files: RoundFolder, examples: list[Example], problems: Problems, gold: object = "auto"
+    files: RoundFolder, examples: list[Example], problems: Problems, gold: object
 ) -> Iterator[Demonstration | str]:
-    """Each problem's traces, or why it has none. `gold` is the setting `pairs.gold`."""
+    """Each problem's traces, or why it has none. `gold` is the plan's."""
     streams = (by_problem(examples, file) for file in (files.attempts, files.retries))
     reflections, has_memory = by_problem(examples, files.reflections), files.reflections.exists()
     for example, attempts, retries, reflected in zip(examples, *streams, reflections, strict=True):
@@ -56,7 +56,7 @@ def _traces(
     usable = [one for one in pool if one.aid == "none" or not cites_help(example, one)]
     usable = [one for one in usable if not has_trace_tags(one.response)]
     right = next((one.response for one in usable if is_teachable(one)), None)
-    right = right or (known_response(task, example) if gold_is_used(gold, task, example) else None)
+    right = right or (known_response(task, example) if gold_is_used(gold, example) else None)
     if right is None:
         yield "no_correct_answer"
         return

@@ -20,7 +20,7 @@ from rft.report.thumbnails import Thumbnails
 from rft.runs.results import changes
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.manifest import stored_values
+from rft.runs.store.manifest import stored_plan, stored_values
 
 _MOST_ROWS = 20
 
@@ -46,7 +46,7 @@ def write_run_page(run: RunFolder) -> Path:
     central_images = [thumbnails.places(cluster.central.images) for cluster in memory.clusters]
     data = changed_problems(examples, answers, featured, thumbnails, privacy)
     used = (id for one in data["problems"].values() for arm in one["arms"].values() for id in arm["lessons"])
-    presentation = run.presentation.get()
+    presentation = stored_plan(run).presentation
     data["shown"] = shown_cases(memory, used, presentation, thumbnails) if presentation else {}
     effects = effects_by_lesson(run, examples, answers, memory.as_measured)
     data["lessons"] = lesson_rows(memory, effects, thumbnails)

@@ -1,9 +1,9 @@
 """What each `task` is and can do, known before any data is read. A new task is a file and a row here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from rft.core.config.task import TaskSettings
+from rft.core.config.task import CustomKeys, JsonKeys, JudgeKeys, SqlKeys, TaskSettings, ToolsKeys
 from rft.core.errors import InputError, nearest
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds, Vetted
 from rft.core.types import Example
@@ -24,7 +24,7 @@ class TaskKind:
     build: Callable[[TaskSetup], Task]
     check_answers: Callable[[Sequence[Example]], object] = lambda examples: None
     """Raises InputError for an answer that does not have the form that the task needs."""
-    keys: tuple[str, ...] = ()
+    own_keys: type | None = None
     """The `task.*` keys that are its alone."""
     reasons: bool = False
     """Whether responses by default work their way to the answer."""
@@ -39,10 +39,12 @@ class TaskKind:
     """It can grade the quickstart's answers, which are calls."""
     needs_judge: bool = False
     """The reflector's model grades."""
-    reusable: bool = False
-    """A response with other names in it often answers another question, and is quick to check."""
     response_tokens: int = 0
     """The least room for a response, where the answer column need not show how long one is."""
+
+    @property
+    def keys(self) -> list[str]:
+        return [key.name for key in fields(self.own_keys)] if self.own_keys else []
 
 
 def _row_by_row(check: Callable[[Sequence[Example]], object]) -> Callable[..., Vetted]:
@@ -73,7 +75,7 @@ TASKS = {
         json_fields.build,
         json_fields.find_keys,
         needs=RowNeeds(vet=_row_by_row(json_fields.find_keys)),
-        keys=("schema",),
+        own_keys=JsonKeys,
         own_format=True,
     ),
     "transform": TaskKind(
@@ -85,10 +87,9 @@ TASKS = {
     "sql": TaskKind(
         sql.build,
         sql.check_answers,
-        keys=("database", "ordered", "duplicates", "extra_columns"),
+        own_keys=SqlKeys,
         needs=RowNeeds(verbatim=True),
         own_format=True,
-        reusable=True,
         response_tokens=192,
     ),
     "python": TaskKind(
@@ -101,13 +102,13 @@ TASKS = {
     "tools": TaskKind(
         tools.build,
         tools.check_answers,
-        keys=("tools", "function", "threshold"),
+        own_keys=ToolsKeys,
         needs=RowNeeds(calls=True, answer_optional=True, vet=_row_by_row(tools.check_answers)),
         own_format=True,
     ),
     "judge": TaskKind(
         judge.build,
-        keys=("rubric", "verdicts"),
+        own_keys=JudgeKeys,
         needs=RowNeeds(answer_optional=True),
         own_format=True,
         needs_judge=True,
@@ -115,7 +116,7 @@ TASKS = {
     ),
     "custom": TaskKind(
         custom.build,
-        keys=("function", "threshold"),
+        own_keys=CustomKeys,
         needs=RowNeeds(whole_rows=True, answer_optional=True),
         fits_calls=True,
         own_format=True,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from rft.core.generation import Constraint
-from rft.core.types import Example, Grade, Tool
+from rft.core.types import Case, Example, Grade, Tool
 
 SANDBOX_LACKS = "The sandbox cannot run this"
 """Opens the feedback of an `unknown` that is a limit of a sound grader, and no sign of a broken one."""
@@ -72,6 +72,14 @@ class Repairable(Protocol):
 
     def mends(self, example: Example, response: str) -> list[str]:
         """Responses that are worth checking in its place. They hold nothing of the reference."""
+
+
+@runtime_checkable
+class Reusable(Protocol):
+    """A task in which a response with other names in it often answers another question."""
+
+    def reuses(self, question: str, case: Case) -> list[str]:
+        """The case's response, fitted to `question`."""
 
 
 @runtime_checkable

@@ -37,7 +37,7 @@ def main() -> None:
     ]
     samplers = {
         name: Sampler(policy=policy, task=problems.task, max_tokens=limits.answer_tokens, form=form)
-        for name, form in (("free", None), ("constrained", limits.form))
+        for name, form in (("free", None), ("constrained", limits.plan.form))
     }
     samplers["constrained"].run(draws[:1], lambda: None)  # loads the model
     milliseconds = defaultdict(list)

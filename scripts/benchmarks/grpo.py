@@ -110,7 +110,7 @@ def train(limits: TokenLimits, folder: Path, samples: int, learning_rate: float,
         num_generations=GROUP,
         per_device_train_batch_size=GROUP * PROMPTS_PER_STEP,
         max_completion_length=max_tokens,
-        temperature=config.sampling.temperature,
+        temperature=config.sampling.plain_temperature,
         learning_rate=learning_rate,
         warmup_steps=0.1,  # without, two steps can take a small model to where nothing is rewarded
         loss_type="dapo",

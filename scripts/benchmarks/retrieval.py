@@ -14,7 +14,7 @@ from lancedb.index import FTS
 
 from rft.core.shape import same_shape
 from rft.memory.embedders.text import SentenceEmbedder
-from rft.method.exploration import DEFAULT_CASES
+from rft.runs.planning.settling import CASES_IN_WAVES
 from rft.runs.results.evaluation import wilson
 
 SHORTLIST = 48
@@ -49,7 +49,7 @@ def main() -> None:
                 key=lambda one: -vector @ one["vector"] - same_shape(text, one["question"]),
             )
             for name, best in found.items():
-                hits[name] += row["template"] in [one["template"] for one in best[:DEFAULT_CASES]]
+                hits[name] += row["template"] in [one["template"] for one in best[:CASES_IN_WAVES]]
     for name, count in hits.items():
         low, high = wilson(count, len(asked))
         print(f"{name}: {count}/{len(asked)} ({low:.3f}-{high:.3f})")

@@ -24,7 +24,7 @@ from rft.runs.planning.problems import Problems
 from rft.runs.results.evaluation import compare, wilson
 from rft.runs.store.answer_settings import stored_config
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.manifest import stored_splits
+from rft.runs.store.manifest import stored_plan, stored_splits
 from rft.tasks.presentation import Presentation
 from rft.tasks.references import is_teachable
 
@@ -36,7 +36,7 @@ _AGAIN = (
 
 
 def try_prompts(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: int) -> None:
-    problems, shown = limits.problems, run.presentation.read()
+    problems, shown = limits.problems, _presentation(run)
     train = problems.splits.train
     first = zip(train, by_problem(train, run.round(1).attempts), strict=True)
     failed = [(one, failures(best_first(own))[0]) for one, own in first if not best_success(own)]
@@ -80,7 +80,7 @@ def judge_successes(run: RunFolder, limits: TokenLimits, sampler: Sampler, count
 
 
 def show_lessons(run: RunFolder, limits: TokenLimits, sampler: Sampler, count: int) -> None:
-    asked, shown = limits.problems.splits.eval[:count], replace(run.presentation.read(), written=True)
+    asked, shown = limits.problems.splits.eval[:count], replace(_presentation(run), written=True)
     answers = sampler.run(_with_cases(run, limits, asked, shown), lambda: None)
     without = list(run.arm("memory"))[:count]
     for name, own in {"cases alone": without, "with written lessons": answers}.items():
@@ -92,6 +92,10 @@ def _with_cases(run: RunFolder, limits: TokenLimits, asked: list[Example], shown
     retriever = make_retriever(limits, open_memory(run.path, limits.config), limits.chat.count_tokens)
     found = zip(asked, retriever.cases(asked, shown), strict=True)
     return [Draw.with_cases(limits.problems.prompt_builder, one, cases, shown) for one, cases in found]
+
+
+def _presentation(run: RunFolder) -> Presentation:
+    return stored_plan(run).presentation or Presentation(k=0)
 
 
 def _print_share(name: str, outcomes: list[bool], change: Comparison) -> None:

@@ -67,7 +67,7 @@ def main() -> None:
     policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
     policy.use(run.adapter if is_shuffled else None)
     task = limits.problems.task
-    answers = Sampler(policy=policy, task=task, max_tokens=limits.answer_tokens, form=limits.form).run(
+    answers = Sampler(policy=policy, task=task, max_tokens=limits.answer_tokens, form=limits.plan.form).run(
         draws, lambda: None
     )
     score = measure(limits.problems.splits.eval, answers, task)

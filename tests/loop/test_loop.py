@@ -390,3 +390,14 @@ def test_copying_a_neighbours_answer_marks_no_row_as_mislabelled(scripted_run):
     summary = scripted_run(rows=rows, rounds=1, memory__k=1)
     assert summary.rounds[0].solved_on_retry < summary.rounds[0].unsolved
     assert summary.possibly_mislabelled == 0
+
+
+@pytest.mark.from_base_model
+def test_a_round_without_pairs_loads_as_no_data(scripted_run, tmp_path):
+    from datasets import load_dataset
+
+    scripted_run(ScriptedPolicy(lambda *_: "Hm."), rounds=1, method="plain_dpo", pairs__gold=False)
+    pairs = RunFolder(tmp_path / "run").round(1).pairs
+    assert list(pairs) == []
+    with pytest.raises(ValueError, match="no data"):
+        load_dataset("json", data_files=str(pairs.path), cache_dir=tmp_path / "cache")

@@ -1,8 +1,9 @@
 import pytest
 
+from rft.core.generation import Completion
 from rft.runs.store.folder import RunFolder
 from tests.loop import ladder
-from tests.scripted import MemorisingTrainer, ScriptedPolicy, copies_nearest_case, is_reflection
+from tests.scripted import REFLECTION, MemorisingTrainer, ScriptedPolicy, copies_nearest_case, is_reflection
 
 pytestmark = pytest.mark.from_base_model
 
@@ -61,3 +62,49 @@ def test_after_a_reflector_that_solves_nothing_the_policy_gets_its_waves(
     assert len(alone) == 2
     monkeypatch.setattr("rft.loop.build.open_reflector", lambda *args, **kwargs: ladder.climber(()))
     assert steps("helped", reflector="model", reflector__name=tiny_model()) == [True] * 3 + alone
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_silent"), [("Lesson: Weigh every word before choosing.", False), ("", True)]
+)
+def test_a_lesson_alone_is_not_silence(scripted_run, capsys, reply, is_silent):
+    scripted_run(ScriptedPolicy(copies_nearest_case, lambda *_: reply), method="memory_only", rounds=1)
+    assert ("wrote nothing" in capsys.readouterr().err) == is_silent
+
+
+def test_a_hosted_reflector_has_room_to_reason(scripted_run, monkeypatch):
+    def reasons(request, rng):
+        return REFLECTION if request.max_tokens > 10_000 else Completion("", "length")
+
+    monkeypatch.setattr("rft.loop.build.open_reflector", lambda *_, **__: ScriptedPolicy(None, reasons))
+    hosted = {"reflector": "server", "reflector.name": "any", "reflector.url": "http://reflector.invalid/v1"}
+    (result,) = scripted_run(method="memory_only", rounds=1, **hosted).rounds
+    assert result.reflections > 0 and result.screened == {}
+
+
+def test_vllm_and_a_local_reflector_are_seldom_started(scripted_run, tmp_path, monkeypatch, tiny_model):
+    running, starts = set(), []
+
+    class Server(ScriptedPolicy):
+        def generate(self, requests):
+            if self not in running:
+                assert not running, "two models hold the GPU"
+                running.add(self)
+                starts.append(self)
+            return super().generate(requests)
+
+        def close(self):
+            running.discard(self)
+
+        release = close
+
+    def script(request, rng):
+        asked = request.messages[-1]["content"]
+        return ladder.response(asked) if rng.random() < 0.03 else f"miss {asked.split()[-1]}"
+
+    reflector = Server(ladder.climber(unaided=(0,), luck=0.5).script)
+    monkeypatch.setattr("rft.loop.build.open_reflector", lambda *_, **__: reflector)
+    monkeypatch.setattr("rft.models.generation.backends.pick_backend", lambda config: "vllm")
+    settings = ladder.settings(tmp_path, 200, 1) | {"reflector": "model", "reflector.name": tiny_model()}
+    (result,) = scripted_run(Server(script), **settings).rounds
+    assert starts.count(reflector) == 2 and len(starts) <= 6 and result.pairs["correction"] > 64

@@ -267,11 +267,14 @@ def test_a_run_goes_on_in_its_own_words_when_the_shipped_ones_change(scripted_ru
     assert not any("Reworded." in text for text in shown)
 
 
-def test_a_4_bit_run_keeps_the_weights_that_it_was_measured_on(scripted_run, tmp_path, monkeypatch):
-    settings = {"rows": topic_rows(20), "model__quantization": "4bit"}
-    monkeypatch.setattr("rft.models.generation.backends.pick_backend", lambda config: "vllm")
-    scripted_run(rounds=1, **settings)
-    assert ModelManifest.of(RunFolder(tmp_path / "run")).recipe.model.quantization is None
-    monkeypatch.setattr("rft.models.generation.backends.pick_backend", lambda config: "transformers")
-    with pytest.raises(rft.InputError, match="Go on with backend=vllm"):
-        scripted_run(rounds=2, **settings)
+def test_a_run_keeps_to_its_plan(scripted_run, tmp_path, monkeypatch):
+    scripted_run(rounds=1, rows=topic_rows(20), model__quantization="4bit")
+    run, policy, loaded = RunFolder(tmp_path / "run"), ScriptedPolicy(noisy), []
+    assert ModelManifest.of(run).recipe.model.quantization == "4bit"
+    run.plan.write(dataclasses.replace(run.plan.read(), sampled_in_4bit=False, temperature=0.3))
+    monkeypatch.setattr(
+        "rft.models.generation.backends.make_policy", lambda model, *_, **__: loaded.append(model) or policy
+    )
+    assert main(["resume", str(run.path), "rounds=2"]) == 0
+    assert [model.quantization for model in loaded] == [None]
+    assert {request.temperature for request in policy.requests} == {0, 0.3}

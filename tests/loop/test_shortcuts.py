@@ -9,7 +9,7 @@ import pytest
 from rft.core.disk import files
 from rft.runs.store.folder import RunFolder
 from tests.report.folders import Page
-from tests.scripted import MemorisingTrainer, ScriptedPolicy
+from tests.scripted import MemorisingTrainer, ScriptedPolicy, write_rows
 
 TOWNS = {f"town{letter}": 100 + place for place, letter in enumerate("abcdefghijklmnop")}
 TRAIN = list(TOWNS)[:12]
@@ -85,6 +85,21 @@ def test_a_case_keeps_the_wrong_query_and_not_its_rows(run_towns, tmp_path, monk
     own = RunFolder(tmp_path / "run").round(1)
     assert {one.aid for one in own.retries if one.grade.correct} == {"correction", "reuse"}
     assert {one.wrong_answer for one in own.lessons} == {"SELECT name FROM towns"}
+
+
+def test_with_reference_queries_too_a_mistake_is_its_query(run_towns, tmp_path):
+    rows = [(f"how many live in {town}", query(town)) for town in TOWNS]
+    data = dict.fromkeys(("data__validation", "data__eval")) | {
+        "data__train": write_rows(tmp_path / "q.csv", rows)
+    }
+    policy = ScriptedPolicy(
+        lambda *_: "Here:\n```sql\nSELECT name FROM towns\n```",
+        lambda *_: "Lesson: Filter by the town that is named.",
+    )
+    (result,) = run_towns(policy, warmup__answers=False, reflector__max_calls=3, **data).rounds
+    lessons = list(RunFolder(tmp_path / "run").round(1).lessons)
+    assert result.exploration is None and sum(bool(one.lesson) for one in lessons) == 3
+    assert {(one.wrong_answer, one.error_type) for one in lessons} == {("SELECT name FROM towns", "")}
 
 
 def test_a_model_that_is_to_reason_is_not_taught_a_bare_case(run_towns):

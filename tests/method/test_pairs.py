@@ -23,7 +23,7 @@ def pair(tiny_model):
     def make(attempts, retries=(), **settings):
         chat, settings = (
             ChatFormat(ModelSettings(name=tiny_model())),
-            PairSettings(**{"truncated": False} | settings),
+            PairSettings(**{"truncated": False, "gold": "with_solution"} | settings),
         )
         pairer = Pairer(task=MATH, settings=settings, encoder=chat, max_length=200)
         made = pairer.pair(EXAMPLE, [{"role": "user", "content": EXAMPLE.question}], attempts, retries)

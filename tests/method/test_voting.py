@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from rft import Hit, Lesson
+from rft.core.disk.files import RecordFile
 from rft.method.voting import by_vote
 from rft.runs.store.folder import RunFolder
+from rft.tasks.presentation import Presentation
 
 ASKED = np.eye(16)[0]
 
@@ -44,10 +46,10 @@ def test_no_cases_no_votes():
 @pytest.mark.parametrize("task", ["labels", "exact"])
 def test_only_labels_are_voted_on(scripted_run, task):
     run = RunFolder(scripted_run(task=task, rounds=1).run_dir)
-    assert run.presentation.read().by_vote == (task == "labels")
+    assert run.plan.read().presentation.by_vote == (task == "labels")
 
 
 def test_a_run_that_was_measured_without_votes_keeps_its_ranking(tmp_path):
-    stored = RunFolder(tmp_path).presentation
+    stored = RecordFile(tmp_path / "shown.json", Presentation)
     stored.path.write_text('{"k": 4, "background": 0, "form": "turns", "written": false, "per_answer": 100}')
     assert not stored.read().by_vote

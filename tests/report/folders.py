@@ -8,10 +8,12 @@ from html.parser import HTMLParser
 import yaml
 
 from rft.core.config.schema import Config
+from rft.core.generation import Decoding
 from rft.core.results import Fixes, RoundResult, RunSummary, TrainingResult
 from rft.core.types import Attempt, Example, Grade, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
+from rft.runs.planning.plan import Plan
 from rft.runs.results.advice import recommend
 from rft.runs.results.evaluation import compare, measure, slices
 from rft.runs.store.folder import RunFolder
@@ -19,6 +21,23 @@ from rft.runs.sweeps.plan import Job, Sweep
 from rft.tasks.presentation import Presentation
 from tests.memory.embedders import WordEmbedder
 
+PLAN = Plan(
+    checker_only=False,
+    schedule="one_retry",
+    repairs=False,
+    reuses=False,
+    starts_from_answers=False,
+    answer_epochs=1,
+    form=None,
+    decoding=Decoding(),
+    temperature=0.8,
+    attempt_tokens=16,
+    answer_tokens=16,
+    presentation=Presentation(k=2),
+    gold=True,
+    truncated=True,
+    sampled_in_4bit=False,
+)
 TOPICS = {"card": "plastic chip visa wallet", "loan": "borrow interest debt mortgage"}
 ARMS = {"base": range(10), "memory": range(2, 31), "dpo": range(3, 24), "dpo+memory": range(1, 32)}
 """Which of the 40 held-out problems each gets right."""
@@ -56,7 +75,7 @@ def write_run(path, arms=ARMS, *, text="", images=(), held_out=range(40), lesson
     examples = [problem("held", number, text, images) for number in held_out]
     run.split("eval").write(examples)
     run.split("train").write(train or examples)
-    run.presentation.write(Presentation(k=2))
+    run.plan.write(PLAN)
     stored = _remember(run, train, text) if train else []
 
     answers = {

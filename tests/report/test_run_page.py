@@ -136,7 +136,7 @@ def test_the_page_opens_with_a_newcomers_questions(tmp_path):
 @pytest.mark.parametrize("head_is_stored", [True, False])
 def test_problems_show_a_lesson_as_it_was_shown(tmp_path, head_is_stored):
     run = write_run(tmp_path)
-    run.presentation.write(Presentation(k=2, written=True))
+    run.plan.write(replace(run.plan.read(), presentation=Presentation(k=2, written=True)))
     memory = Memory.open(run.memory, embedder=WordEmbedder())
     memory.edit("lesson-train0", lesson="Edited between two rounds")
     memory.credit(

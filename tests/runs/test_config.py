@@ -1,3 +1,6 @@
+import ast
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -7,6 +10,7 @@ from omegaconf import OmegaConf
 
 import rft
 from rft import InputError
+from rft.core.config.schema import Config
 from rft.runs.config.checks import KEYS, refuse_idle_keys
 from rft.runs.config.compose import CONF_DIR, load_config
 
@@ -18,7 +22,7 @@ def test_without_data_it_is_the_quickstart_and_with_data_none_of_it_applies():
         "transform",
         3,
     )
-    assert (own.task.name, own.rounds, own.memory.k) == ("math", 2, None)
+    assert (own.task.name, own.rounds, own.memory.k) == ("math", None, None)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +64,8 @@ def test_a_typo_is_refused_with_the_nearest_key(plus, typed, meant):
     [
         ("rounds=0", "rounds=0.*greater than or equal to 1"),
         ("rounds=many", "rounds"),
+        ("reflector.max_calls=-1", "no number of calls"),
+        ("reflector.max_calls=true", "no number of calls"),
         ("dpo.beta=nan", "finite"),
         ("task.timeout=0", "task.timeout"),
         ("data.difficulty=5", "data.difficulty=5"),
@@ -115,8 +121,23 @@ def test_experiments_in_the_current_folder_are_found(tmp_path, monkeypatch):
 
 def test_every_key_is_documented():
     manual = "".join(path.read_text() for path in (CONF_DIR.parent / "docs").glob("*.md"))
-    internal = {"task.name", "backend.name", "reflector.kind", "given"}
+    internal = {"task.name", "backend.name", "reflector.kind", "given", "preset"}
     assert [key for key in KEYS if f"`{key}`" not in manual and key not in internal] == []
+
+
+def test_every_key_describes_itself():
+    described = {
+        (owner.name, key.target.id)
+        for path in (CONF_DIR.parent / "rft/core/config").glob("*.py")
+        for owner in ast.parse(path.read_text()).body
+        if isinstance(owner, ast.ClassDef)
+        for key, after in itertools.pairwise(owner.body)
+        if isinstance(key, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+    for key in KEYS:
+        *section, name = key.split(".")
+        owners = type(functools.reduce(getattr, section, Config())).__mro__
+        assert any((owner.__name__, name) in described for owner in owners), key
 
 
 def test_importing_and_help_load_nothing_heavy():

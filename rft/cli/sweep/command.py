@@ -129,7 +129,7 @@ def _changed(sweep: Sweep, job: Job, changes: dict[str, Any]) -> Job:
     config = to_config(job.config, changes)
     if "rounds" in changes and job.command == "diagnose":
         raise InputError("A diagnosis has no rounds. Leave rounds out.")
-    if "rounds" in changes and config.rounds < (begun := sweep.job(job.number).rounds_begun()):
+    if "rounds" in changes and config.most_rounds < (begun := sweep.job(job.number).rounds_begun()):
         raise InputError(f"Job {job.number} of {sweep.path} has begun {begun} rounds. Raise rounds.")
     if varied := [key for key in keys_of(job.setting) if key in changes]:
         raise InputError(

@@ -14,54 +14,98 @@ from rft.core.errors import InputError, nearest
 CORRECTIONS = ("check_again", "own_hint", "true_hint", "lessons", "resample")
 CONDITIONS = ("detect", "locate", *CORRECTIONS)
 
+_USUAL_ROUNDS, _USUAL_TEMPERATURE, _USUAL_CALLS = 2, 0.8, 2000
+
 
 @dataclass
 class ReflectorSettings(ServerSettings):
     kind: str = one_of("self", "model", "server")
+    """Who reflects, written `reflector=KIND`: the policy, another local `model`, or a `server`."""
     name: str | None = None
+    """That model's Hub id or folder, or its name on the server."""
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    """For `reflector=model`: given to its chat template."""
     temperature: float = number(0.7, ge=0, le=2)
+    """Of reflections and corrections."""
     max_tokens: int | None = number(None, ge=1)
+    """Of one reply; by default 192, and 8,192 more for a thinking model or 16,384 for a server."""
     max_prompt_tokens: int = number(2048, ge=256)
-    max_calls: int | None = number(2000, ge=0)
+    """Of one request for a reflection. Longer texts lose their middle."""
+    max_calls: Any = "auto"  # int | str | None
+    """Per round; null for no cap. `auto` is 2,000, or few where the policy's own lessons are not shown."""
+
+    @property
+    def most_calls(self) -> int | None:
+        return _USUAL_CALLS if self.max_calls == "auto" else self.max_calls
 
 
 @dataclass
 class SamplingSettings:
     n: int = number(4, ge=1)
+    """Samples per problem."""
     retries: int | None = number(None, ge=1)
+    """Samples per retried problem; by default `sampling.n`, and twice that in waves."""
     waves: int | None = number(None, ge=0, le=99)
+    """The most waves in a round; by default 8 with a checker alone. Setting it brings waves to any task."""
     shortcuts: bool = True
+    """Whether failed responses are repaired, and cases reused: by `task=sql`, or by your own functions."""
     max_tokens: int | None = number(None, ge=1)
-    temperature: float = number(0.8, ge=0, le=2)
+    """Of one response; by default from the data, 512 for reasoning, and 8,192 for a thinking model."""
+    temperature: float | None = number(None, ge=0, le=2)
+    """Of samples; by default 0.8, or 1.2 after a start from the answers."""
     top_p: float = number(1.0, gt=0, le=1)
+    """Of samples. The model's own defaults are never used."""
     max_problems: int | None = number(10_000, ge=1)
+    """Problems per round, each of which draws its own; null takes all."""
     constrain: Any = one_of("auto", True, False)
+    """Hold decoding to the answers' form where there is one. `true` refuses a run that has none."""
+
+    @property
+    def plain_temperature(self) -> float:
+        """For a model that has not been trained on the answers."""
+        return _USUAL_TEMPERATURE if self.temperature is None else self.temperature
 
 
 @dataclass
 class MemorySettings:
     k: int | None = number(None, ge=0)
+    """Cases picked for each problem; by default 4, or 3 in waves. 0 shows none."""
     background: int | None = number(None, ge=0)
+    """Further cases, the same for every problem; by default none."""
     form: str | None = one_of(None, "turns", "notes")
+    """Cases as earlier `turns` of the chat (the default), or as `notes` before the question."""
     written: bool | None = None
+    """Whether a case comes with its written lesson; by default not."""
     per_answer: int | None = number(None, ge=1)
+    """How many of the picked cases may have the same answer; by default any number."""
     min_similarity: float = number(0.2, ge=-1, le=1)
+    """Less similar lessons are not picked."""
     max_tokens: int | None = number(None, ge=1)
+    """For all lessons in one prompt; by default 1,536, or half the context if that is less."""
     solved_share: float = number(0.25, ge=0, le=1)
+    """The share of solved problems that is retried, to see whether lessons harm."""
     bank: str | None = None
+    """A bank of lessons, or another run, to start from."""
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """A sentence-transformers model. It runs on the CPU."""
     image_embedder: str = "facebook/dinov2-small"
+    """An image encoder, loaded only for problems with images."""
 
 
 @dataclass
 class PairSettings:
     gold: Any = one_of("auto", True, False)
+    """Use the data's answer where none was found. `auto`: not for thinking, or reasoning with no solution."""
     truncated: Any = one_of("auto", True, False)
+    """Let a cut-off response be the rejected one. `auto`: only for short answers under rft's own limit."""
     per_problem: int = number(1, ge=1)
+    """The most pairs from one problem in a round."""
     replay: float = number(1.0, ge=0, le=1)
+    """The share of earlier rounds' problems that is trained on again."""
     correction_repeats: int = number(6, ge=1, le=100)
+    """How often the pair of a user's feedback is in an epoch."""
     prompt: str = one_of("bare", "with_lessons")
+    """`with_lessons` keeps the cases in a pair's prompt, and so trains the model to use its memory."""
 
 
 @dataclass
@@ -69,17 +113,25 @@ class WarmupSettings:
     """Supervised training: on the data's answers before the first round, or on other rows in its place."""
 
     answers: Any = one_of("auto", True, False)
+    """Train on the data's answers before the first round. `auto`: where they are short responses."""
     traces: bool = False
+    """Make the first round supervised, on responses that check themselves."""
     file: str | None = None
+    """Make the first round supervised, on this file's `instruction` and `response` columns."""
     learning_rate: float | None = number(None, gt=0)
-    epochs: float = number(1.0, gt=0)
+    """Of the warm-up, and of `method=sft_gold`; by default DPO's."""
+    epochs: float | None = number(None, gt=0)
+    """By default 1; on the answers up to 6, until 2,400 rows are seen (half for a start with labels)."""
 
 
 @dataclass
 class EvaluationSettings:
     with_memory: bool = True
+    """`false` leaves out the arms with the memory, which cost most, and delivers the weights alone."""
     temperature: float | None = number(None, ge=0, le=2)
+    """Of measured and served answers; by default 0, or 0.6 for a thinking model."""
     pass_at: int | None = number(None, ge=1)
+    """Also sample each held-out problem this many times in each arm, for pass@k."""
     sets: dict[str, str] = field(default_factory=dict)
     """Further held-out sets, by name."""
 
@@ -125,12 +177,19 @@ class DiagnoseSettings:
 @dataclass
 class Config:
     run_dir: str | None = None
+    """The run folder; by default a new one under `outputs/`. A used one is resumed."""
     from_run: str | None = None
+    """A finished run to build on."""
     seed: int = number(0, ge=0)
-    rounds: int = number(2, ge=1)
+    """Decides sampling and training. The split has its own, `data.seed`."""
+    rounds: int | None = number(None, ge=1)
+    """By default 2, but a run that started from the answers stops after a round that gains nothing."""
     method: str = one_of(*METHODS)
+    """The method, or one of its controls."""
     prompts: str | None = None
+    """A folder whose `.jinja` files replace rft's templates of the same name."""
     tracker: str | None = one_of(None, "tensorboard", "wandb")
+    """Where curves are logged. Each needs the extra of its name."""
     model: ModelSettings = field(default_factory=ModelSettings)
     backend: BackendSettings = field(default_factory=BackendSettings)
     reflector: ReflectorSettings = field(default_factory=ReflectorSettings)
@@ -146,6 +205,8 @@ class Config:
     diagnose: DiagnoseSettings = field(default_factory=DiagnoseSettings)
     given: list[str] = field(default_factory=list)
     """The keys that the user named. Another run's settings replace defaults, but none of these."""
+    preset: list[str] = field(default_factory=list)
+    """Likewise, those that the experiment sets."""
 
     @property
     def traits(self) -> Method:
@@ -153,9 +214,13 @@ class Config:
         return METHODS[self.method]
 
     @property
+    def most_rounds(self) -> int:
+        return self.rounds or _USUAL_ROUNDS
+
+    @property
     def last_round(self) -> int:
         """Logged outputs alone make one round."""
-        return self.rounds if self.model.name else 1
+        return self.most_rounds if self.model.name else 1
 
     @property
     def reflects(self) -> bool:
@@ -163,7 +228,7 @@ class Config:
 
     @property
     def remembers(self) -> bool:
-        return self.traits.remembers and self.samples_in(self.rounds)
+        return self.traits.remembers and self.samples_in(self.most_rounds)
 
     @property
     def measures_memory(self) -> bool:

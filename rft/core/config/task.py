@@ -23,25 +23,37 @@ def is_server(database: str) -> bool:
 
 
 @dataclass
-class TaskSettings:
-    """How to ask and how to grade."""
-
+class CommonKeys:
     name: str = "auto"
-    """One of `rft.tasks.kinds.TASKS`. Only the built-in data can do with auto."""
+    """How problems are asked and graded; written `task=NAME`. Only the built-in data can do with `auto`."""
     instruction: str | None = None
     """Text to use instead of the task's own instruction; an empty one means no system turn."""
     instruction_file: str | None = None
     """A file whose text is used instead of the task's own instruction."""
     reasoning: bool | None = None
     """Whether responses work their way to the answer; by default only for math."""
-    schema: str | None = None
-    """For json: a JSON Schema file that every response must satisfy."""
-    function: str | None = None
-    """For custom: the grader, as `file.py:name` or `package.module:name`."""
+    repair: str | None = None
+    """`FILE.py:function` of `(question, response)`: gives responses to check in place of a failed one."""
+    reuse: str | None = None
+    """`FILE.py:function` of `(question, case)`: gives a solved case's response, fitted to the question."""
     edited: bool = False
     """On resuming: go on although the grader's files have changed."""
-    threshold: float = 1.0
-    """For custom: the lowest score that counts as correct."""
+    timeout: float = number(5.0, gt=0, le=86_400)
+    """Seconds to grade one response. A query or code is then wrong; with math and custom it is unknown."""
+    memory_mb: int = number(2048, ge=16)
+    """For sql, python and custom: the memory that grading one response may take."""
+    workers: int | None = number(None, ge=1, le=256)
+    """For sql, python and custom: how many responses are graded at once; by default one a core, up to 8."""
+
+
+@dataclass
+class JsonKeys:
+    schema: str | None = None
+    """For json: a JSON Schema file that every response must satisfy."""
+
+
+@dataclass
+class SqlKeys:
     database: str | None = None
     """For sql: what queries run on, as an SQLite file or a PostgreSQL URL."""
     ordered: bool = False
@@ -50,15 +62,30 @@ class TaskSettings:
     """For sql: whether it counts how often a row is repeated."""
     extra_columns: bool = False
     """For sql: whether columns beyond the expected ones are allowed."""
+
+
+@dataclass
+class CustomKeys:
+    function: str | None = None
+    """For custom and tools: the grader, as `file.py:name` or `package.module:name`."""
+    threshold: float = 1.0
+    """For custom and tools: the lowest score that counts as correct."""
+
+
+@dataclass
+class ToolsKeys(CustomKeys):
     tools: str | None = None
     """For tools: a JSON file that lists them, for rows that have none of their own."""
+
+
+@dataclass
+class JudgeKeys:
     rubric: str | None = None
     """For judge: what a right response is, as text or in a .txt or .md file."""
     verdicts: str | None = None
-    """For judge: rows of question, response and verdict, on which `rft check` measures its agreement."""
-    timeout: float = number(5.0, gt=0, le=86_400)
-    """Seconds to grade one response. A query or code is then wrong; with math and custom it is unknown."""
-    memory_mb: int = number(2048, ge=16)
-    """For sql, python and custom: the memory that grading one response may take."""
-    workers: int | None = number(None, ge=1, le=256)
-    """For sql, python and custom: how many responses are graded at once; by default one a core, up to 8."""
+    """For judge: your own rows of question, response and verdict. To train, the judge must agree."""
+
+
+@dataclass
+class TaskSettings(JudgeKeys, ToolsKeys, SqlKeys, JsonKeys, CommonKeys):
+    """How to ask and how to grade. A task's row in `rft.tasks.kinds` names the keys that are its own."""

@@ -43,7 +43,7 @@ class Proposer(ABC):
         return self.cases_of(self.successes())
 
     def for_the_record(self) -> Iterable[Attempt]:
-        """The attempts that lessons and pairs may be made from."""
+        """The attempts that later steps and the memory build on."""
         return self.files.attempts
 
     def in_order(self) -> Iterable[Attempt]:

@@ -19,6 +19,8 @@ from rft.method.sampling import Draw, Sampler, Tick, failures
 from rft.tasks.references import is_teachable
 
 _PROBLEMS_AT_ONCE = 16
+# vLLM takes minutes to start, and answers many problems almost as quickly as a few.
+_AT_ONCE_IN_SLOW_TURNS = (128, math.inf)
 _FRUITLESS_BATCHES = 3
 
 
@@ -74,8 +76,14 @@ def corrections_wanted(round: Round) -> int:
     is_another = round.context.reflector is not None and settings.kind != "self"
     if not is_another or unsolved.fruitless_corrections >= _FRUITLESS_BATCHES:
         return 0
+    at_once: float = _PROBLEMS_AT_ONCE
+    if round.context.swaps_slowly:
+        turns = round.steps.count(Correct.name)
+        if turns >= len(_AT_ONCE_IN_SLOW_TURNS) or unsolved.fruitless_corrections:
+            return 0
+        at_once = _AT_ONCE_IN_SLOW_TURNS[turns]
     spent = unsolved.calls + len(round.reflections)
-    calls_left = math.inf if settings.max_calls is None else settings.max_calls - spent
+    calls_left = math.inf if settings.most_calls is None else settings.most_calls - spent
     untried = sum(not problem.corrected for problem in unsolved.open.values())
     # Each may take a second call, for its lesson.
-    return int(min(_PROBLEMS_AT_ONCE, untried, calls_left / 2))
+    return int(min(at_once, untried, calls_left / 2))

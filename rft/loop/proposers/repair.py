@@ -1,26 +1,29 @@
 """A wrong response, or one that may be right by luck, as the task mends it."""
 
+from functools import partial
+
 from rft.loop.proposers.shortcut import Candidate, Shortcut
 from rft.method.sampling import failures
-from rft.tasks.protocol import Repairable
 
 
 class Repair(Shortcut):
     name, aid = "repair", "mend"
 
     def is_due(self) -> bool:
-        return self.config.traits.repairs and super().is_due()
+        return self.round.plan.repairs and super().is_due()
 
     def candidates(self) -> list[Candidate]:
         """The shortest first, which has the least in it that happens not to matter here."""
-        task, repairs, found = self.round.task, self.round.repairs, []
-        if not isinstance(task, Repairable):
-            return []
+        shortcuts, found = self.context.problems.shortcuts, []
         for id, problem in self.round.unsolved.open.items():
-            wrong = [one for one in failures(problem.record) if one.grade.verdict == "wrong"]
+            failed = [one for one in failures(problem.record) if one.grade.verdict != "truncated"]
             doubted = [one for one in self.round.checked[id] if one.grade.doubt]
-            for attempt in (*wrong, *doubted):
-                if (key := (id, attempt.response)) not in repairs:
-                    repairs[key] = task.mends(problem.example, attempt.response)
-                found += [Candidate(problem.example, mend, attempt.lesson_ids) for mend in repairs[key]]
+            if self.config.task.repair:
+                # A user's function may mend its own mends without end.
+                doubted = [one for one in doubted if one.aid != self.aid]
+            for one in (*failed, *doubted):
+                mends = self.once(
+                    (id, one.response), partial(shortcuts.repair, problem.example, one.response)
+                )
+                found += [Candidate(problem.example, mend, one.lesson_ids) for mend in mends]
         return sorted(found, key=lambda one: len(one.response))

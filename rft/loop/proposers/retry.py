@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from rft.core.identity import unit_hash
-from rft.core.types import Attempt, Example, Lesson, Retrieval
+from rft.core.types import Attempt, Example, Retrieval
 from rft.loop.proposers.base import Proposer
 from rft.method.retry import retry_draws
 from rft.method.sampling import Draw, Tick, failures, solved
@@ -22,7 +22,8 @@ class Retry(Proposer):
         self.context.run_stage("retrieve", self.files.retrieved, self._chosen, self._retrieve)
         return self.in_parts("retry", self._draws, work)
 
-    def cases(self) -> Iterable[Lesson]:
+    def for_the_record(self) -> Iterable[Attempt]:
+        """No later step builds on it, since half of it is a control."""
         return ()
 
     def in_order(self) -> Iterable[Attempt]:

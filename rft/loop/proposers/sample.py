@@ -66,12 +66,12 @@ class Sample(Proposer):
 
     def _refuse_mostly_cut_off(self, attempts: list[Attempt]) -> None:
         """Before anything is stored, so that the same folder takes the cure."""
-        limits, cut = self.context.limits, sum(one.grade.verdict == "truncated" for one in attempts)
-        is_intended = self.config.pairs.truncated != "auto" or limits.pair_settings.truncated
+        plan, cut = self.round.plan, sum(one.grade.verdict == "truncated" for one in attempts)
+        is_intended = self.config.pairs.truncated != "auto" or plan.truncated
         if not is_intended and len(attempts) >= _ENOUGH_TO_JUDGE_LIMIT and 2 * cut > len(attempts):
             raise InputError(
-                f"{cut:,} of the first {len(attempts):,} samples were cut off at {limits.attempt_tokens:,} "
-                f"tokens, and cannot be graded. Try sampling.max_tokens={4 * limits.attempt_tokens}. To go "
+                f"{cut:,} of the first {len(attempts):,} samples were cut off at {plan.attempt_tokens:,} "
+                f"tokens, and cannot be graded. Try sampling.max_tokens={4 * plan.attempt_tokens}. To go "
                 "on as it is, give pairs.truncated=true if running on is the mistake, or else "
                 "pairs.truncated=false."
             )

@@ -1,7 +1,7 @@
 """Responses that take a check and no sample, so that the samples go to the problems that need them."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -11,6 +11,7 @@ from rft.core.types import Aid, Attempt, Example
 from rft.loop.proposers.base import Proposer
 from rft.tasks.protocol import grade_all
 from rft.tasks.references import is_teachable
+from rft.tasks.workers.worker import WorkerError
 
 
 class Candidate(NamedTuple):
@@ -27,7 +28,22 @@ class Shortcut(Proposer):
         """The best first."""
 
     def is_due(self) -> bool:
-        return self.config.sampling.shortcuts and bool(self._unchecked)
+        return bool(self._unchecked)
+
+    def once(self, key: tuple[str, ...], work: Callable[[], list[str]]) -> list[str]:
+        """A user's function that fails costs only that call, and is reported once in a round."""
+        known, key = self.round.shortcuts, (self.name, *key)
+        if key not in known:
+            try:
+                known[key] = work()
+            except WorkerError as error:
+                if self.name not in self.round.failed_shortcuts:
+                    self.context.progress.say(
+                        f"A call of task.{self.name} failed, and gives nothing: {error}."
+                    )
+                self.round.failed_shortcuts.add(self.name)
+                known[key] = []
+        return known[key]
 
     def propose(self) -> list[Attempt]:
         candidates = self._unchecked

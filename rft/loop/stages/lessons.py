@@ -11,7 +11,6 @@ from rft.loop.state import Round
 from rft.method.mistakes import Mistake
 from rft.method.reflection import unreflected
 from rft.method.sampling import Tick
-from rft.runs.config.inheriting import chosen_values
 from rft.runs.store.folder import StepFolder
 
 _PROBLEMS_PER_UNUSED_LESSON, _FEWEST_CALLS = 16, 8
@@ -55,12 +54,12 @@ def _write_reflections(round: Round, files: StepFolder, mistakes: list[Mistake])
 
 def _most_calls(round: Round) -> int | None:
     """Where the policy will never see its own written lessons, a few are enough for the reader."""
-    config = round.config
+    settings = round.config.reflector
     may_be_used = round.presentation.written or round.context.problems.answers_can_be_masked
-    if may_be_used or config.reflector.kind != "self" or "reflector.max_calls" in chosen_values(config):
-        return config.reflector.max_calls
+    if may_be_used or settings.kind != "self" or settings.max_calls != "auto":
+        return settings.most_calls
     few = max(_FEWEST_CALLS, len(round.examples) // _PROBLEMS_PER_UNUSED_LESSON)
-    return min(few, config.reflector.max_calls or few)
+    return min(few, settings.most_calls or few)
 
 
 def remember(round: Round, step: Proposer) -> None:

@@ -4,23 +4,15 @@ Some rows are trained on with their nearest cases in the prompt, so that one ada
 the memory. The cases' responses are scored too, since they have been paid for.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rft.core.config.schema import Config
 from rft.core.identity import unit_hash
-from rft.core.types import Demonstration, Example, Reflection, images_of
+from rft.core.types import Demonstration, Example, images_of
 from rft.loop.stages import lessons
 from rft.loop.state import Round
 from rft.method.retrieval import to_lesson
-from rft.runs.config.inheriting import chosen_values
-from rft.tasks.kinds import TaskKind
 from rft.tasks.references import known_response
-
-_ROWS_TO_SEE, _MOST_EPOCHS = 2400, 6
-# With labels the cases' vote gives most of the accuracy, and the weights little.
-_SHARE_FOR_LABELS = 0.5
 
 
 def remember_answers(round: Round) -> None:
@@ -29,29 +21,16 @@ def remember_answers(round: Round) -> None:
         round.files.path.mkdir(parents=True, exist_ok=True)
         run_id = round.context.run_id
         cases = (
-            to_lesson(one, Reflection(example_id=one.id, wrong_answer=""), (), round.task, run_id, 1)
-            for one in round.examples
+            to_lesson(one, round.reflection(one.id), (), round.task, run_id, 1) for one in round.examples
         )
         lessons.store(round, round.files.lessons, [case for case in cases if case.response])
-
-
-def epochs(round: Round) -> int:
-    return epochs_for(round.config, round.context.problems.kind, len(round.examples))
-
-
-def epochs_for(config: Config, kind: TaskKind, rows: int) -> int:
-    """One pass over a few rows is too few steps."""
-    if "warmup.epochs" in chosen_values(config):
-        return math.ceil(config.warmup.epochs)
-    share = _SHARE_FOR_LABELS if kind.has_labels else 1
-    return max(1, int(share * min(_MOST_EPOCHS, _ROWS_TO_SEE / rows)))
 
 
 def with_cases(round: Round) -> Iterator[Demonstration]:
     """So many that they hold as many responses as all epochs of the bare rows."""
     # Background cases are the same in every prompt, so they would cost much and teach little.
     shown, seed = replace(round.presentation, background=0), round.seed("with cases")
-    count = epochs(round) * len(round.examples) // (shown.k + 1) if shown.k else 0
+    count = round.plan.answer_epochs * len(round.examples) // (shown.k + 1) if shown.k else 0
     some: list[Example] = sorted(round.examples, key=lambda one: unit_hash(seed, one.id))[:count]
     for example, cases in zip(some, round.context.retriever.cases(some, shown), strict=True):
         prompt, response = (

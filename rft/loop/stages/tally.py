@@ -32,10 +32,10 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
     for attempts, retries, reflections in zip(*streams, by_problem(examples, files.reflections), strict=True):
         verdicts.update(attempt.grade.verdict for attempt in attempts)
         if failures(attempts) and not solved(attempts):
-            aided = [retry for retry in retries if retry.aid != "none"]
+            aided = [retry for retry in retries if retry.aid in ("lesson", "reflection")]
             unaided = solved(retry for retry in retries if retry.aid == "none")
             # Without a memory, as in plain DPO, the unaided samples are the retry.
-            error_type = reflections[0].error_type if reflections else "other"
+            error_type = reflections[0].error_type if reflections else ""
             on_retry = solved(retries) if waves else solved(aided) if reflected else unaided
             outcomes[error_type].append((on_retry, unaided))
     overall = _fixes([outcome for own in outcomes.values() for outcome in own])
@@ -66,9 +66,7 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
             for arm in ARMS
             if files.validation(arm).exists()
         },
-        by_error_type={
-            name: _fixes(own) for name, own in sorted(outcomes.items()) if reflected and not waves
-        },
+        by_error_type={name: _fixes(own) for name, own in sorted(outcomes.items()) if name and not waves},
         traces=dict(Counter(trace.kind for trace in files.traces)),
         exploration=waves,
     )

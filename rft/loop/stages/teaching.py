@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rft.core.disk.files import publish
+from rft.core.disk.files import publish, write_lines
 from rft.core.identity import unit_hash
 from rft.core.trace_format import as_trace
 from rft.core.types import Demonstration, Message, PreferencePair, images_of
@@ -21,12 +21,11 @@ from rft.method.retrieval import best_success
 from rft.method.traces import balanced, round_traces
 from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import TrainingJob
-from rft.runs.config.inheriting import chosen_values
+from rft.runs.planning.settling import epochs_to_see
 from rft.tasks.references import known_response
 
 _PROMPTS_AT_ONCE = 256
 _REMINDERS_PER_PAIR = 2
-_MOST_EPOCHS = 6
 
 
 def pair(round: Round, schedule: Schedule) -> None:
@@ -38,7 +37,7 @@ def pair(round: Round, schedule: Schedule) -> None:
     in_format = partial(as_trace, prompts=round.context.problems.prompts)
     pairer = Pairer(
         task=round.task,
-        settings=limits.pair_settings,
+        settings=replace(config.pairs, gold=round.plan.gold, truncated=round.plan.truncated),
         encoder=limits.chat,
         max_length=limits.max_pair_length,
         retries_are_controls=config.remembers,
@@ -56,7 +55,12 @@ def pair(round: Round, schedule: Schedule) -> None:
                 yield from made
         round.files.dropped.write(dict(dropped))
 
-    round.files.pairs.write(pairs())
+    found = pairs()
+    if first := next(found, None):
+        round.files.pairs.write(itertools.chain([first], found))
+    else:
+        # Of an empty line, `datasets` says that it has no data. An empty file ends in a bare StopIteration.
+        write_lines(round.files.pairs.path, ["\n"])
 
 
 def demonstrate(round: Round) -> None:
@@ -81,7 +85,7 @@ def demonstrate(round: Round) -> None:
     else:
         shown = list(usable(_correct_responses(round) if config.traits.imitates else round.context.run.given))
     if config.warmup.traces:
-        made = round_traces(round.files, round.examples, round.context.problems, limits.pair_settings.gold)
+        made = round_traces(round.files, round.examples, round.context.problems, round.plan.gold)
         traces = list(usable(made))
         shown += (even := balanced(traces, round.seed("balance")))
         dropped["unbalanced"] = len(traces) - len(even)
@@ -89,43 +93,21 @@ def demonstrate(round: Round) -> None:
     round.files.traces.write(shown)
 
 
-def train(round: Round, rows_to_see: int = 0) -> None:
+def train(round: Round, schedule: Schedule) -> None:
     context, files, config = round.context, round.files, round.config
     if context.trainer is None or context.policy is None or files.checkpoint.exists():
         return
     if next(itertools.chain(files.pairs, files.traces), None) is None:
-        has_gold = not (context.problems.checker_only or config.traits.imitates or config.pairs.gold is True)
-        context.progress.say(f"Round {round.number} does not train. {why_nothing_to_train(files, has_gold)}")
+        reason = why_nothing_to_train(files, schedule.gold_would_help)
+        context.progress.say(f"Round {round.number} does not train. {reason}")
         return
-    data: dict[str, Any] = {"demonstrations": files.traces}
-    if round.is_start:
-        times = {"with_cases": 1}
-        data = {
-            "demonstrations": [
-                one for one in files.traces for _ in range(times.get(one.kind, start.epochs(round)))
-            ]
-        }
-    elif not config.is_supervised(round.number):
-        rounds = [context.run.round(number).pairs for number in range(1, round.number + 1)]
-        pairs = with_replay([context.run.earlier_pairs, *rounds], config.pairs.replay, round.seed("replay"))
-        corrected = {one.id for one in round.examples if is_correction(one)}
-        repeats = config.pairs.correction_repeats
-        repeated = [one for one in pairs for _ in range(repeats if one.example_id in corrected else 1)]
-        data = {"pairs": [*repeated, *_reminders(round, repeated)]}
     job = TrainingJob(
-        **data,
+        **_what_to_train(round, schedule),
         start=round.start,
         folder=files.training,
         seed=round.seed("train"),
         on_step=context.tracker.steps_of(round.number),
     )
-    if round.is_start:
-        job = replace(job, learning_rate=config.warmup.learning_rate, epochs=1)
-    elif config.warms_up(round.number):
-        job = replace(job, learning_rate=config.warmup.learning_rate, epochs=config.warmup.epochs)
-    elif rows_to_see and "dpo.epochs" not in chosen_values(config):
-        rows = sum(1 for _ in itertools.chain(*data.values()))
-        job = replace(job, epochs=min(_MOST_EPOCHS, max(1, rows_to_see / rows)))
     # A server that keeps off GPU 0 may still be on one that further training processes need.
     if any(0 < device < Distribution.of(config.dpo).processes for device in config.backend.devices):
         context.policy.close()
@@ -134,6 +116,35 @@ def train(round: Round, rows_to_see: int = 0) -> None:
     with context.timed("train"):
         context.trainer.train(job)
         publish(files.training, files.checkpoint)
+
+
+def _what_to_train(round: Round, schedule: Schedule) -> dict[str, Any]:
+    """A job's rows, with its epochs and learning rate where they are not DPO's."""
+    config, traces, epochs = round.config, round.files.traces, round.plan.answer_epochs
+    warm_up = {"demonstrations": traces, "learning_rate": config.warmup.learning_rate}
+    if round.is_start:
+        repeated = [one for one in traces for _ in range(1 if one.kind == "with_cases" else epochs)]
+        return warm_up | {"demonstrations": repeated, "epochs": 1}
+    if config.warms_up(round.number):
+        return warm_up | {"epochs": config.warmup.epochs or 1}
+    if config.traits.imitates_answers:
+        # A control that is trained less well than rft's own start would flatter rft.
+        return warm_up | {"epochs": config.warmup.epochs or config.dpo.epochs or epochs}
+    kind, rows = ("demonstrations", traces) if config.traits.imitates else ("pairs", _pairs(round))
+    return {
+        kind: rows,
+        "epochs": config.dpo.epochs or epochs_to_see(schedule.rows_to_see, sum(1 for _ in rows)),
+    }
+
+
+def _pairs(round: Round) -> list[PreferencePair]:
+    """The round's, with replayed ones and reminders."""
+    run, settings = round.context.run, round.config.pairs
+    rounds = [run.round(number).pairs for number in range(1, round.number + 1)]
+    pairs = with_replay([run.earlier_pairs, *rounds], settings.replay, round.seed("replay"))
+    times = {one.id: settings.correction_repeats for one in round.examples if is_correction(one)}
+    repeated = [one for one in pairs for _ in range(times.get(one.example_id, 1))]
+    return [*repeated, *_reminders(round, repeated)]
 
 
 def _reminders(round: Round, pairs: list[PreferencePair]) -> list[PreferencePair]:

@@ -17,7 +17,7 @@ from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.other_rows import beside_run, covering, read_other
 from rft.runs.store.answer_settings import AnswerSettings
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.manifest import stored_splits
+from rft.runs.store.manifest import stored_plan, stored_splits
 from rft.runs.store.trust import refuse_strange_code
 from rft.tasks.kinds import kind_of
 
@@ -58,6 +58,7 @@ def context_elsewhere(
         backend = backends.pick_backend(config)
         config = replace(config, backend=replace(config.backend, name=backend))
         limits = TokenLimits(config, problems, reflects=False if problems.kind.needs_judge else None)
+        limits.plan = limits.plan.answering_like(stored_plan(run))
         notes += dict.fromkeys(limits.warnings())
         memory = open_memory(run.path, config)
         policy = open_policy(limits, backend, progress, log=run.vllm_log, lora_rank=adapter_rank(config, run))

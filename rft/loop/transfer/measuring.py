@@ -48,7 +48,7 @@ def measure_transfer(
             answers, checkpoint = other.arm(arm.name), weights.get(arm.weights)
             if arm.is_trained and checkpoint is None:
                 answers.write(other.arm(arm.untrained.name))
-            shown = run.presentation.read() if arm.with_memory else None
+            shown = context.plan.presentation if arm.with_memory else None
             scores[arm.name] = answer_all(
                 there, answers, list(examples), checkpoint, shown, f"{name} {arm.name}"
             )
@@ -58,7 +58,7 @@ def measure_transfer(
             against_base={
                 arm.name: compare(other.arm(BASE.name), other.arm(arm.name))
                 for arm in arms
-                if arm is not BASE
+                if not arm.is_baseline
             },
             validation={},
             recommended=summary.recommended,

@@ -26,7 +26,7 @@ def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, di
     """Each with a task and a plan of its own, so that no set changes how the run's own rows are asked."""
     config, scores = replace(context.config, reflector=ReflectorSettings()), {}
     config = replace(
-        config, sampling=replace(config.sampling, constrain="auto" if context.limits.form else False)
+        config, sampling=replace(config.sampling, constrain="auto" if context.plan.form else False)
     )
     if config.task.instruction_file:  # it may have been edited while the run went on
         task = replace(config.task, instruction=context.problems.task.instruction, instruction_file=None)
@@ -70,6 +70,7 @@ def _problems(config: Config, own: Splits, examples: list[Example]) -> Problems:
 @contextmanager
 def _context_for(limits: TokenLimits, context: RunContext) -> Iterator[RunContext]:
     """vLLM reserved room for the run's own prompts, so longer ones need it started again."""
+    limits.plan = limits.plan.answering_like(context.plan)
     config, there = context.config, replace(context, problems=limits.problems, limits=limits)
     if backends.pick_backend(config) != "vllm" or limits.context_length <= context.limits.context_length:
         yield there

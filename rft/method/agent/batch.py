@@ -48,7 +48,7 @@ def finish_replies(
                     key = keys[waiting[place]]
                     done[key] = _Saved(key, Completion(reply.text, reply.finish))
                     tick()
-                    if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                    if settings.url or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                         stream.write(done.values())
                         saved_at = time.monotonic()
         finally:
@@ -76,7 +76,7 @@ def to_lesson(mistake: Mistake, prompt: list[Message], reply: Completion) -> Les
         answer=example.answer,
         wrong_answer=reflection.wrong_answer,
         reflection=read_paragraph(reply),
-        error_type=reflection.error_type,
+        error_type=reflection.error_type or "other",
         # So that a run whose problem shows these pictures is not handed its answer.
         sources=identified(example).source_keys if example.images else (),
     )

@@ -84,7 +84,7 @@ def trl_config(
     values = {
         "output_dir": str(folder),
         "learning_rate": learning_rate,
-        "num_train_epochs": settings.epochs,
+        "num_train_epochs": settings.epochs or 1,
         "per_device_train_batch_size": micro_batch,
         "gradient_accumulation_steps": settings.batch_size // settings.processes // micro_batch,
         # TRL would cut the answers off; long pairs were dropped and counted instead.

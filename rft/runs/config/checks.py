@@ -104,7 +104,8 @@ def refuse_idle_keys(config: Config) -> None:
             "data is used, whose answers are calls."
         )
     wants_start = config.remembers if config.warmup.answers == "auto" else config.warmup.answers
-    may_warm_up = config.warms_up(1) or (wants_start and config.trains and not config.traits.imitates)
+    may_start = wants_start and config.trains and not config.traits.imitates
+    may_warm_up = config.warms_up(1) or may_start or config.traits.imitates_answers
     needs = {
         "diagnose.": (False, "`rft diagnose`"),
     } | dict.fromkeys(("warmup.epochs", "warmup.learning_rate"), (may_warm_up, "a warm-up"))
@@ -137,6 +138,10 @@ def _check_combinations(config: Config) -> None:
     reflector = config.reflector
     if not any((config.data.train, config.data.eval, config.diagnose.run, config.from_run)):
         raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
+    if (cap := reflector.max_calls) not in ("auto", None) and not (type(cap) is int and cap >= 0):
+        raise InputError(
+            f"reflector.max_calls={cap} is no number of calls. Give one, auto, or null for no cap."
+        )
     if reflector.kind == "server" and not (reflector.url and reflector.name):
         raise InputError(
             "reflector=server needs reflector.url, and the model's name there as reflector.name."

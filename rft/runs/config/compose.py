@@ -30,6 +30,7 @@ _DATA_KEYS = frozenset({"data.train", "data.eval", "diagnose.run", "data", "from
 _SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 
 ConfigStore.instance().store(name="rft_schema", node=Config)
+ConfigStore.instance().store(name="rft_nothing", node={"defaults": [{group: None} for group in _GROUPS]})
 for _name in ("auto", *TASKS):
     ConfigStore.instance().store(group="task", name=_name, node={"name": _name})
 
@@ -47,8 +48,9 @@ def load_config(source: ConfigSource) -> Config:
         key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in flatten(source)
     }
     groups = [f"{group}={choice}" for group in _GROUPS if (choice := values.pop(group, None))]
-    composed = _compose(_with_default_experiment(groups, not _DATA_KEYS.isdisjoint(values)))
-    return to_config(_plain(composed), values, {"given": keys_of([*groups, *values])})
+    chosen = _with_default_experiment(groups, not _DATA_KEYS.isdisjoint(values))
+    named = {"given": keys_of([*groups, *values]), "preset": _preset(chosen)}
+    return to_config(_plain(_compose(chosen)), values, named)
 
 
 def keys_of(overrides: Iterable[str]) -> list[str]:
@@ -66,8 +68,16 @@ def changed_values(overrides: Sequence[str]) -> dict[str, Any]:
     return {key: value for key, value in composed if any(f"{key}.".startswith(f"{one}.") for one in keys)}
 
 
-def from_hydra(composed: DictConfig, overrides: Iterable[str] = ()) -> Config:
-    return to_config(_plain(composed), {"given": keys_of(overrides)})
+def from_hydra(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
+    return to_config(_plain(composed), {"given": keys_of(overrides), "preset": _preset(overrides)})
+
+
+def _preset(overrides: Sequence[str]) -> list[str]:
+    """The keys that the experiment sets, found by composing it over nothing."""
+    if not (experiment := [one for one in overrides if one.startswith("experiment=")]):
+        return []
+    alone = cast(dict[str, Any], OmegaConf.to_container(_compose(experiment, "rft_nothing")))
+    return sorted(key for key, _ in flatten(alone))
 
 
 def prepare_overrides(overrides: Sequence[str], sweep: bool = False) -> list[str]:
@@ -95,8 +105,8 @@ def _with_default_experiment(overrides: list[str], has_data: bool) -> list[str]:
 
 
 def _settable(key: str) -> str:
-    if key == "given":
-        raise InputError("rft keeps the keys that you named under `given`. Leave it out.")
+    if key in ("given", "preset"):
+        raise InputError(f"rft keeps the keys that were set under `{key}`. Leave it out.")
     return locate(key)
 
 
@@ -123,13 +133,13 @@ def search_path() -> list[str]:
     return [f"hydra.searchpath=[{json.dumps(f'file://{own}', ensure_ascii=False)}]"]
 
 
-def _compose(overrides: list[str]) -> DictConfig:
+def _compose(overrides: list[str], primary: str = "config") -> DictConfig:
     # The caller may be a Hydra application itself.
     hydra = GlobalHydra.instance()
     outer, hydra.hydra = hydra.hydra, None
     try:
         with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
-            return compose("config", [*search_path(), *overrides])
+            return compose(primary, [*search_path(), *overrides])
     except MissingConfigException as error:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
         options = error.options or []

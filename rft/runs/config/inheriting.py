@@ -14,12 +14,12 @@ def values_of(config: Config) -> dict[str, Any]:
 
 
 def chosen_values(config: Config) -> dict[str, Any]:
-    """What the user named, or an experiment changed."""
-    defaults = values_of(Config())
+    """What the user or an experiment set, and what an earlier run has handed on."""
+    defaults, named = values_of(Config()), {*config.given, *config.preset}
     return {
         key: value
         for key, value in values_of(config).items()
-        if key in config.given or key not in defaults or value != defaults[key]
+        if key in named or key not in defaults or value != defaults[key]
     }
 
 
@@ -35,4 +35,9 @@ def on_top_of(
     for key, value in own.items():
         if key.startswith(binds) and value != earlier.get(key):
             raise InputError(refusal(key))
-    return to_config({key: earlier[key] for key in earlier if carries(key) or key.startswith(binds)}, own)
+    carried = {key: earlier[key] for key in earlier if carries(key) or key.startswith(binds)}
+    for section in ("backend", "reflector"):
+        # One host's key must not follow the run to another.
+        if own.get(url := f"{section}.url", earlier.get(url)) != earlier.get(url):
+            carried.pop(f"{section}.api_key_env", None)
+    return to_config(carried, own)

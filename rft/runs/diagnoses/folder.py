@@ -32,6 +32,7 @@ class DiagnosisFolder(RunFolder):
         self.manifest: RecordFile[Any] = RecordFile(self.path / "diagnosis.settings.json", Start)
         self.given_answers = RecordStream(self.path / "data" / "given_answers.jsonl", Answer)
         self.examined = RecordStream(self.path / "examined.jsonl", Answer)
+        self.paid_replies = self.path / "replies.partial"
         self.retrieved = RecordStream(self.path / "retrieved.jsonl", Retrieval, self.images)
         self._stages = self.path / "replies"
         self.answers = RecordStream(self.path / "answers.jsonl", Answer)
@@ -53,6 +54,7 @@ class DiagnosisFolder(RunFolder):
 
     def clear(self) -> None:
         self.result.path.unlink(missing_ok=True)
+        self.paid_replies.unlink(missing_ok=True)
         for stream in (self.answers, self.given_answers, self.examined, self.retrieved):
             stream.remove()
 

@@ -1,34 +1,34 @@
 """Everything that can be known, and refused, before any weights load."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import jinja2
 
 from rft.core.config.model import ModelSettings
-from rft.core.config.schema import Config, PairSettings
+from rft.core.config.schema import Config
 from rft.core.errors import InputError
-from rft.core.generation import Constraint, Decoding
 from rft.core.tools.calls import tools_of
 from rft.core.types import Example, shown_images
 from rft.models.generation.chat import ChatFormat
+from rft.runs.planning.plan import Plan
 from rft.runs.planning.problems import Problems
+from rft.runs.planning.settling import THOUGHT_OUT_TOKENS, make_plan
 
-_REASONING_TOKENS = 512
-_THINKING_TOKENS = 2048
-_THOUGHT_OUT_TOKENS = 8192
-# What the makers of thinking models advise. Greedy thinking often goes round in circles.
-_THINKERS_DECODING = Decoding(temperature=0.6, top_p=0.95)
-_SHORT_ANSWER_MARGIN = 16
-# Where the data does not show how long a response is: room for a query or a short function.
-_UNSEEN_ANSWER_TOKENS = 256
+_HOSTED_THINKING_TOKENS = 16_384
 _REFLECTION_TOKENS = 192
 _MEMORY_TOKENS = 1536
 # Around the cases or a reflection: headings and the like.
 _FRAME_TOKENS = 64
-_CHECK_TOKENS = 96
+_LONGEST_SHOWN_REFLECTION = 2048
 _INSTRUCTION_END = 100
+
+
+def thinking_tokens(chat: ChatFormat | None) -> int:
+    """Room for it. Without a `chat` the model is hosted, and may reason without showing it."""
+    if chat is None:
+        return _HOSTED_THINKING_TOKENS
+    return min(THOUGHT_OUT_TOKENS, chat.context_length // 2) * chat.thinks
 
 
 class TokenLimits:
@@ -38,6 +38,7 @@ class TokenLimits:
         self,
         config: Config,
         problems: Problems,
+        stored: Plan | None = None,
         *,
         reflects: bool | None = None,
         remembers: bool | None = None,
@@ -47,6 +48,7 @@ class TokenLimits:
         self.remembers = config.remembers if remembers is None else remembers
         self.config = config
         self.problems = problems
+        self._stored = stored
         self.chat = ChatFormat(config.model) if config.model.name else None
         self.reflector_chat = self.chat
         if self.reflects and config.reflector.kind == "model":
@@ -54,10 +56,6 @@ class TokenLimits:
         elif config.reflector.kind == "server":
             self.reflector_chat = None
         self._check_images()
-        if config.sampling.constrain is True:
-            _ = self.form
-        if config.warmup.answers is True:
-            _ = self.starts_from_answers
         if config.warmup.traces and self.chat and self.chat.thinks:
             raise InputError(
                 "warmup.traces teaches a format of its own. Switch this model's thinking off, "
@@ -65,47 +63,12 @@ class TokenLimits:
             )
 
     @cached_property
-    def form(self) -> Constraint | None:
-        """What the policy's decoding keeps to."""
-        task, form = self.problems.task, self.problems.form
-        obstacles = {
-            f"task={self.problems.task_name} has no fixed form": form is None,
-            "responses reason before their answer": task.reasoning or self.config.warmup.traces,
-            "this model thinks before its answer": self.chat and self.chat.thinks,
-        }
-        obstacle = next(filter(obstacles.get, obstacles), None)
-        if obstacle and self.config.sampling.constrain is True:
-            raise InputError(f"sampling.constrain=true cannot hold, as {obstacle}. Remove it.")
-        return None if obstacle else form
+    def plan(self) -> Plan:
+        return self._stored or make_plan(self.config, self.problems, self.chat)
 
     @property
-    def decoding(self) -> Decoding:
-        if self.problems.began_decoding:
-            return self.problems.began_decoding
-        usual = _THINKERS_DECODING if self.chat and self.chat.thinks else Decoding()
-        chosen = self.config.evaluation.temperature
-        return usual if chosen is None else replace(usual, temperature=chosen)
-
-    @cached_property
-    def starts_from_answers(self) -> bool:
-        """Whether the first round begins with supervised training on the data's answers."""
-        config, problems = self.config, self.problems
-        if problems.began_from_answers is not None:
-            return problems.began_from_answers
-        obstacles = {
-            f"method={config.method} trains no pairs": not config.trains or config.traits.imitates,
-            "the grader does not accept the answers as responses": problems.checker_only,
-            "another warm-up is set": config.warms_up(1),
-            "from_run has a trained model already": config.from_run,
-        }
-        obstacle = next(filter(obstacles.get, obstacles), None)
-        if config.warmup.answers == "auto":
-            # Someone else's reasoning often makes a model worse than its own.
-            is_wanted = config.remembers and self.pair_settings.gold and not problems.task.reasoning
-            return bool(is_wanted) and not obstacle and not problems.retries_in_waves(config)
-        if config.warmup.answers and obstacle:
-            raise InputError(f"warmup.answers=true cannot hold, as {obstacle}. Remove it.")
-        return config.warmup.answers
+    def answer_tokens(self) -> int:
+        return self.plan.answer_tokens
 
     @property
     def reflector_model(self) -> ModelSettings:
@@ -129,51 +92,13 @@ class TokenLimits:
         middle = self._prompt_length(examples[0], instruction) - self._prompt_length(examples[0], ends)
         return [self._prompt_length(example, ends) + middle for example in examples]
 
-    @cached_property
-    def answer_tokens(self) -> int:
-        """A response that checks itself holds two answers."""
-        checks = self.config.warmup.traces
-        return 2 * self.attempt_tokens + _CHECK_TOKENS if checks else self.attempt_tokens
-
-    @cached_property
-    def attempt_tokens(self) -> int:
-        if self.config.sampling.max_tokens or self.chat is None:
-            return self.config.sampling.max_tokens or _REASONING_TOKENS
-        task = self.problems.task
-        if self.chat.thinks:
-            return self.problems.began_answer_tokens or min(_THOUGHT_OUT_TOKENS, self._model_context // 2)
-        if task.reasoning:
-            return _REASONING_TOKENS
-        known = (*self.problems.splits.train, *self.problems.splits.earlier)
-        longest = max(map(self.chat.count_tokens, self._given_responses(known)), default=0)
-        least = self.problems.kind.response_tokens or _UNSEEN_ANSWER_TOKENS * self.problems.checker_only
-        # A form bounds a wrong answer too, which with this much room comes to its end and can be graded.
-        margin = 3 * longest if self.form else longest // 2
-        return max(longest + max(_SHORT_ANSWER_MARGIN, margin), least)
-
-    @property
-    def pair_settings(self) -> PairSettings:
-        """With each `auto` settled, as far as that does not depend on the problem."""
-        settings, thinks = self.config.pairs, self.chat is not None and self.chat.thinks
-        if settings.truncated == "auto":
-            # Cut-off reasoning may have been on its way to the answer. A response that is asked for the
-            # answer alone, and runs far past the longest in the data, was not.
-            may_be_long = thinks or self.problems.task.reasoning or self.problems.checker_only
-            settings = replace(
-                settings, truncated=not may_be_long and self.config.sampling.max_tokens is None
-            )
-        # The data's answers have no thinking, and would teach the model to skip it.
-        return replace(settings, gold=False) if thinks and settings.gold == "auto" else settings
-
     @property
     def memory_tokens(self) -> int:
         return self.config.memory.max_tokens or min(_MEMORY_TOKENS, self._model_context // 2)
 
     @property
     def reflection_tokens(self) -> int:
-        # A hosted model may reason without showing it, and those tokens count against the limit.
-        thinks = self.reflector_chat.thinks if self.reflector_chat else self.config.reflector.kind == "server"
-        return self.config.reflector.max_tokens or _REFLECTION_TOKENS + _THINKING_TOKENS * thinks
+        return self.config.reflector.max_tokens or _REFLECTION_TOKENS + thinking_tokens(self.reflector_chat)
 
     @property
     def reflection_prompt_tokens(self) -> int:
@@ -191,7 +116,7 @@ class TokenLimits:
         shown = map(shown_images, self.problems.splits.train)
         images = max(sum(map(chat.count_image_tokens, own)) for own in shown)
         needed = self.reflection_prompt_tokens + images + self.reflection_tokens
-        if self.problems.retries_in_waves(self.config) and self.config.reflector.kind != "self":
+        if self.plan.schedule == "waves" and self.config.reflector.kind != "self":
             # A correction is asked for as a retry is.
             retry = self._longest_prompt + self.memory_tokens + _FRAME_TOKENS
             needed = max(needed, retry + self.correction_tokens)
@@ -205,7 +130,8 @@ class TokenLimits:
     @property
     def context_length(self) -> int:
         """The longest sequence that the policy can meet. vLLM reserves for no more."""
-        help_tokens = max(self.memory_tokens, self.reflection_tokens) + _FRAME_TOKENS if self.remembers else 0
+        reflection = min(self.reflection_tokens, _LONGEST_SHOWN_REFLECTION)
+        help_tokens = max(self.memory_tokens, reflection) + _FRAME_TOKENS if self.remembers else 0
         needed = self._longest_prompt + help_tokens + self.answer_tokens
         if self.reflects and self.config.reflector.kind == "self":
             needed = max(needed, self.reflection_length)
@@ -222,7 +148,10 @@ class TokenLimits:
         prompt = max((length for length in self.prompt_lengths[: len(train)] if length < limit), default=1)
         if self.config.pairs.prompt == "with_lessons":
             prompt = min(prompt + self.memory_tokens + _FRAME_TOKENS, limit - 1)
-        given = [*self._given_responses(train), *(text for one in train for text in one.attempts)]
+        given = [
+            *self.problems.responses(train, self.plan.checker_only),
+            *(text for one in train for text in one.attempts),
+        ]
         answer = max([self.answer_tokens, *(self.chat.count_tokens(text) + 1 for text in given if self.chat)])
         return prompt, min(answer, limit - prompt)
 
@@ -244,10 +173,6 @@ class TokenLimits:
         template = str(self.chat.tokenizer.chat_template)
         unused = [name for name in self.chat.template_kwargs if name not in template]
         return [f"model.chat_template_kwargs.{name} has no effect on this model." for name in unused] + notes
-
-    def _given_responses(self, examples: Sequence[Example]) -> list[str]:
-        answers = [] if self.problems.checker_only else list(map(self.problems.task.gold, examples))
-        return [*answers, *(example.response for example in examples if example.response)]
 
     def _check_images(self) -> None:
         readers = (self.chat, self.reflector_chat if self.reflects else None)

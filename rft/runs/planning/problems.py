@@ -1,13 +1,15 @@
 """A run's data, with how to ask and grade it."""
 
 import heapq
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rft.core.config.schema import Config
+from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
-from rft.core.generation import Constraint, Decoding
+from rft.core.generation import Constraint
 from rft.core.identity import unit_hash
 from rft.core.prompts import Prompts
 from rft.core.tools.calls import tools_of
@@ -16,10 +18,11 @@ from rft.data.generated.builtins import BUILTINS, DATABASES
 from rft.data.splits import Splits, load_splits
 from rft.runs.planning.judging import judge_of
 from rft.tasks.build import build_task
+from rft.tasks.custom.shortcuts import Shortcuts
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
 from rft.tasks.presentation import PromptBuilder
 from rft.tasks.protocol import HasConstraint, HasTools, Task, close_task
-from rft.tasks.references import answers_are_responses, known_response
+from rft.tasks.references import answers_are_responses
 
 _FEW_ANSWERS = 10
 
@@ -32,13 +35,10 @@ class Problems(AbstractContextManager):
     task: Task
     prompts: Prompts
     task_name: str = "custom"
-    began_checker_only: bool | None = None
-    began_from_answers: bool | None = None
-    began_decoding: Decoding | None = None
-    began_answer_tokens: int | None = None
-    """These four are what a run that is resumed found when it began."""
+    settings: TaskSettings = field(default_factory=TaskSettings)
+    grades: bool = True
     form: Constraint | None = None
-    """That of the answers. `TokenLimits.form` says whether decoding keeps to it."""
+    """That of the answers. The plan says whether decoding keeps to it."""
 
     @classmethod
     def of(
@@ -77,10 +77,23 @@ class Problems(AbstractContextManager):
                 "The data has no column `tools`, so the model would not know what it can call. Add one, "
                 "or list the tools in a JSON file, and give task.tools=FILE."
             )
-        return cls(splits=splits, task=task, prompts=prompts, task_name=settings.name, form=form)
+        return cls(
+            splits=splits,
+            task=task,
+            prompts=prompts,
+            task_name=settings.name,
+            settings=settings,
+            grades=grades,
+            form=form,
+        )
 
     def __exit__(self, *_: object) -> None:
         close_task(self.task)
+        self.shortcuts.close()
+
+    @cached_property
+    def shortcuts(self) -> Shortcuts:
+        return Shortcuts(self.task, self.settings)
 
     @property
     def kind(self) -> TaskKind:
@@ -88,18 +101,13 @@ class Problems(AbstractContextManager):
 
     @cached_property
     def checker_only(self) -> bool:
-        """The data gives the grader something to compare with, and the model no response to imitate."""
-        if self.began_checker_only is not None:
-            return self.began_checker_only
-        return not answers_are_responses(self.task, self.splits.train)
+        """As the grader finds now. A run keeps to its plan's."""
+        return self.grades and not answers_are_responses(self.task, self.splits.train)
 
-    def worked_response(self, example: Example) -> str | None:
-        """The user's. Data that mostly has responses keeps its answers for `pairs.gold`."""
-        return known_response(self.task, example) if self.checker_only else example.response
-
-    def retries_in_waves(self, config: Config) -> bool:
-        wanted = self.checker_only or bool(config.sampling.waves) or config.traits.needs_waves
-        return wanted and config.model.name is not None
+    def responses(self, examples: Sequence[Example], checker_only: bool) -> list[str]:
+        """Those that the user gave."""
+        answers = [] if checker_only else list(map(self.task.gold, examples))
+        return [*answers, *(example.response for example in examples if example.response)]
 
     @property
     def prompt_builder(self) -> PromptBuilder:

@@ -31,7 +31,7 @@ def rivals(arm: str, summary: RunSummary, answers: Answers) -> Iterator[tuple[st
     """Each other arm against the one advised, on held-out data."""
     for other in summary.eval:
         is_twin = ARMS[other].is_trained and summary.best_round is None
-        if other not in (BASE.name, arm) and not is_twin and {arm, other} <= answers.keys():
+        if other != arm and not ARMS[other].is_baseline and not is_twin and {arm, other} <= answers.keys():
             yield other, compare(answers[arm], answers[other])
 
 

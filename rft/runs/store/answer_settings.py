@@ -21,7 +21,7 @@ from rft.runs.planning.problems import Problems
 from rft.runs.store.damage import refuse_damage
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.inventory import Parts
-from rft.runs.store.manifest import read_manifest, stored_decoding, stored_form, stored_splits, stored_values
+from rft.runs.store.manifest import read_manifest, stored_plan, stored_splits, stored_values
 from rft.tasks.build import build_task
 from rft.tasks.kinds import is_reasoning, settled_name
 from rft.tasks.presentation import Presentation
@@ -56,12 +56,12 @@ class AnswerSettings:
 
     @classmethod
     def of(cls, run: RunFolder, config: Config) -> "AnswerSettings":
-        manifest = read_manifest(run)
+        manifest, plan = read_manifest(run), stored_plan(run)
         if "instruction" not in manifest:
             manifest |= _wording_from_files(run, config, run.manifest.read()["fingerprints"])
         lessons = manifest.get("lessons_template") or Prompts().sources[LESSONS_TEMPLATE]
         # As the arms were measured: vLLM serves 16-bit weights, whatever the adapter was trained on.
-        quantization = config.model.quantization if manifest.get("sampled_in_4bit", True) else None
+        quantization = config.model.quantization if plan.sampled_in_4bit else None
         rows = (example for name in SPLITS for example in run.split(name))
         return cls(
             model=replace(config.model, quantization=quantization),
@@ -72,12 +72,12 @@ class AnswerSettings:
             system=tuple(manifest["system"]) if "system" in manifest else shared_system(rows),
             reasoning=is_reasoning(config.task),
             prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
-            max_tokens=manifest["answer_tokens"],
-            form=stored_form(manifest),
-            decoding=stored_decoding(manifest),
+            max_tokens=plan.answer_tokens,
+            form=plan.form,
+            decoding=plan.decoding,
             tools=manifest.get("tools", []),
             memory=replace(config.memory, bank=None),
-            presentation=run.presentation.get() if config.measures_memory else None,
+            presentation=plan.presentation if config.measures_memory else None,
             method=config.method,
             seed=config.seed,
         )
@@ -96,8 +96,8 @@ class AnswerSettings:
             splits=Splits(train=[]),
             task=self.asking_task(),
             prompts=Prompts(stored=self.prompts),
+            grades=False,
             form=self.form,
-            began_decoding=self.decoding,
         )
 
     def graded(self, config: Config, splits: Splits) -> Problems:
@@ -105,7 +105,7 @@ class AnswerSettings:
         problems = Problems.of(config, splits, prompts=Prompts(stored=self.prompts))
         if users_instruction(config.task) == self.instruction:
             problems.task.instruction = self.instruction
-        return replace(problems, began_decoding=self.decoding)
+        return problems
 
     def stored_task(self, settings: TaskSettings) -> TaskSettings:
         """The run's `settings`, with the text of its instruction file in place of the file."""
@@ -167,9 +167,7 @@ def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, 
     # Opening a folder contacts no server that it names.
     if is_server(config.task.database or ""):
         raise InputError(f"{run.manifest.path} has lost the run's instruction. Restore it as it was.")
-    problems = replace(
-        Problems.of(config, stored_splits(run), grades=False), began_checker_only=False, form=None
-    )
+    problems = replace(Problems.of(config, stored_splits(run), grades=False), form=None)
     wording = {"the instruction": problems.task.instruction, "the prompts folder": problems.prompts.replaced}
     for name, text in wording.items():
         if digest(text) != fingerprints[name]:

@@ -27,7 +27,7 @@ from rft.runs.store.inventory import (
 )
 from rft.runs.store.manifest import stored_values
 
-_STATE: Parts = ("config.yaml", "summary.json", "presentation.json")
+_STATE: Parts = ("config.yaml", "summary.json", "plan.json")
 _ROUNDS: Parts = (
     *(f"rounds/*/{name}.jsonl" for name in ("attempts", "reflections", "retries")),
     "rounds/*/result.json",

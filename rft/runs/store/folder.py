@@ -14,8 +14,8 @@ from rft.core.disk.files import ImageFolder, RecordFile, RecordStream, write_lin
 from rft.core.errors import InputError
 from rft.core.results import Exploration, RoundResult, RunSummary
 from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
+from rft.runs.planning.plan import Plan
 from rft.runs.store.feedback import FeedbackFolder
-from rft.tasks.presentation import Presentation
 
 # Hydra puts its own files in a sweep's job folder before the job starts.
 _TOLERATED = (".", "run.log")
@@ -121,7 +121,7 @@ class RunFolder(WorkFolder):
         self.feedback = FeedbackFolder(self.path / "feedback")
         self.served = self.path / "served"
         self.bank = RecordFile(self.path / "bank.json", dict[str, int])
-        self.presentation = RecordFile(self.path / "presentation.json", Presentation)
+        self.plan = RecordFile(self.path / "plan.json", Plan)
         self.seconds = RecordFile(self.path / "seconds.json", dict[str, float])
         self.adapter = self.path / "adapter"
         self.mislabelled = RecordStream(self.path / "possibly_mislabelled.jsonl", dict)
@@ -164,7 +164,7 @@ class RunFolder(WorkFolder):
 
     def drop_start(self) -> None:
         shutil.rmtree(self.memory, ignore_errors=True)
-        for file in (self.presentation.path, self.seconds.path, self.inventory):
+        for file in (self.seconds.path, self.inventory):
             file.unlink(missing_ok=True)
         shutil.rmtree(self.round(1).path.parent)
 

@@ -17,7 +17,7 @@ from rft.runs.store.folder import RunFolder
 Parts = tuple[str, ...]
 """Patterns for files' names within the run. A `*` also matches slashes."""
 
-START: Parts = ("config.yaml", "data/*", "previous/*", "bank.json")
+START: Parts = ("config.yaml", "plan.json", "data/*", "previous/*", "bank.json")
 RESULTS: Parts = ("summary.json", "adapter/*", "eval/*", "possibly_mislabelled.jsonl")
 """What the end of a run makes from its rounds, and can make again."""
 VALIDATION: Parts = ("rounds/*/validation/*", "rounds/001/start/validation/*")
@@ -47,7 +47,7 @@ def update_inventory(run: RunFolder, parts: Parts) -> None:
 
 
 def take_stock_of_round(run: RunFolder, number: int) -> None:
-    update_inventory(run, (f"{run.name_of(run.round(number).path)}/*", "presentation*"))
+    update_inventory(run, (f"{run.name_of(run.round(number).path)}/*",))
 
 
 def forget(run: RunFolder, parts: Parts) -> None:
@@ -105,8 +105,6 @@ def implied_by_results(run: RunFolder) -> Iterator[tuple[Path, int]]:
             yield run.mislabelled.path, summary.possibly_mislabelled
         if summary.best_round:
             yield CheckpointFolder(run.adapter).log.path, 1
-        if any("memory" in arm for arm in summary.eval):
-            yield run.presentation.path, 1
 
 
 def _without(run: RunFolder, parts: Parts) -> dict[str, Entry]:

@@ -16,7 +16,6 @@ from rft.core.config.model import ServerSettings
 from rft.core.config.schema import Config
 from rft.core.disk.files import write_lines
 from rft.core.errors import InputError
-from rft.core.generation import Constraint, Decoding
 from rft.core.identity import digest
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts, TemplateFault, fault_in
 from rft.core.results import FORMAT
@@ -27,6 +26,7 @@ from rft.data.splits import SPLITS, Splits
 from rft.runs.config.checks import flatten, to_config
 from rft.runs.config.inheriting import values_of
 from rft.runs.planning.limits import TokenLimits
+from rft.runs.planning.plan import Plan
 from rft.runs.planning.problems import Problems
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.grader_files import grader_fingerprints
@@ -38,7 +38,7 @@ _LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentenc
 
 # Keys that change how far or how fast a run goes, and not what it is.
 _FREE_KEYS = (
-    *("rounds", "tracker", "given", "model.device", "task.edited", "reflector.max_calls"),
+    *("rounds", "tracker", "given", "preset", "model.device", "task.edited", "reflector.max_calls"),
     *(
         f"dpo.{key}"
         for key in ("pack", "token_budget", "activation_checkpointing", "processes", "accelerate_config")
@@ -58,13 +58,12 @@ def may_change(key: str) -> bool:
     return key in _FREE_KEYS or key.startswith("backend.")
 
 
-def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, notes: list[str]) -> str:
+def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[str]) -> str:
     """Start the run, or check that it is this one. Returns its id."""
     splits = limits.problems.splits
     fingerprints, grader = _data_fingerprints(splits), grader_fingerprints(config.task)
     fingerprints["the instruction"] = digest(limits.problems.task.instruction)
     revision = limits.chat.revision if limits.chat else None
-    sampled_in_4bit = bool(config.model.quantization) and backend != "server"
     # A run that failed before it had sampled anything may be started again with the cure applied.
     if run.has_begun():
         manifest = read_manifest(run)
@@ -73,13 +72,13 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
         if not changes and not config.task.edited:
             _refuse_changed_grader(run, manifest["grader"], grader)
         changes += _changed_templates(manifest, limits.problems.prompts)
-        if config.rounds < run.rounds_begun():
-            changes.append(f"rounds: {run.rounds_begun()} begun -> {config.rounds}")
+        if config.most_rounds < run.rounds_begun():
+            changes.append(f"rounds: {run.rounds_begun()} begun -> {config.most_rounds}")
         refuse_changes(run, "experiment", changes, before, fingerprints | {"the model's revision": revision})
-        if (was_4bit := manifest.get("sampled_in_4bit", sampled_in_4bit)) != sampled_in_4bit:
+        if limits.plan.sampled_in_4bit and config.backend.name == "server":
             raise InputError(
                 "A server samples its own weights, and rft 4-bit ones, so the arms would not compare. "
-                f"Go on with backend={'transformers' if was_4bit else 'server'}, or use a new run_dir."
+                "Go on with backend=auto, or use a new run_dir."
             )
         typed = _typed_values(run)
         here, now = anchored(typed, run.path, manifest["started_in"]), values_of(config)
@@ -106,15 +105,10 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, backend: str, 
             "prompts": limits.problems.prompts.replaced,
             "lessons_template": limits.problems.prompts.sources[LESSONS_TEMPLATE],
             "system": shared_system(limits.problems.everything),
-            "answer_tokens": limits.answer_tokens,
-            "sampled_in_4bit": sampled_in_4bit,
-            "checker_only": limits.problems.checker_only,
-            "starts_from_answers": limits.starts_from_answers,
-            "form": limits.form and dataclasses.asdict(limits.form),
-            "decoding": dataclasses.asdict(limits.decoding),
             "tools": shared_tools(limits.problems),
         }
         run.manifest.write(manifest)
+        run.plan.write(limits.plan)
         for name in SPLITS:
             run.split(name).write(getattr(splits, name))
         if splits.earlier:
@@ -161,24 +155,11 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
         problems.task.instruction = manifest["instruction"]
     if "lessons_template" in manifest and LESSONS_TEMPLATE not in problems.prompts.replaced:
         problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
-    if not manifest:
-        return problems
-    return replace(
-        problems,
-        began_from_answers=manifest.get("starts_from_answers", False),
-        began_checker_only=manifest.get("checker_only", False),
-        form=stored_form(manifest),
-        began_decoding=stored_decoding(manifest),
-        began_answer_tokens=manifest.get("answer_tokens"),
-    )
+    return problems
 
 
-def stored_decoding(manifest: dict[str, Any]) -> Decoding:
-    return Decoding(**manifest.get("decoding", {}))
-
-
-def stored_form(manifest: dict[str, Any]) -> Constraint | None:
-    return Constraint(**manifest["form"]) if manifest.get("form") else None
+def stored_plan(run: RunFolder) -> Plan:
+    return run.plan.read()
 
 
 def shared_tools(problems: Problems) -> list[Tool]:

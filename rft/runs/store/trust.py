@@ -20,7 +20,7 @@ from rft.core.identity import digest
 from rft.core.process import TRUST_VARIABLE
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.inventory import checksum
-from rft.runs.store.paths import function_file
+from rft.runs.store.paths import FUNCTION_KEYS, function_file
 from rft.tasks.kinds import kind_of
 
 
@@ -35,14 +35,16 @@ class Code:
 
 def named_code(config: Config, folder: Path | None = None) -> Iterator[Code]:
     """`folder` is the one that the config came from."""
-    if function := config.task.function:
+    for key in FUNCTION_KEYS:
+        if not (function := getattr(config.task, key.removeprefix("task."))):
+            continue
         file = function_file(function)
         # Its place stands for it too, so that the user's own edits need no flag; but not within the folder.
         is_outside = file and not (folder and file.is_relative_to(folder.resolve()))
         places = [str(file)] if is_outside else [] if file else [function]
         name = function.replace(":", ".").rpartition(".")[2]
         known = [digest(one, name) for one in (*places, *([checksum(file)] if file else ()))]
-        yield Code("task.function", f"the grader {function}" + f", in {file}" * bool(file), tuple(known))
+        yield Code(key, f"the function {function} of {key}" + f", in {file}" * bool(file), tuple(known))
     if is_server(database := config.task.database or ""):
         yield Code("task.database", f"queries on {database}, with your password", (digest(database),))
     for key, words in (("backend.command", config.backend.command), ("backend.args", config.backend.args)):

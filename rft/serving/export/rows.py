@@ -26,6 +26,7 @@ from rft.runs.store.answer_settings import AnswerSettings
 from rft.runs.store.corrected import corrections_of
 from rft.runs.store.feedback import Feedback
 from rft.runs.store.folder import RoundFolder, RunFolder
+from rft.runs.store.manifest import stored_plan
 from rft.runs.store.trust import refuse_strange_code
 from rft.serving.export.curation import Row
 from rft.tasks.protocol import Task
@@ -90,7 +91,7 @@ class Rounds:
             for number, files in self._latest_first():
                 examples = problems.of_round(number, config.sampling.max_problems, config.seed)
                 by_id = {example.id: example for example in examples}
-                for trace in round_traces(files, examples, problems, config.pairs.gold):
+                for trace in round_traces(files, examples, problems, stored_plan(self.run).gold):
                     if not isinstance(trace, str):
                         trace = _without_own_thinking(trace, by_id[trace.example_id], problems.task)
                     if isinstance(trace, str):

@@ -11,11 +11,12 @@ from sqlglot import exp
 
 from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
-from rft.core.types import Example, Grade
+from rft.core.types import Case, Example, Grade
 from rft.tasks.prompted import TaskSetup, brief, place
 from rft.tasks.sql.database import MOST_ROWS, ONLY_READING, definitions
 from rft.tasks.sql.location import open_database, settled
 from rft.tasks.sql.luck.twins import transposed
+from rft.tasks.sql.reuse import reuses
 from rft.tasks.sql.rows import written_rows
 from rft.tasks.sql.syntax import bare, conditions, parsed, statements
 from rft.tasks.sql.text import find_query, is_query
@@ -69,6 +70,9 @@ class SqlTask(CheckedTask):
         except WorkerError:  # the attempt stays as it was
             return []
         return [_with_query(response, query, one) for one in mended]
+
+    def reuses(self, question: str, case: Case) -> list[str]:
+        return reuses(question, case)
 
     def suspicion(
         self,
