@@ -10,7 +10,7 @@ def main(argv: list[str]) -> int:
     parser = Parser(
         prog="rft chat",
         description="Talk to a run's model, with its memory. Answers go to stdout, and all else to stderr.",
-        epilog="Piped input is read as one message per line. In the chat, /help lists the commands.",
+        epilog="Each piped line is a message that stands alone. In the chat, /help lists the commands.",
     )
     parser.add_argument("run", metavar="RUN", help="a finished run, or a model export")
     parser.add_argument("--arm", help="base, memory, dpo or dpo+memory; by default the recommended one")
@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
     for name, default, meaning in (
         ("reflection", False, "show the thinking and the reflection"),
         ("lessons", True, "show the lessons retrieved"),
-        ("history", True, "show the model the earlier turns; without, each message stands alone"),
+        ("history", None, "show the model the earlier turns; by default at a terminal, and not from a pipe"),
     ):
         parser.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, default=default, help=meaning)
     arguments = parser.parse_args(argv)
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
             model,
             show_reflection=arguments.reflection,
             show_lessons=arguments.lessons,
-            keep_history=arguments.history,
+            keep_history=sys.stdin.isatty() if arguments.history is None else arguments.history,
             tools=read_tools(arguments.tools) if arguments.tools else [],
         )
         for path in arguments.image:

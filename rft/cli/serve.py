@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import os
+import shlex
 import socket
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -21,7 +23,7 @@ def main(argv: list[str]) -> int:
     _check(arguments)
     from rft.serving.server.listening import access_for, bind
 
-    access = access_for(arguments.host, arguments.api_key_env, arguments.max_requests)
+    access = access_for(arguments.host, arguments.api_key_env, arguments.page_key_env, arguments.max_requests)
     # SIGTERM and Ctrl-C are how a server ends. uvicorn finishes the open requests, and raises them again.
     with bind(arguments.host, arguments.port) as bound, contextlib.suppress(KeyboardInterrupt):
         _serve(arguments, access, bound)
@@ -39,10 +41,14 @@ def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket
 
     if arguments.url is not None:
         check_url(arguments.url, "--")
+    key_variable = arguments.url_key_env
+    # The keys to this server must not go to that one as the default.
+    if key_variable is None and os.environ.get("RFT_API_KEY", "").strip() in (access.key, access.page_key):
+        key_variable = ""
     backend = BackendSettings(
         name="server" if arguments.url else arguments.backend or "transformers",
         url=arguments.url,
-        api_key_env=arguments.url_key_env,
+        api_key_env=key_variable,
         # The client has retries of its own, and is waiting.
         retries=1,
     )
@@ -60,6 +66,8 @@ def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket
         kept = f"are kept in {folder.files.served}" if arguments.log else "are kept only if they get feedback"
         remark(f"Serving {', '.join(service.prompters)} at {url_of(bound)}/v1. The page is {url_of(bound)}/")
         remark(f"Questions and answers {kept}.")
+        if folder.manifest.kind != "run":
+            remark(f"To train on the feedback: rft train from_run={shlex.quote(arguments.run)}")
         server.run([bound])
 
 
@@ -83,6 +91,11 @@ def _parser() -> Parser:
     add("--host", default="127.0.0.1", help="by default 127.0.0.1; beyond loopback it needs --api-key-env")
     add("--port", type=int, default=8000, help="by default 8000; 0 takes a free one")
     add("--api-key-env", metavar="NAME", help="the environment variable with the key that clients must send")
+    add(
+        "--page-key-env",
+        metavar="NAME",
+        help="the same for the page, which without is for this machine alone",
+    )
     add("--arm", action="append", default=[], help="serve only this arm; may be repeated")
     add("--max-requests", type=int, default=256, metavar="N", help="refuse more open requests than N (256)")
     add("--log", action=argparse.BooleanOptionalAction, default=True, help="keep answers, and list requests")

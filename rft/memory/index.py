@@ -14,6 +14,9 @@ from rft.memory.ranking import record_term
 from rft.memory.records import Hit, Query
 from rft.memory.schema import Row
 
+CALLER = "caller:"
+"""Begins the source of a lesson that is one caller's alone."""
+
 _SIMILARITIES_AT_ONCE = 4_000_000
 # Equal vectors can differ in the last bits of a matrix product. Rounded, they tie, and the older wins.
 _DECIMALS = 5
@@ -36,10 +39,11 @@ class Index:
         self.positions: dict[str, int] = {}
         self.by_source: defaultdict[str, list[int]] = defaultdict(list)
         self.by_teaching: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        self.callers: set[str] = set()
+        self.pinned: set[int] = set()
         self._created: list[int] = []
         self._vectors = np.empty((0, 0), np.float32)
         self._lifts = np.empty(0, np.float32)
-        self._pinned: set[int] = set()
 
     @property
     def vectors(self) -> np.ndarray:
@@ -67,16 +71,18 @@ class Index:
         # Sources only ever grow.
         for source in set(lesson.sources).difference(old.sources if old else ()):
             self.by_source[source].append(position)
+            if source.startswith(CALLER):
+                self.callers.add(source)
         self.lessons[position] = lesson
         self._vectors[position] = row.vector
         lift = record_term(lesson) + _PINNED_LEAD * lesson.pinned
-        (self._pinned.add if lesson.pinned else self._pinned.discard)(position)
+        (self.pinned.add if lesson.pinned else self.pinned.discard)(position)
         self._lifts[position] = lift if lesson.status == "active" else -np.inf
 
     def search(
         self, queries: Sequence[Query], vectors: np.ndarray, k: int, min_similarity: float
     ) -> list[list[Hit]]:
-        lifts, pinned = self._lifts[: len(self.lessons)], list(self._pinned)
+        lifts, pinned = self._lifts[: len(self.lessons)], list(self.pinned)
         step = max(1, _SIMILARITIES_AT_ONCE // len(self.lessons))
         results = []
         for start in range(0, len(queries), step):

@@ -11,7 +11,7 @@ import numpy as np
 from rft.core.errors import InputError
 from rft.core.types import Credit, Lesson, LessonStatus
 from rft.memory.copying import adopt_entries, read_entries
-from rft.memory.correcting import add_corrections
+from rft.memory.correcting import supersede
 from rft.memory.crediting import apply_credits, deserves_retirement
 from rft.memory.embedders.images import DEFAULT_IMAGE_EMBEDDER
 from rft.memory.embedders.text import DEFAULT_EMBEDDER, Embedder, SentenceEmbedder, image_embedder_of
@@ -20,7 +20,7 @@ from rft.memory.index import Index
 from rft.memory.ledger import Ledger
 from rft.memory.merging import add_lessons, stamped
 from rft.memory.purging import purge_lessons
-from rft.memory.records import Entry, Hit, Query, image_paths, storable
+from rft.memory.records import Entry, Event, EventKind, Hit, Query, image_paths, storable
 from rft.memory.schema import Header
 from rft.memory.store import Store, create_store, find_store
 
@@ -33,8 +33,8 @@ class Memory:
     Each call sees all earlier commits, and each change is one commit. A method that takes a lesson's id
     also takes any beginning of it that is unique.
 
-    The constructor, `retrieve`, `credit`, `correct`, `indexed`, `purged`, `entries` and `adopt`
-    are rft's own, and may change.
+    The constructor, `retrieve`, `credit`, `correct`, `indexed`, `purged`, `events`, `nearest_first`,
+    `entries` and `adopt` are rft's own, and may change.
     """
 
     def __init__(self, store: Store, embedder: Embedder) -> None:
@@ -71,19 +71,39 @@ class Memory:
         with self._ledger.transaction():
             return add_lessons(self._ledger, batch, vectors)
 
-    def correct(self, lessons: Sequence[Lesson]) -> list[Lesson]:
-        """Like `add`, for users' corrections. Each deletes the earlier ones of its question."""
+    def correct(self, lessons: Sequence[Lesson]) -> None:
+        """Put users' corrections in force as they are given, whatever became of a lesson with the same id."""
+        if not lessons:
+            return
         with self._ledger.transaction():
-            return add_corrections(self._ledger, lessons, _embed(self.embedder, lessons))
+            for new, vector in zip(lessons, _embed(self.embedder, lessons), strict=True):
+                if old := self._ledger.index.get(new.id):
+                    texts = {
+                        name: getattr(new, name) for name in ("lesson", "question", "answer", "response")
+                    }
+                    self._change(replace(old, sources=(*old.sources, *new.sources)), texts, vector)
+                    self._give_status(self._find(old.id), "active")
+                else:
+                    add_lessons(self._ledger, [new], vector[None])
+                supersede(self._ledger, new.id)
 
     def indexed(self) -> AbstractContextManager[Index]:
         """Every lesson in RAM, as of the latest commit. Other threads wait meanwhile."""
         return self._ledger.current()
 
     def purged(self) -> set[str]:
-        return {
-            event.lesson_id for _, event in self._ledger.read(lambda store: store.events(kind=["purged"]))
-        }
+        return {event.lesson_id for event in self.events("purged")}
+
+    def events(self, kind: EventKind) -> list[Event]:
+        return [event for _, event in self._ledger.read(lambda store: store.events(kind=[kind]))]
+
+    def nearest_first(self, text: str) -> list[Lesson]:
+        """Every lesson of any status, by similarity alone."""
+        with self._ledger.current() as index:
+            if not index.lessons:
+                return []
+            similarities = index.vectors @ embed_queries(self.embedder, [Query(text)])[0]
+            return [index.lessons[position] for position in np.argsort(-similarities, kind="stable")]
 
     def retrieve(self, queries: Sequence[Query], *, k: int, min_similarity: float = 0.0) -> list[list[Hit]]:
         """Up to `k` active lessons per query, best first. Pinned ones lead, however dissimilar."""
@@ -157,12 +177,10 @@ class Memory:
                 response = ""
             given = {"lesson": lesson, "question": question, "answer": answer, "response": response}
             fields: dict = given | {"error_type": error_type, "pinned": pinned}
-            changes = {name: new for name, new in fields.items() if new not in (None, getattr(old, name))}
             if pinned and old.status == "retired":
-                changes["status"] = "active"
-            if changes:
-                event = self._ledger.event("edited", old, details={n: getattr(old, n) for n in changes})
-                self._ledger.record(event, stamped(replace(old, **changes)), vector)
+                fields["status"] = "active"
+            self._change(old, fields, vector)
+            supersede(self._ledger, old.id)
             return self._find(old.id)
 
     def delete(self, *lesson_ids: str) -> list[Lesson]:
@@ -208,15 +226,25 @@ class Memory:
             return adopt_entries(self._ledger, batch)
 
     def _set_status(self, lesson_ids: Sequence[str], status: LessonStatus) -> list[Lesson]:
-        ledger, back = self._ledger, status == "active"
-        with ledger.transaction():
+        with self._ledger.transaction():
             for lesson in map(self._find, lesson_ids):
-                if lesson.status != status:
-                    record = {"helpful": lesson.helpful, "harmful": lesson.harmful}
-                    pardon = record if back and deserves_retirement(ledger, lesson) else {}
-                    event = ledger.event("restored" if back else "deleted", lesson, details=pardon)
-                    ledger.record(event, replace(lesson, status=status))
+                self._give_status(lesson, status)
+                supersede(self._ledger, lesson.id)
             return list(map(self._find, lesson_ids))
+
+    def _give_status(self, lesson: Lesson, status: LessonStatus) -> None:
+        ledger, back = self._ledger, status == "active"
+        if lesson.status != status:
+            record = {"helpful": lesson.helpful, "harmful": lesson.harmful}
+            pardon = record if back and deserves_retirement(ledger, lesson) else {}
+            event = ledger.event("restored" if back else "deleted", lesson, details=pardon)
+            ledger.record(event, replace(lesson, status=status))
+
+    def _change(self, old: Lesson, fields: dict, vector: np.ndarray | None) -> None:
+        """A field that is None stays as it is."""
+        if changes := {name: new for name, new in fields.items() if new not in (None, getattr(old, name))}:
+            event = self._ledger.event("edited", old, details={name: getattr(old, name) for name in changes})
+            self._ledger.record(event, stamped(replace(old, **changes)), vector)
 
     def _find(self, lesson_id: str) -> Lesson:
         index = self._ledger.index

@@ -30,7 +30,9 @@ def summarize(entries: Sequence[Entry]) -> dict[str, Any]:
 
 def _totals(entries: Sequence[Entry]) -> dict[str, Any]:
     """`mistakes` counts merged repeats too: a problem failed in three rounds is one lesson, but three."""
-    mistakes = sum(event.kind in ("added", "merged") for entry in entries for event in entry.history)
+    offered = (one.details for entry in entries for one in entry.history if one.kind in ("added", "merged"))
+    # A case that is only the data's answer came from no mistake.
+    mistakes = sum(bool(details.get("wrong_answer") or details.get("lesson")) for details in offered)
     record = {
         name: sum(getattr(entry.lesson, name) for entry in entries) for name in ("uses", "helpful", "harmful")
     }

@@ -4,14 +4,14 @@ import functools
 import itertools
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rft.core.identity import derive_seed
 from rft.core.shape import same_shape
 from rft.core.trace_format import parts_of
-from rft.core.types import EVERY_PROBLEM, Attempt, Case, Example, Lesson, Reflection
+from rft.core.types import Attempt, Case, Example, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.memory.records import Hit, Query
 from rft.method.voting import by_vote
@@ -92,13 +92,15 @@ class Retriever:
         if not shown.k and not self.fixed:
             return [() for _ in examples]
         queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
-        found = self._candidates(queries, shown) if shown.k else [[] for _ in queries]
+        with self.memory.indexed() as index:
+            pinned = {index.lessons[position].id for position in index.pinned}
+        found = self._candidates(queries, shown, len(pinned)) if shown.k else [[] for _ in queries]
         if seen is not None:
             found = [_varied(cases, ids, 2 * shown.k) for cases, ids in zip(found, seen, strict=True)]
         background = self._background(shown.background)
         count = functools.cache(self.count_tokens)
         return [
-            self._select(query, self._suited(one, cases), self._suited(one, background), shown, count)
+            self._select(query, self._suited(one, cases), pinned, self._suited(one, background), shown, count)
             for one, query, cases in zip(examples, queries, found, strict=True)
         ]
 
@@ -107,8 +109,8 @@ class Retriever:
             return cases
         return [case for case in cases if self.task.suits(example, case.response)]
 
-    def _candidates(self, queries: list[Query], shown: Presentation) -> list[list[Case]]:
-        count = max(_SHORTLIST, shown.k)
+    def _candidates(self, queries: list[Query], shown: Presentation, pins: int) -> list[list[Case]]:
+        count = max(_SHORTLIST, shown.k) + pins
         if self.random_seed is None:
             found = self.memory.retrieve(queries, k=count, min_similarity=self.min_similarity)
             ranked = (
@@ -135,6 +137,7 @@ class Retriever:
         self,
         query: Query,
         candidates: list[Case],
+        pinned: Set[str],
         background: list[Lesson],
         shown: Presentation,
         count: Callable[[str], int],
@@ -153,14 +156,18 @@ class Retriever:
             room, image_room = room - cost, image_room - len(images)
             return True
 
-        nearest: list[Case] = []
-        answers: Counter[str] = Counter()
-        for case in candidates:
-            if (not case.answer or answers[case.answer] < shown.per_answer) and fits(case):
-                nearest.append(case)
-                answers[case.answer] += 1
-            if sum(one.question != EVERY_PROBLEM for one in nearest) == shown.k:
-                break
+        def picked() -> Iterator[Case]:
+            answers: Counter[str] = Counter()
+            for case in candidates:
+                is_wanted = not case.answer or answers[case.answer] < shown.per_answer
+                if is_wanted and case.lesson_id not in pinned and fits(case):
+                    answers[case.answer] += 1
+                    yield case
+
+        # Pinned lessons come beside the k cases, and get their room only once the nearest has its own.
+        near = itertools.islice(picked(), shown.k)
+        first = list(itertools.islice(near, 1))
+        nearest = [*(case for case in candidates if case.lesson_id in pinned and fits(case)), *first, *near]
         allowed = (as_case(lesson, None) for lesson in background if not is_own(lesson, query))
         return (*nearest, *reversed([case for case in allowed if fits(case)]))
 

@@ -144,16 +144,19 @@ class Conversation:
 
     def _ask(self, question: str) -> None:
         images, self._images, writer = self._images, [], _Writer(self.show_reflection)
+        # The results of calls belong to the message that led to them, even where messages stand alone.
+        if (question or images) and not self.keep_history:
+            self._history = ()
         answer = self.model.answer(
             question, images=images, history=self._history, tools=self.tools, stream=writer.write
         )
         writer.write("", last=True)
         self._last = (question, images) if question or images else None
-        self._open_calls = len(answer.tool_calls) * self.keep_history
+        self._open_calls = len(answer.tool_calls)
         if answer.finish == "overflow":
             remark("That message is too long for the model, and has no answer. Shorten it, or try /new.")
             return
-        self._history = answer.history if self.keep_history else ()
+        self._history = answer.history
         if answer.dropped_turns:
             remark(f"The conversation outgrew the model: its oldest {answer.dropped_turns} turns are gone.")
         if answer.finish == "length":

@@ -6,17 +6,19 @@ Prompts, retrieval and decoding are the loop's own, so that an arm answers as it
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from rft.core.config.model import BackendSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Policy, Request
+from rft.core.identity import digest
 from rft.core.types import Case, Example, Lesson, Message
+from rft.data.parsing.problem_ids import identified
 from rft.models.generation.chat import chat_turns
 from rft.runs.config.checks import check_url
 from rft.runs.store.feedback import unjudged
-from rft.serving.corrections import to_lesson
+from rft.serving.corrections import Verdict
 from rft.serving.opening import ModelFolder
 from rft.serving.prompting import FIELDS, Picture, Prompt, Prompter
 from rft.serving.sections import split
@@ -56,7 +58,7 @@ class Model:
 
     def __init__(self, arm: str, folder: ModelFolder, prompter: Prompter, policy: Policy) -> None:
         recipe = folder.recipe
-        self._feedback = folder.files.feedback
+        self._folder = folder
         self.arm = arm
         self.max_tokens = recipe.max_tokens
         self._recipe = recipe
@@ -128,19 +130,20 @@ class Model:
         asked = self._prompter.question(
             {"question": question, "images": images, "options": options, "tools": tools}
         )
-        feedback = replace(unjudged("", self.arm, asked.whole, ""), answer=answer, lesson=lesson)
-        new = to_lesson(feedback, self._recipe)
-        (stored,) = retriever.memory.correct([new])
-        if stored.status != "active":
-            raise InputError(
-                f"That lesson, {stored.id}, was {stored.status}. Reword it, or see `rft memory restore`."
-            )
-        self._feedback.put(replace(feedback, id=new.id, lesson_id=new.id))
+        # The same words are the same correction, however often they are given.
+        id = digest(identified(asked.whole).id, answer, lesson)
+        verdict = Verdict(answer=answer, lesson=lesson, insists=True)
+        (saved,) = self._folder.corrections.take([(unjudged(id, self.arm, asked.whole, ""), verdict)])
+        if isinstance(saved, InputError):
+            raise saved
+        assert saved.correction.lesson is not None
         warnings.warn(MEMORY_CHANGED, stacklevel=2)
-        return stored
+        return saved.correction.lesson
 
     def close(self) -> None:
         self._policy.close()
+        if self._prompter.retriever:
+            self._folder.corrections.close()
 
     def __enter__(self) -> Self:
         return self

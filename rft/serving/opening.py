@@ -17,6 +17,8 @@ from rft.models.checkpoint import CheckpointFolder
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.model_manifest import ModelManifest
+from rft.serving.checking import Checker
+from rft.serving.corrections import Corrections
 from rft.serving.prompting import Prompter
 from rft.tasks.presentation import Presentation
 
@@ -54,6 +56,15 @@ class ModelFolder:
     @cached_property
     def memory(self) -> Memory:
         return open_memory(self.path, Config(memory=self.recipe.memory))
+
+    @cached_property
+    def corrections(self) -> Corrections:
+        memory = self.memory if self.recipe.presentation else None
+        return Corrections(self.files.feedback, memory, Checker(self.recipe, self.files))
+
+    @property
+    def is_as_measured(self) -> bool:
+        return self._base_model is None and self._dtype in (None, self.recipe.model.dtype)
 
     def weights(self, arm: str) -> tuple[ModelSettings, Path | None]:
         """The model that an arm loads, and the checkpoint that it puts on it."""

@@ -1,5 +1,6 @@
 """A user's question to the prompt that the run's held-out arm would have been given."""
 
+import copy
 import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ from rft.core.tools.calls import calls_or_text, on_the_wire, steps_of, tools_of
 from rft.core.tools.schemas import as_tools
 from rft.core.types import Case, Example, Message, Tool, images_of, user_turn
 from rft.data.parsing.problem_ids import identified, under_system
+from rft.memory.index import CALLER
 from rft.method.retrieval import Retriever, as_case
 from rft.models.generation.chat import ChatFormat
 from rft.serving.corrections import correction_of
@@ -35,10 +37,23 @@ class Question:
     history: tuple[Message, ...] = ()
     """Unlike the example's own context, it gives way when the prompt is too long."""
     is_measured: bool = False
+    caller: str = ""
+    """As in `Feedback`."""
 
     @property
     def whole(self) -> Example:
         return replace(self.example, context=(*self.example.context, *self.history))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AmongStrangers(Example):
+    """To the leak guard, other callers' lessons are as the problem's own: never to be shown."""
+
+    strangers: tuple[str, ...]
+
+    @property
+    def source_keys(self) -> tuple[str, ...]:
+        return (*super().source_keys, *self.strangers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +124,18 @@ class Prompter:
             Question(example, tuple(turn for turn in history if turn not in example.context))
         )
 
+    def without_tools(self) -> "Prompter":
+        """One that offers none of the run's own, and so shows no case that calls."""
+        if not isinstance(self.prompt_builder.task, HasTools):
+            return self
+        task = copy.copy(self.prompt_builder.task)
+        task.tools = []
+        return replace(
+            self,
+            prompt_builder=replace(self.prompt_builder, task=task),
+            retriever=self.retriever and replace(self.retriever, task=task),
+        )
+
     def correction(self, question: Question) -> Prompt | None:
         """If a user has corrected this very question, a prompt whose one case is the answer.
 
@@ -117,17 +144,24 @@ class Prompter:
         if self.retriever is None or question.is_measured:
             return None
         task, example = self.prompt_builder.task, question.whole
-        if (lesson := correction_of(example, task, self.retriever.memory)) is None:
+        if (lesson := correction_of(example, question.caller, task, self.retriever.memory)) is None:
             return None
         return self._prompt(example, [], (as_case(lesson, 1.0),), 0)
 
     def prompts(self, questions: Sequence[Question]) -> list[Prompt]:
-        examples = [question.example for question in questions]
+        examples = list(map(self._guarded, questions))
         found = self.retriever.cases(examples, self.shown) if self.retriever else [() for _ in examples]
         try:
             return [self._fitted(*pair) for pair in zip(questions, found, strict=True)]
         except jinja2.TemplateError as error:
             raise InputError(f"The model's chat template refuses the conversation: {error}.") from None
+
+    def _guarded(self, question: Question) -> Example:
+        if self.retriever is None:
+            return question.example
+        with self.retriever.memory.indexed() as index:
+            strangers = tuple(index.callers - {CALLER + question.caller})
+        return _AmongStrangers(**vars(question.example), strangers=strangers)
 
     def _fitted(self, question: Question, cases: tuple[Case, ...]) -> Prompt:
         """The oldest exchanges go, until the images are few enough and a whole answer has room."""
@@ -135,7 +169,8 @@ class Prompter:
         while len(images_of(history)) + len(example.images) > self.max_images:
             history = _without_oldest(history)
         if self.retriever and (seen := len(images_of(history))):
-            (cases,) = replace(self.retriever, max_images=self.max_images - seen).cases([example], self.shown)
+            retriever = replace(self.retriever, max_images=self.max_images - seen)
+            (cases,) = retriever.cases([self._guarded(question)], self.shown)
         while True:
             asked = replace(example, context=(*example.context, *history))
             messages = self.prompt_builder.with_cases(asked, cases, self.shown)

@@ -10,14 +10,15 @@ from tests.scripted import TOPICS
 TRACE = "<thinking>\ncard\n</thinking>\n<reflection>\nNo.\n</reflection>\n<output>\nloan\n</output>"
 
 
-def test_a_pipe_gets_answers_alone_and_the_turns_add_up(finished, policy, chat):
+def test_piped_lines_stand_alone_unless_the_history_is_asked_for(finished, policy, chat):
     run, typed = finished(), f"{TOPICS['pin']} one\n\n{TOPICS['loan']} \\\ntwo\n"
-    status, out, err = chat(run, typed, "--no-history")
+    status, out, err = chat(run, typed)
     assert (status, out) == (0, "pin\nloan\n")
     assert err.count("  lesson ") == 4 and "-> pin" in err
     assert policy.requests[-1].messages[-1]["content"] == f"{TOPICS['loan']} \ntwo"
+    assert f"{TOPICS['pin']} one" not in str(policy.requests[-1].messages)
 
-    _, _, err = chat(run, "one\n//two\n/new\nthree\n/quit\nfour\n", "--arm", "base")
+    _, _, err = chat(run, "one\n//two\n/new\nthree\n/quit\nfour\n", "--arm", "base", "--history")
     seen = [[turn["content"] for turn in request.messages[1:]] for request in policy.requests[2:]]
     assert seen == [["one"], ["one", "I cannot tell.", "/two"], ["three"]]
     assert not err
@@ -52,15 +53,15 @@ def test_at_a_terminal_a_mistake_or_ctrl_c_costs_one_message(finished, policy, c
         return str(len(request.messages))
 
     run, policy.script = finished(), interrupted
-    status, out, err = chat(run, Keyboard("/fix pin\n/image no.png\nslow\nquick\n"), "--arm", "base")
-    assert (status, out) == (0, "2\n")
+    status, out, err = chat(run, Keyboard("/fix pin\n/image no.png\nslow\nquick\nmore\n"), "--arm", "base")
+    assert (status, out) == (0, "2\n4\n")
     assert all(words in err for words in ("Ask something first", "no.png does not exist", "Stopped"))
 
 
 def test_an_overflow_is_never_silent(finished, policy, chat, tiny_model):
     run = finished(**{"model.name": tiny_model(max_position_embeddings=400)})
     policy.script = lambda request, rng: Completion("", "overflow") if "y" * 500 in str(request) else "pin"
-    _, out, err = chat(run, f"{'x' * 100}\n" * 4 + "y" * 500, "--arm", "base")
+    _, out, err = chat(run, f"{'x' * 100}\n" * 4 + "y" * 500, "--arm", "base", "--history")
     assert out == "pin\n" * 4 + "\n"
     assert "oldest 2 turns" in err and "too long for the model" in err
 

@@ -1,26 +1,67 @@
-"""The corrections that a run's users have made, as problems with their right answers."""
+"""Corrections as they stand. The answers, the page, training and the exports all read them here.
 
-from dataclasses import replace
+Once a correction is a lesson, that lesson is its one record. The feedback file says what it was a reply to.
+"""
 
-from rft.core.types import Example
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rft.core.types import Example, Lesson
 from rft.data.parsing.problem_ids import identified
+from rft.memory.correcting import State, state_of
 from rft.memory.memory import Memory
 from rft.runs.store.feedback import Feedback
 from rft.runs.store.folder import RunFolder
 
 
+@dataclass(frozen=True)
+class Correction:
+    feedback: Feedback
+    """With the answer and the advice as they are now."""
+    state: State | None
+    """None where there is only a verdict."""
+    lesson: Lesson | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.state in ("in force", "kept")
+
+    @property
+    def is_wanted(self) -> bool:
+        """The answer was marked wrong, and still waits for the right one."""
+        feedback = self.feedback
+        return feedback.correct is False and not feedback.dismissed and self.state in (None, "withdrawn")
+
+
+def standing(feedback: Sequence[Feedback], memory: Memory | None) -> list[Correction]:
+    found = [Correction(one, "kept" if one.answer or one.lesson else None) for one in feedback]
+    if memory is None:
+        return found
+    with memory.indexed() as index:
+        lessons = [index.get(one.lesson_id) for one in feedback]
+        states = [lesson and state_of(index, lesson) for lesson in lessons]
+    lacks = any(one.lesson_id and not lesson for one, lesson in zip(feedback, lessons, strict=True))
+    purged = memory.purged() if lacks else ()
+    for place, (one, lesson, state) in enumerate(zip(feedback, lessons, states, strict=True)):
+        if lesson:
+            found[place] = Correction(replace(one, answer=lesson.answer, lesson=lesson.lesson), state, lesson)
+        elif one.lesson_id in purged:
+            found[place] = Correction(replace(one, answer="", lesson="", lesson_id=""), "withdrawn")
+    return found
+
+
 def corrections_of(run: RunFolder) -> list[tuple[Example, Feedback]]:
-    """The latest for each question. An edit or a retirement of its lesson holds for it too."""
-    given = [one for one in run.feedback.all() if one.answer]
-    if given and run.memory.exists():
-        memory = Memory.open(run.memory)
-        purged = memory.purged()
-        with memory.indexed() as index:
-            lessons = [(one, index.get(one.lesson_id)) for one in given if one.lesson_id not in purged]
-        given = [
-            replace(one, answer=lesson.answer) if lesson else one
-            for one, lesson in lessons
-            if not lesson or (lesson.status != "deleted" and lesson.answer)
-        ]
-    examples = (identified(one.example) for one in given)
-    return list({example.id: (example, one) for example, one in zip(examples, given, strict=True)}.values())
+    """Those that hold, as problems with their right answers: the latest for each question."""
+    given = run.feedback.all()
+    memory = Memory.open(run.memory) if given and run.memory.exists() else None
+    moved = {one.lesson_id for one in memory.events("edited") if "question" in one.details} if memory else ()
+    latest = {}
+    for correction in standing(given, memory):
+        feedback, lesson = correction.feedback, correction.lesson
+        if lesson and lesson.id in moved:
+            # A lesson's question has its options in it.
+            feedback = replace(feedback, question=lesson.question, options=())
+        if correction.holds and feedback.answer:
+            example = identified(feedback.example)
+            latest[example.id] = example, feedback
+    return list(latest.values())

@@ -2,14 +2,14 @@
 
 import re
 import time
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rft.core.disk.files import ImageFolder, RecordStream
 from rft.core.types import Example, Message
 
-_ID = re.compile(r"[A-Za-z0-9-]{1,80}")
+_ID = re.compile(r"[A-Za-z0-9_-]{1,80}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,8 @@ class Feedback:
     id: str
     time: float
     arm: str = ""
+    caller: str = ""
+    """A hash of the name that the request gave its user. A correction then holds for that caller alone."""
     question: str
     images: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
@@ -30,7 +32,9 @@ class Feedback:
     answer: str = ""
     lesson: str = ""
     lesson_id: str = ""
-    """Of the lesson that `answer` and `lesson` became."""
+    """Of the lesson that `answer` and `lesson` became. Whatever that says now is what counts."""
+    dismissed: bool = False
+    """It is wrong, and nobody means to correct it."""
 
     @property
     def example(self) -> Example:
@@ -45,11 +49,12 @@ class Feedback:
         )
 
 
-def unjudged(id: str, arm: str, example: Example, response: str) -> Feedback:
+def unjudged(id: str, arm: str, example: Example, response: str, caller: str = "") -> Feedback:
     return Feedback(
         id=id,
         time=time.time(),
         arm=arm,
+        caller=caller,
         question=example.question,
         images=example.images,
         options=example.options,
@@ -62,6 +67,7 @@ class FeedbackFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.images = ImageFolder(path, path / "images")
+        self._read: dict[tuple[str, int, int], list[Feedback]] = {}
 
     def get(self, id: str) -> Feedback | None:
         return next(iter(self._file(id)), None) if _ID.fullmatch(id) else None
@@ -70,13 +76,15 @@ class FeedbackFolder:
         self._file(feedback.id).write([feedback])
 
     def all(self) -> list[Feedback]:
-        """Oldest first."""
-        return sorted(self.latest_first(), key=lambda one: one.time)
-
-    def latest_first(self) -> Iterator[Feedback]:
-        """By the files' dates, so that a reader who wants a few reads no more."""
-        for path in sorted(self.path.glob("*.jsonl"), key=lambda path: -path.stat().st_mtime_ns):
-            yield from self._file(path.stem)
+        """Oldest first. Only the files that have changed are read again."""
+        read = {}
+        for path in self.path.glob("*.jsonl"):
+            with suppress(FileNotFoundError):
+                facts = path.stat()
+                version = path.name, facts.st_ino, facts.st_mtime_ns
+                read[version] = self._read.get(version) or list(self._file(path.stem))
+        self._read = read
+        return sorted((one for own in read.values() for one in own), key=lambda one: one.time)
 
     def _file(self, id: str) -> RecordStream[Feedback]:
         return RecordStream(self.path / f"{id}.jsonl", Feedback, self.images)

@@ -1,15 +1,18 @@
 """The routes behind their guard, and uvicorn around them."""
 
+import asyncio
+from typing import Any
+
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from rft.core.errors import InputError, ServerError
-from rft.serving.server.api import api_routes
+from rft.serving.server.api.routes import api_routes
 from rft.serving.server.guard import Access, Guard
-from rft.serving.server.page import page_routes
+from rft.serving.server.page.routes import page_routes
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Json, Refusal
 
@@ -32,12 +35,12 @@ def make_server(service: Service, access: Access, *, logs: bool) -> uvicorn.Serv
         ServerError,
         RequestValidationError,
         HTTPException,
-        ClientDisconnect,
         Exception,
     ):
         app.add_exception_handler(kind, _refuse)
     config = uvicorn.Config(
         Guard(app, access),
+        http=_impatient(access.patience),
         lifespan="off",
         ws="none",
         proxy_headers=False,
@@ -47,6 +50,32 @@ def make_server(service: Service, access: Access, *, logs: bool) -> uvicorn.Serv
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
     return uvicorn.Server(config)
+
+
+def _impatient(seconds: float) -> type[asyncio.Protocol]:
+    """uvicorn waits for ever for a request's headers, and for the rest of a body that was refused."""
+
+    class Impatient(H11Protocol):
+        _waiting: asyncio.TimerHandle
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._waiting = self.loop.call_later(seconds, self._give_up, None)
+
+        def on_response_complete(self) -> None:
+            self._waiting.cancel()
+            self._waiting = self.loop.call_later(seconds, self._give_up, self.cycle)
+            super().on_response_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._waiting.cancel()
+            super().connection_lost(exc)
+
+        def _give_up(self, last_request: object) -> None:
+            if self.cycle is last_request:
+                self.transport.close()
+
+    return Impatient
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

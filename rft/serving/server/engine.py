@@ -13,6 +13,7 @@ from typing import Protocol, cast
 
 from rft.core.generation import Batching, Completion, Listener, Policy, Request
 from rft.core.types import user_turn
+from rft.models.generation.remote.deadline import CalledOffError, called_off_when
 from rft.models.generation.remote.endpoint import Endpoint
 from rft.models.generation.remote.vllm import VllmPolicy
 from rft.models.weights import is_adapter
@@ -34,10 +35,6 @@ class _Ticket:
 class Streaming(Protocol):
     def stream(self, request: Request, write: Callable[[str], None]) -> Completion: ...
     def close(self) -> None: ...
-
-
-class _HungUpError(Exception):
-    """Unwinds a stream, which closes its connection, which frees the server."""
 
 
 class Engine:
@@ -74,13 +71,15 @@ class Engine:
     def _alone(self, ticket: _Ticket, future: Future[Completion]) -> None:
         def write(piece: str) -> None:
             if ticket.listener.gone:
-                raise _HungUpError
+                raise CalledOffError
             if ticket.listener.write:
                 ticket.listener.write(piece)
 
         try:
-            future.set_result(self._generators[ticket.arm].stream(ticket.request, write))
-        except _HungUpError:
+            with called_off_when(lambda: ticket.listener.gone):
+                completion = self._generators[ticket.arm].stream(ticket.request, write)
+            future.set_result(completion)
+        except CalledOffError:
             future.set_result(Completion("", "length"))
         except Exception as error:
             future.set_exception(error)

@@ -7,15 +7,12 @@ from rft.core.errors import InputError
 from rft.serving.server.guard import Access, is_loopback
 
 
-def access_for(host: str, api_key_env: str | None, max_requests: int) -> Access:
-    key = os.environ.get(api_key_env, "").strip() if api_key_env else None
-    if api_key_env is not None and not key:
+def access_for(host: str, api_key_env: str | None, page_key_env: str | None, max_requests: int) -> Access:
+    key, page_key = _key(api_key_env, "--api-key-env"), _key(page_key_env, "--page-key-env")
+    if page_key and page_key == key:
         raise InputError(
-            "--api-key-env names no environment variable that is set. "
-            "Export the key, and give the variable's name there, not the key."
+            "With the callers' own key, each could read the others' words. Give the page another."
         )
-    if key and not (key.isascii() and key.isprintable()):
-        raise InputError("The key holds a character that a client cannot send. Use letters and digits.")
     if not key and not is_loopback(host):
         raise InputError(
             f"Others could reach --host {host}, and change the memory. Put a key in an environment variable, "
@@ -23,7 +20,7 @@ def access_for(host: str, api_key_env: str | None, max_requests: int) -> Access:
         )
     if max_requests < 1:
         raise InputError("--max-requests must be 1 or more.")
-    return Access(key=key, only_loopback=is_loopback(host), max_requests=max_requests)
+    return Access(key=key, page_key=page_key, only_loopback=is_loopback(host), max_requests=max_requests)
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -46,3 +43,16 @@ def bind(host: str, port: int) -> socket.socket:
 def url_of(bound: socket.socket) -> str:
     host, port = bound.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _key(variable: str | None, flag: str) -> str | None:
+    if variable is None:
+        return None
+    if not (key := os.environ.get(variable, "").strip()):
+        raise InputError(
+            f"{flag} names no environment variable that is set. "
+            "Export the key, and give the variable's name there, not the key."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise InputError("The key holds a character that a client cannot send. Use letters and digits.")
+    return key

@@ -9,15 +9,14 @@ from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, MEMORY
 from rft.core.errors import InputError
-from rft.core.types import Example
 from rft.memory.embedders.vectors import try_embedder
-from rft.memory.memory import Memory
+from rft.runs.store.feedback import Feedback
 from rft.serving.opening import ModelFolder
-from rft.serving.prompting import Prompt, Prompter
+from rft.serving.prompting import Prompter
 from rft.serving.server.answer_log import AnswerLog
-from rft.serving.server.chat_request import ChatRequest, too_long
+from rft.serving.server.desk import FeedbackDesk
 from rft.serving.server.engine import Engine, open_engine
-from rft.serving.server.feedback import FeedbackDesk
+from rft.serving.server.wire import Refusal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,27 +24,28 @@ class Service:
     folder: ModelFolder
     prompters: dict[str, Prompter]
     """By arm; the first is the one to recommend."""
-    memory: Memory | None
-    """None where no arm of the run has one."""
+    hosted_model: str | None
     engine: Engine
     log: AnswerLog
     desk: FeedbackDesk
     prompting: ThreadPoolExecutor
     """One thread, since searching the memory uses every core, and the tokenizers are not for sharing."""
 
-    def prompt(self, chat: ChatRequest) -> tuple[Example, Prompt]:
-        """The question with all the turns before it, and its prompt."""
-        prompter = self.prompters[chat.model]
-        if prompter.chat.vision is None and any(turn.urls for turn in chat.messages):
-            raise InputError("This is a text model, which reads no images. Leave them out.")
-        # Before the search, since embedding a long text keeps every other request waiting.
-        tokens, room = prompter.chat.count_tokens(chat.messages[-1].text), prompter.chat.context_length
-        if tokens >= room:
-            raise too_long(f"The last message has {tokens:,} tokens, and the model takes {room:,}.")
-        question = prompter.question(chat.question(self.log.keep_image))
-        if chat.tool_choice == "none" and prompter.prompt_builder.tools(question.example):
-            raise InputError("rft does not honour tool_choice=none: the model chooses. Leave it out.")
-        return question.whole, prompter.correction(question) or prompter.prompts([question])[0]
+    @property
+    def with_memory(self) -> list[str]:
+        return [arm for arm in self.prompters if ARMS[arm].with_memory]
+
+    def check_arm(self, arm: str) -> None:
+        if arm not in self.prompters:
+            message = f"There is no model {arm[:100]!r}. The models are {', '.join(self.prompters)}."
+            raise Refusal(404, message, code="model_not_found", param="model")
+
+    def answer(self, id: str, param: str = "id") -> Feedback:
+        """One that was given earlier. Its id cannot be guessed, so whoever has that may use it."""
+        if answer := self.folder.files.feedback.get(id) or self.log.get(id):
+            return answer
+        message = "There is no answer with this id. Give the id of a recent, finished completion."
+        raise Refusal(404, message, code="completion_not_found", param=param)
 
 
 @contextmanager
@@ -63,15 +63,15 @@ def open_service(
     with ExitStack() as stack:
         place = folder.files.served if logs else Path(stack.enter_context(tempfile.TemporaryDirectory()))
         log = stack.enter_context(closing(AnswerLog(place, on_disk=logs)))
-        memory = folder.memory if folder.recipe.presentation else None
-        desk = stack.enter_context(closing(FeedbackDesk(folder.files.feedback, folder.recipe, memory)))
+        corrections = stack.enter_context(closing(folder.corrections))
+        desk = stack.enter_context(closing(FeedbackDesk(corrections)))
         # Every arm has the same tokenizer, and a merged export has a copy of it.
         limits = folder.limits(
             DPO.name if folder.manifest.kind == "merged" and folder.manifest.trained else chosen[0]
         )
-        if memory is not None:
-            try_embedder(memory.embedder, ())
-            desk.catch_up()
+        if folder.recipe.presentation:
+            try_embedder(folder.memory.embedder, ())
+            corrections.catch_up()
         engine = stack.enter_context(closing(open_engine(folder, chosen, hosted_model)))
         if lacking := [arm for arm in arms if arm not in engine.arms]:
             raise InputError(
@@ -80,7 +80,7 @@ def open_service(
         yield Service(
             folder=folder,
             prompters={arm: folder.prompter(arm, limits) for arm in engine.arms},
-            memory=memory,
+            hosted_model=hosted_model,
             engine=engine,
             log=log,
             desk=desk,

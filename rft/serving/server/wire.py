@@ -8,6 +8,8 @@ from starlette.responses import JSONResponse
 
 from rft.core.errors import InputError, ServerError
 
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 429: {"Retry-After": "1"}}
+
 
 class Refusal(Exception):
     def __init__(
@@ -28,8 +30,7 @@ class Refusal(Exception):
 
     @property
     def response(self) -> JSONResponse:
-        headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(self.status)
-        return Json(self.body, self.status, headers)
+        return Json(self.body, self.status, _HEADERS.get(self.status))
 
 
 class Json(JSONResponse):

@@ -1,21 +1,42 @@
+import socket
+import sqlite3
 import threading
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
 
 import httpx2
 import openai
 import pytest
 
+import rft
 from rft.core.config.model import BackendSettings
 from rft.serving.opening import ModelFolder
 from rft.serving.server.app import make_server
 from rft.serving.server.guard import Access
 from rft.serving.server.listening import bind, url_of
 from rft.serving.server.service import open_service
+from tests.diagnosis.known import write_jsonl
+from tests.memory.embedders import WordEmbedder
+
+QUESTION = "plastic chip visa as a loan"
+CHAT = "/v1/chat/completions"
+
+
+def chat(content=QUESTION, **fields):
+    return {"model": "memory", "messages": [{"role": "user", "content": content}], **fields}
+
+
+def eventually(holds):
+    for _ in range(3000):
+        if holds():
+            return True
+        time.sleep(0.02)
+    return False
 
 
 class Served:
-    def __init__(self, service, url, key):
-        self.service, self.url = service, url
+    def __init__(self, service, server, url, key, stop):
+        self.service, self.server, self.url, self.stop = service, server, url, stop
         self.http = httpx2.Client(base_url=url, trust_env=False, timeout=60)
         self.openai = openai.OpenAI(
             base_url=f"{url}/v1", api_key=key or "none", max_retries=0, http_client=self.http
@@ -25,33 +46,69 @@ class Served:
         messages = [{"role": "user", "content": question}]
         return self.openai.chat.completions.create(model=model, messages=messages, **options)
 
-    def answer(self, question, model="memory"):
-        return self.ask(question, model).choices[0].message.content
+    def answer(self, question, model="memory", **options):
+        return self.ask(question, model, **options).choices[0].message.content
 
     def feedback(self, id, **verdict):
         return self.http.post("/v1/feedback", json={"id": id, **verdict})
+
+    def correct(self, question, answer="loan", lesson=None, **options):
+        id = self.ask(question, **options).id
+        return self.feedback(id, correct=False, answer=answer, lesson=lesson).json()
+
+    def page(self, route, body=None, **query):
+        reply = self.http.request("POST" if body else "GET", f"/page/{route}", json=body, params=query)
+        return reply.raise_for_status().json()
+
+    def connect(self, sending=""):
+        connection = socket.create_connection(("127.0.0.1", int(self.url.rpartition(":")[2])), timeout=60)
+        connection.sendall(sending.encode())
+        return connection
+
+    def begin(self, body, length=None):
+        head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        return self.connect(f"{head}Content-Length: {length or len(body)}\r\n\r\n{body}")
 
 
 @pytest.fixture
 def serve():
     """Starts a real server in a thread, on a free port of the loopback address."""
-    with ExitStack() as stack:
+    with ExitStack() as servers:
 
-        def start(path, *, key=None, max_requests=256, backend=None, **options):
+        def start(path, *, backend=None, upstream=None, logs=True, **access):
+            stack = servers.enter_context(ExitStack())
+            backend = BackendSettings(name="server", url=upstream.url, retries=0) if upstream else backend
             folder = ModelFolder(path, backend or BackendSettings(name="transformers"))
-            service = stack.enter_context(open_service(folder, **options))
-            server = make_server(service, Access(key=key, max_requests=max_requests), logs=False)
+            service = stack.enter_context(open_service(folder, hosted_model=upstream and "any", logs=logs))
+            server = make_server(service, Access(**access), logs=False)
             bound = stack.enter_context(bind("127.0.0.1", 0))
-            bound.listen(128)
+            bound.listen(server.config.backlog)
             thread = threading.Thread(target=server.run, args=([bound],), daemon=True)
             thread.start()
             stack.callback(thread.join, 30)
             stack.callback(setattr, server, "should_exit", True)
-            served = Served(service, url_of(bound), key)
+            served = Served(service, server, url_of(bound), access.get("key"), stack.close)
             stack.callback(served.http.close)
             return served
 
         yield start
+
+
+@pytest.fixture
+def sql_run(finished, policy, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "staff.sqlite")) as database, database:
+        database.execute("CREATE TABLE staff (name TEXT, pay INT)")
+        database.executemany("INSERT INTO staff VALUES (?, ?)", [(f"n{i}", 100 + i) for i in range(12)])
+    rows = [
+        {"question": f"pay of n{i}", "answer": f"SELECT pay FROM staff WHERE name = 'n{i}'"}
+        for i in range(12)
+    ]
+    policy.script = lambda request, rng: "SELECT name FROM staff"
+    data = {
+        "data.train": write_jsonl(tmp_path / "rows.jsonl", rows),
+        "task.database": tmp_path / "staff.sqlite",
+    }
+    return finished(task="sql", method="memory_only", **data)
 
 
 @pytest.fixture
@@ -62,5 +119,13 @@ def run(finished):
 
 
 @pytest.fixture
-def served(serve, run):
-    return serve(run.path)
+def memory(run):
+    """The run's, as another process has it open."""
+    return rft.Memory.open(run.path, embedder=WordEmbedder())
+
+
+@pytest.fixture
+def served(serve, run, policy):
+    served = serve(run.path)
+    policy.requests.clear()
+    return served

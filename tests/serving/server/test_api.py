@@ -11,18 +11,13 @@ from PIL import Image
 
 import rft
 from rft.cli import main
-from rft.core.config.model import BackendSettings
 from rft.core.generation import Completion
 from rft.runs.store.folder import RunFolder
-from tests.models.generation.mock_server import answer, serving
+from tests.models.generation.mock_server import answer, refusal, serving
 from tests.scripted import topic_rows, write_rows
+from tests.serving.server.conftest import CHAT, chat
 
 QUESTION = "plastic chip visa and more"
-CHAT = "/v1/chat/completions"
-
-
-def chat(content=QUESTION, **fields):
-    return {"model": "memory", "messages": [{"role": "user", "content": content}], **fields}
 
 
 def streamed(served, question, model):
@@ -78,7 +73,8 @@ def test_bad_requests_are_refused_in_openais_shape(served, policy):
     for body in (
         *(
             chat(n=2),
-            chat(stop=["\n"]),
+            chat(stop=7),
+            chat(tool_choice="required"),
             chat(temperature=3),
             chat(messages=[]),
             chat(""),
@@ -100,8 +96,13 @@ def test_bad_requests_are_refused_in_openais_shape(served, policy):
     assert not policy.requests
     assert served.ask(QUESTION, n=1, frequency_penalty=0, stop=None, max_tokens=3, temperature=0.5).choices
     assert (policy.requests[0].max_tokens, policy.requests[0].temperature) == (3, 0.5)
-    assert served.ask(QUESTION, top_p=0.4).choices
-    assert [one.top_p for one in policy.requests] == [1, 0.4]
+
+
+def test_top_p_alone_samples_unless_it_is_the_usual_one(served, policy):
+    for options in ({"top_p": 0.9}, {"top_p": 0.9}, {"top_p": 1}, {"top_p": 0.9, "temperature": 0}):
+        served.ask(QUESTION, **options)
+    assert [(one.temperature, one.top_p) for one in policy.requests] == [(1, 0.9), (1, 0.9), (0, 1), (0, 0.9)]
+    assert policy.requests[0].seed != policy.requests[1].seed
 
 
 def test_an_image_comes_as_a_data_url(finished, tiny_model, serve, policy):
@@ -151,16 +152,9 @@ def test_the_command_refuses_an_unsafe_or_taken_address_before_loading(capsys):
     assert "Cannot listen" in capsys.readouterr().err
 
 
-def raw_request(served, body, length=None):
-    connection = socket.create_connection(("127.0.0.1", int(served.url.rpartition(":")[2])), timeout=30)
-    head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-    connection.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n{body}".encode())
-    return connection
-
-
 def test_limits_refuse_at_once_and_hanging_up_frees_a_place(serve, run, policy):
     served, begun, freed = serve(run.path, max_requests=1), threading.Event(), threading.Event()
-    with raw_request(served, "", length=10**9) as connection:
+    with served.begin("", length=10**9) as connection:
         assert b" 413 " in connection.recv(100)
 
     def endless(request, write):
@@ -173,7 +167,7 @@ def test_limits_refuse_at_once_and_hanging_up_frees_a_place(serve, run, policy):
         return Completion("")
 
     policy.stream, answering = endless, policy.stream
-    with raw_request(served, json.dumps(chat())):
+    with served.begin(json.dumps(chat())):
         assert begun.wait(30)
         with pytest.raises(openai.RateLimitError):
             served.ask(QUESTION)
@@ -185,7 +179,7 @@ def test_limits_refuse_at_once_and_hanging_up_frees_a_place(serve, run, policy):
 
 def test_any_endpoint_can_answer_with_the_memory_alone(serve, run):
     with serving(lambda route, body: answer(f"{len(body['messages'])} turns")) as other:
-        served = serve(run.path, backend=BackendSettings(name="server", url=other.url), hosted_model="any")
+        served = serve(run.path, upstream=other)
         assert [model.id for model in served.openai.models.list()] == ["memory", "base"]
         assert (served.answer(QUESTION), streamed(served, QUESTION, "base")) == ("6 turns", "2 turns")
 
@@ -196,3 +190,44 @@ def test_without_the_log_no_question_is_written_unless_it_gets_feedback(serve, r
     assert not [path for path in run.path.rglob("*") if path.is_file() and b"a secret" in path.read_bytes()]
     assert served.feedback(reply.id, correct=False).status_code == 200
     assert run.feedback.get(reply.id).question == "a secret question"
+
+
+def test_an_upstreams_refusal_is_an_error_and_quotes_no_other_caller(serve, run):
+    def script(route, body):
+        said = json.dumps(body["messages"])
+        return refusal(f"Not allowed: {said[-300:]}") if "forbidden" in said else answer("card")
+
+    with serving(script) as other:
+        served = serve(run.path, upstream=other)
+        for stream in (False, True):
+            with pytest.raises(openai.BadRequestError, match="Not allowed"):
+                served.ask("forbidden words", stream=stream)
+        served.correct("my balance is 4711")
+        with pytest.raises(openai.BadRequestError) as refused:
+            served.ask("my balance is forbidden")
+        assert "4711" in json.dumps(other.seen[-1]) + json.dumps(other.seen[-2])
+        assert "4711" not in refused.value.response.text
+        assert served.answer(QUESTION) == "card"
+
+
+def test_the_page_is_for_this_machine_or_for_its_own_key(serve, run):
+    def statuses(served, key, **headers):
+        headers["Authorization"] = f"Bearer {key}"
+        return [
+            served.http.get(route, headers=headers).status_code for route in ("/v1/models", "/page/queue")
+        ]
+
+    one_key, two_keys = serve(run.path, key="caller"), serve(run.path, key="caller", page_key="keeper")
+    assert statuses(one_key, "caller") == [200, 200]
+    assert statuses(one_key, "caller", Forwarded="for=unknown") == [200, 403]
+    assert statuses(two_keys, "caller") == [200, 401]
+    assert statuses(two_keys, "keeper", Forwarded="for=unknown") == [401, 200]
+
+
+def test_the_servers_own_key_is_not_sent_upstream(run, monkeypatch):
+    monkeypatch.setenv("RFT_API_KEY", "the-callers-key")
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    with serving(lambda route, body: answer("OK")) as other:
+        flags = ["--port", "0", "--url", other.url, "--model", "any", "--api-key-env", "RFT_API_KEY"]
+        assert main(["serve", str(run.path), *flags]) == 0
+    assert set(other.keys) == {None}

@@ -15,12 +15,7 @@ import pytest
 import rft
 from rft.cli import main
 from rft.runs.store.folder import RunFolder
-
-QUESTION = "plastic chip visa as a loan"
-
-
-def correct(served, question, answer="loan", **more):
-    return served.feedback(served.ask(question).id, correct=False, answer=answer, **more).json()
+from tests.serving.server.conftest import QUESTION
 
 
 def test_a_correction_holds_at_once_and_sending_it_twice_changes_nothing(served, run):
@@ -32,7 +27,7 @@ def test_a_correction_holds_at_once_and_sending_it_twice_changes_nothing(served,
     with rft.load(run.path, arm="memory") as model:
         assert model.answer(QUESTION).text == "loan"
 
-    later = correct(served, QUESTION, "pin")
+    later = served.correct(QUESTION, "pin")
     served.feedback(wrong.id, correct=False, answer="loan")
     assert served.answer(QUESTION) == "pin"
     assert main(["memory", "delete", str(run.path), later["lesson"]["id"]]) == 0
@@ -54,8 +49,8 @@ def test_from_run_trains_on_every_correction_and_measures_none(served, run, tmp_
         trained.question: "new",
     }
     for question, answer in wanted.items():
-        correct(served, question, answer)
-    taken_back = correct(served, "plastic chip visa by mistake")["lesson"]["id"]
+        served.correct(question, answer)
+    taken_back = served.correct("plastic chip visa by mistake")["lesson"]["id"]
     rft.Memory.open(run.path).delete(taken_back)
 
     summary = rft.train({"from_run": run.path, "run_dir": tmp_path / "next", "backend": "transformers"})
@@ -70,7 +65,7 @@ def test_from_run_trains_on_every_correction_and_measures_none(served, run, tmp_
 
 @pytest.mark.parametrize("kind", ["pairs", "reflection-tuning", "instructions"])
 def test_corrections_are_in_the_data_exports(served, run, tmp_path, kind):
-    correct(served, QUESTION, lesson="Whatever is borrowed is a loan, even on a card.")
+    served.correct(QUESTION, lesson="Whatever is borrowed is a loan, even on a card.")
     assert main(["export", str(run.path), "--as", kind, "--to", str(tmp_path / "rows.jsonl")]) == 0
     (row,) = (line for line in (tmp_path / "rows.jsonl").read_text().splitlines() if QUESTION in line)
     taught = json.loads(row)[{"pairs": "chosen", "instructions": "messages"}.get(kind, "completion")][-1][

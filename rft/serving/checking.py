@@ -1,0 +1,147 @@
+"""What can be told of a user's answer without a reference: whether it could be right at all."""
+
+import json
+import re
+import string
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+import jsonschema
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from rft.core.errors import InputError
+from rft.core.identity import fold
+from rft.core.prompts import Prompts
+from rft.core.tools.calls import calls_or_text, tools_of
+from rft.core.tools.schemas import parameters_by_name
+from rft.core.types import Example
+from rft.data.splits import Splits
+from rft.runs.planning.problems import Problems
+from rft.runs.store.answer_settings import AnswerSettings, stored_config
+from rft.runs.store.folder import RunFolder
+from rft.runs.store.trust import refuse_strange_code
+from rft.tasks.kinds import kind_of
+from rft.tasks.prompted import brief
+from rft.tasks.protocol import HasTools, Task, close_task
+from rft.tasks.short.forms import constraint_for
+
+# A shorter label is one slip away from too many others.
+_SPELT_LENGTHS = range(3, 200)
+_LETTERS = string.ascii_lowercase + "_- "
+
+
+@runtime_checkable
+class FindsFaults(Protocol):
+    def fault(self, example: Example, response: str) -> str:
+        """Why the response cannot be right, whatever the reference is. Empty if nothing is known."""
+
+
+class Checker:
+    def __init__(self, recipe: AnswerSettings, folder: RunFolder) -> None:
+        self._recipe = recipe
+        self._folder = folder
+        self.asking = recipe.asking_task()
+
+    def written(self, example: Example) -> str:
+        """The answer as a response. Raises InputError for one that the task cannot read."""
+        example = replace(example, origin="The correction")
+        return self._recipe.asking_task([example]).gold(example) if example.answer else ""
+
+    def check_answer(self, example: Example) -> None:
+        if isinstance(self.asking, HasTools):
+            kind_of(self._recipe.task).check_answers([replace(example, origin="The correction")])
+        response = self.written(example)
+        _refuse(self._loss(example, response) or self._outside_form(example, response))
+        # As typed too, since a task may keep only a part, such as the first of two statements.
+        for text in dict.fromkeys([response, example.answer]):
+            self.check_response(example, text)
+
+    def check_response(self, example: Example, response: str) -> None:
+        _refuse(self._broken_call(example, response))
+        if isinstance(self.asking, FindsFaults):
+            _refuse(self._with_database.fault(example, response))
+
+    def close(self) -> None:
+        if task := vars(self).pop("_with_database", None):
+            close_task(task)
+
+    @cached_property
+    def _with_database(self) -> Any:
+        """An export has none, and one that is not trusted is not opened. The text is still checked."""
+        run, recipe = self._folder, self._recipe
+        task: Task = self.asking
+        if run.manifest.exists():
+            with suppress(InputError):
+                config = stored_config(run)
+                refuse_strange_code(run, config, only="task.database")
+                config = replace(config, task=replace(recipe.stored_task(config.task), instruction=""))
+                task = Problems.of(config, Splits(train=[]), grades=False, prompts=Prompts()).task
+        return task
+
+    def _loss(self, example: Example, response: str) -> str:
+        """A task keeps what it can read of an answer, and would drop the rest in silence."""
+        kind = kind_of(self._recipe.task)
+        if kind.own_format or kind.few_answers or not _words(example.answer) - _words(response):
+            return ""
+        return f"Only {brief(response)!r} can be read of it."
+
+    def _outside_form(self, example: Example, response: str) -> str:
+        form = constraint_for(self._recipe.form, example, [])
+        if form is None or form.kind == "calls":
+            return ""
+        if form.kind == "json":
+            return schema_fault(json.loads(form.spec), json.loads(response))
+        # The bounds on lengths only keep a model from running on.
+        fits = re.compile(re.sub(r"\{0,\d+\}", "*", form.spec), re.I)
+        if fits.fullmatch(response):
+            return ""
+        if meant := next(filter(fits.fullmatch, _slips(response)), None):
+            return f"It looks mistyped. Did you mean {meant!r}?"
+        # A label that is unlike all the others is a new one.
+        return (
+            "" if kind_of(self._recipe.task).has_labels else "It does not have the form of the run's answers."
+        )
+
+    def _broken_call(self, example: Example, response: str) -> str:
+        schemas = parameters_by_name(tools_of(example.context) or self._recipe.tools)
+        for call in calls_or_text(response)[1] if schemas else ():
+            if call.name not in schemas:
+                return f"There is no tool {brief(call.name)}. The tools are {brief(', '.join(schemas))}."
+            given = {name: value for name, value in call.arguments.items() if value is not None}
+            if fault := schema_fault({"additionalProperties": False} | schemas[call.name], given):
+                return fault
+        return ""
+
+
+def schema_fault(schema: dict[str, Any], value: Any) -> str:
+    """Empty if `value` keeps to the schema, or if that cannot be followed. No reference is fetched."""
+    with suppress(jsonschema.SchemaError, Unresolvable, RecursionError):
+        jsonschema.Draft202012Validator.check_schema(schema)
+        errors = jsonschema.Draft202012Validator(schema, registry=Registry()).iter_errors(value)
+        if error := jsonschema.exceptions.best_match(errors):
+            return f"It breaks the schema at {error.json_path}: {brief(error.message)}."
+    return ""
+
+
+def _refuse(fault: str) -> None:
+    if fault:
+        raise InputError(f"That cannot be the right answer, so nothing was saved. {fault}")
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"[^\W_]+", fold(text)))
+
+
+def _slips(text: str) -> Iterator[str]:
+    """Each text that one slip of a finger would turn into this one. A digit is never a slip."""
+    for place in range(len(text) + 1) if len(text) in _SPELT_LENGTHS else ():
+        before, here, after = text[:place], text[place : place + 1], text[place + 1 :]
+        yield from (before + letter + here + after for letter in _LETTERS)
+        if here and not here.isdigit():
+            yield before + after[:1] + here + after[1:]
+            yield from (before + letter + after for letter in ("", *_LETTERS))

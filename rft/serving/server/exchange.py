@@ -1,0 +1,273 @@
+"""One question and its answer, from the prompt to the log, and the sending of it in any dialect."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from rft.core.errors import InputError, ServerError
+from rft.core.generation import Completion, Listener, Request
+from rft.core.tools.call_logs import as_reply, in_order_of_calls
+from rft.core.tools.calls import for_people, on_the_wire
+from rft.core.types import Case, Message
+from rft.models.generation.remote.connection import RefusalError
+from rft.runs.store.feedback import unjudged
+from rft.serving.prompting import Prompt, Question
+from rft.serving.server.chat_request import ChatRequest, too_long
+from rft.serving.server.demands import Demand, Stopper
+from rft.serving.server.service import Service
+from rft.serving.server.wire import Json, Refusal
+from rft.tasks.protocol import HasTools
+
+# The run's limit may be just enough for a bare label.
+_ROOM_FOR_JSON = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Asked:
+    question: Question
+    demand: Demand
+    prompt: Prompt
+    public: list[Case]
+    """The prompt's cases, but for those in other callers' words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ending:
+    words: str
+    calls: list[dict[str, Any]]
+    is_cut_off: bool
+    prompt_tokens: int
+    tokens: int
+    prompt: Prompt
+    sources: dict[str, Any]
+    """rft's own fields of a reply."""
+
+
+@dataclass
+class Exchange:
+    service: Service
+    chat: ChatRequest
+    prefix: str = "chatcmpl-"
+    earlier: Sequence[Message] = ()
+    """The turns before the request's own."""
+    token: str = field(default_factory=lambda: secrets.token_hex(12))
+    created: int = field(default_factory=lambda: int(time.time()))
+
+    def __post_init__(self) -> None:
+        self.service.check_arm(self.chat.model)
+        self.chat.check()
+
+    @property
+    def id(self) -> str:
+        return self.prefix + self.token
+
+    async def parts(self) -> AsyncGenerator[str | Ending, None]:
+        """The pieces of the words, and then the whole, which is in the log by then."""
+        service, chat, loop = self.service, self.chat, asyncio.get_running_loop()
+        asked = await loop.run_in_executor(service.prompting, self._ask)
+        demand, prompt, stopper, heard = asked.demand, asked.prompt, Stopper(chat.stop), 0
+        if not (completion := prompt.settled):
+            pieces: asyncio.Queue[str | None] = asyncio.Queue()
+
+            def write(piece: str) -> None:
+                loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+            # Only the whole response shows what is a call, and whether it has its form.
+            is_heard = (chat.stream or chat.stop) and not (demand.tools or demand.has_form)
+            listener = Listener(write if is_heard else None)
+            done = asyncio.wrap_future(service.engine.submit(chat.model, self._request(asked), listener))
+            done.add_done_callback(lambda _: pieces.put_nowait(None))
+            try:
+                while (piece := await pieces.get()) is not None:
+                    heard += len(piece)
+                    if passed := stopper.feed(piece):
+                        yield passed
+                    listener.gone = stopper.has_stopped
+                completion = done.result()
+            except (InputError, ServerError) as error:
+                raise _failure(error, asked) from None
+            finally:
+                listener.gone = True
+                done.cancel()
+        if completion.finish == "overflow":
+            raise too_long("The prompt, with its instruction and lessons, is too long for the model.")
+        text = demand.read(completion.text)
+        if completion.finish == "stop" and not await loop.run_in_executor(None, demand.is_met_by, text):
+            raise Refusal(502, "The model's answer does not keep to response_format or tool_choice.")
+        words, calls = demand.parts(text)
+        if passed := stopper.feed(words[heard:], last=True):
+            yield passed
+        if stopper.has_stopped and not completion.prompt_tokens and not prompt.settled:
+            completion = await loop.run_in_executor(service.prompting, self._counted, prompt, stopper.passed)
+        said = text if calls else stopper.passed
+        service.log.put(unjudged(self.id, chat.model, asked.question.whole, said, chat.caller))
+        yield Ending(
+            words=stopper.passed,
+            calls=[on_the_wire(call, f"call_{secrets.token_hex(12)}") for call in calls],
+            is_cut_off=completion.finish == "length" and not stopper.has_stopped,
+            prompt_tokens=completion.prompt_tokens,
+            tokens=completion.tokens,
+            prompt=prompt,
+            sources=self._sources(asked),
+        )
+
+    def _ask(self) -> _Asked:
+        service, chat = self.service, self.chat
+        prompter = service.prompters[chat.model]
+        if prompter.chat.vision is None and any(turn.urls for turn in chat.messages):
+            raise InputError("This is a text model, which reads no images. Leave them out.")
+        # Before the search, since embedding a long text keeps every other request waiting.
+        tokens, room = prompter.chat.count_tokens(chat.messages[-1].text), prompter.chat.context_length
+        if tokens >= room:
+            raise too_long(f"The last message has {tokens:,} tokens, and the model takes {room:,}.")
+        history, tools = chat.turns(service.log.keep_image, self.earlier), chat.tools
+        if chat.tool_choice == "none" or not isinstance(prompter.prompt_builder.task, HasTools):
+            prompter, history, tools = prompter.without_tools(), _in_words(history), []
+        last = history.pop() if history[-1]["role"] == "user" else {}
+        fields = {"question": last.get("content", ""), "images": last.get("images"), "options": chat.options}
+        question = replace(
+            prompter.question(fields | {"history": history, "tools": tools}), caller=chat.caller
+        )
+        demand = Demand.of(chat, prompter.prompt_builder.tools(question.example))
+        prompt = prompter.correction(question)
+        if prompt is None or not demand.is_met_by(prompt.cases[0].response):
+            (prompt,) = prompter.prompts([question])
+        public = service.folder.corrections.without_callers_words(prompt.cases)
+        return _Asked(question=question, demand=demand, prompt=prompt, public=public)
+
+    def _request(self, asked: _Asked) -> Request:
+        chat, recipe, prompt = self.chat, self.service.folder.recipe, asked.prompt
+        limit = chat.max_completion_tokens or chat.max_tokens
+        limit = limit or recipe.max_tokens + _ROOM_FOR_JSON * asked.demand.has_form
+        request = recipe.decoding.request(prompt.messages, limit, prompt.constraint)
+        request = asked.demand.imposed_on(request, hosted=bool(self.service.hosted_model))
+        temperature = chat.temperature
+        # A top_p below 1 asks for sampling, and OpenAI's temperature is 1 by default.
+        if temperature is None and not request.temperature and (chat.top_p or 1) < 1:
+            temperature = 1
+        if temperature is None:
+            seed = request.seed if chat.seed is None else chat.seed
+            return replace(request, top_p=chat.top_p or request.top_p, seed=seed)
+        seed = secrets.randbelow(2**31) if chat.seed is None and temperature else chat.seed or 0
+        return replace(request, temperature=temperature, top_p=chat.top_p or 1, seed=seed)
+
+    def _counted(self, prompt: Prompt, text: str) -> Completion:
+        """A server that is cut off reports no lengths."""
+        chat = self.service.prompters[self.chat.model].chat
+        return Completion(text, "stop", (), len(chat.encode_prompt(prompt.messages)), chat.count_tokens(text))
+
+    def _sources(self, asked: _Asked) -> dict[str, Any]:
+        prompt, cases = asked.prompt, asked.public
+        if prompt.settled:
+            cases = [replace(prompt.cases[0], question=asked.question.example.question, lesson="")]
+        shown = self.service.prompters[self.chat.model].shown
+        lessons = [
+            {
+                "id": case.lesson_id,
+                "question": case.question,
+                "response": case.response,
+                "lesson": shown.advice(case),
+                "similarity": case.similarity,
+            }
+            for case in cases
+        ]
+        return {"lessons": lessons, "corrected": bool(prompt.settled), "dropped_turns": prompt.dropped_turns}
+
+
+class Dialect(Protocol):
+    """The words of one API. All but `whole` give the events of a stream, ready to send."""
+
+    def whole(self, ending: Ending) -> dict[str, Any]: ...
+    def opening(self) -> Iterable[str]: ...
+    def piece(self, text: str) -> Iterable[str]: ...
+    def closing(self, ending: Ending) -> Iterable[str]: ...
+    def failure(self, refusal: Refusal) -> Iterable[str]: ...
+
+
+class Reply(Response):
+    """Works only while the client listens. A stream begins at its first piece, so a refusal has a status."""
+
+    def __init__(self, exchange: Exchange, dialect: Dialect) -> None:
+        super().__init__()
+        self._exchange = exchange
+        self._dialect = dialect
+        self._begun = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The body has been read, so the next message can only be the disconnection.
+        tasks = work, _ = (
+            asyncio.ensure_future(self._answer(scope, receive, send)),
+            asyncio.ensure_future(receive()),
+        )
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                work.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange, dialect = self._exchange, self._dialect
+        try:
+            async with aclosing(exchange.parts()) as parts:
+                async for part in parts:
+                    if isinstance(part, Ending):
+                        ending = part
+                    elif exchange.chat.stream:
+                        await self._events(send, dialect.piece(part))
+        except Exception as error:
+            if not self._begun:
+                raise
+            await self._events(send, dialect.failure(Refusal.of(error)), last=True)
+            return
+        if exchange.chat.stream:
+            await self._events(send, dialect.closing(ending), last=True)
+        else:
+            await Json(dialect.whole(ending))(scope, receive, send)
+
+    async def _events(self, send: Send, events: Iterable[str], last: bool = False) -> None:
+        if not self._begun:
+            self._begun = True
+            headers = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await self._events(send, self._dialect.opening())
+        await send({"type": "http.response.body", "body": "".join(events).encode(), "more_body": not last})
+
+
+def _in_words(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For a prompt without tools, whose template may know neither calls nor their results."""
+    plain: list[dict[str, Any]] = []
+    follows_result = False
+    for turn in in_order_of_calls(turns):
+        role, content = turn["role"], turn["content"]
+        if role == "assistant":
+            try:
+                content = for_people(as_reply(turn) if turn.get("tool_calls") else content)
+            except (ValueError, TypeError) as error:
+                raise InputError(f"A call in the history cannot be read: {error}.") from None
+        if role == "tool" and follows_result:
+            content = f"{plain.pop()['content']}\n{content}"
+        follows_result = role == "tool"
+        plain.append(
+            {"role": "user" if follows_result else role, "content": content, "images": turn.get("images")}
+        )
+    return plain
+
+
+def _failure(error: Exception, asked: _Asked) -> Refusal:
+    """The question was sound, so this is about the model or its server."""
+    status = 400 if isinstance(error, RefusalError) and error.status in (400, 422) else 502
+    if len(asked.public) == len(asked.prompt.cases):
+        return Refusal(status, str(error))
+    # A server's complaint may quote the prompt, and this one has other callers' words in it.
+    logging.getLogger("uvicorn.error").error("%s", error)
+    return Refusal(status, "The model gave no answer to this request. The server's output has the details.")
