@@ -112,6 +112,16 @@ TOP = "SELECT name FROM staff ORDER BY {} DESC LIMIT 1".format
             'SELECT name FROM shop WHERE state = "Texas"',
             "SELECT name FROM shop WHERE state = 'texas'",
         ),
+        (
+            "What is the highest pay of those in the red team or with over 2 days?",
+            "SELECT MAX(pay) FROM staff WHERE team = 'red' AND days > 2",
+            "SELECT MAX(pay) FROM staff WHERE team = 'red' OR days > 2",
+        ),
+        (
+            "What is the highest pay?",
+            "SELECT MAX(s.pay) FROM staff AS s JOIN sale AS t ON t.staff_id = s.id",
+            "SELECT MAX(s.pay) FROM staff AS s",
+        ),
         ("Name the shops.", "SELECT name FROM shop WHERE state = 'texas'", "SELECT name FROM shop"),
         (
             "Who has the highest pay in the red team?",
@@ -161,6 +171,9 @@ def test_the_likelihood_decides_only_what_the_question_leaves_open(ask, taught):
 @pytest.mark.parametrize(
     ("question", "response"),
     [
+        ("Which amounts did she sell?", "SELECT amount FROM sale WHERE staff_id = 4"),
+        ("Which amounts were sold?", "SELECT b.amount FROM sale AS a JOIN sale AS b ON a.id = b.staff_id"),
+        ("What is the total pay?", "SELECT SUM(CASE WHEN days < 20 THEN pay END) FROM staff"),
         ("Who has the lowest pay?", "SELECT name FROM staff LIMIT 1"),
         ("Who has the highest pay?", "SELECT name FROM staff WHERE pay > 750"),
         ("Which shops are in a state?", "SELECT name FROM shop WHERE state = state"),

@@ -102,6 +102,13 @@ class Catalog:
         primary = [one.name for one in self.database.tables[table].columns if one.is_primary]
         return self.place_in(table, column.refers_to[1] or "".join(primary))
 
+    def root(self, place: Place) -> Place:
+        """Where a chain of foreign keys ends."""
+        seen = {place}
+        while (parent := self.parent(place)) and parent not in seen:
+            seen.add(place := parent)
+        return place
+
     @functools.cached_property
     def keys(self) -> set[Place]:
         """Those that are declared: primary, foreign, or referred to."""

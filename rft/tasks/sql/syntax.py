@@ -91,9 +91,12 @@ def operands(test: exp.Expr | None, kind: type[Node]) -> Iterator[Node]:
 
 
 def conditions(query: exp.Expr) -> Iterator[exp.Expr]:
-    """Each part of a WHERE, HAVING or ON that AND or OR join to the others."""
+    """Each part of a WHERE, HAVING, ON or WHEN that AND or OR join to the others."""
     joins = (join.args.get("on") for join in query.find_all(exp.Join))
-    left = [*(clause.this for clause in query.find_all(exp.Where, exp.Having)), *filter(None, joins)]
+    whens = (
+        one.this for one in query.find_all(exp.If) if isinstance(one.this, exp.Predicate | exp.Connector)
+    )
+    left = [*whens, *(clause.this for clause in query.find_all(exp.Where, exp.Having)), *filter(None, joins)]
     while left:
         if isinstance(node := left.pop(), exp.Connector) or isinstance(node, exp.Paren):
             left += node.iter_expressions()

@@ -28,10 +28,19 @@ def misfit(query: exp.Expr, question: Wording, catalog: Catalog) -> str:
         is_fixed = not test.find(exp.Column, exp.Select, exp.AggFunc)
         if is_fixed or (isinstance(test, exp.Binary) and _is_same(test.left, test.right, catalog)):
             return f"The condition {catalog.write(test)[:80]} is the same for every row."
+        joined = list(filter(None, map(catalog.place, operands(test, exp.Column))))
+        if isinstance(test, exp.EQ) and _are_unrelated(joined, catalog):
+            return f"The query joins on {catalog.write(test)[:80]}, against the database's foreign keys."
     for column in query.find_all(exp.Column):
         if (place := catalog.place(column)) and (fault := _misuse(column, place, question, catalog)):
             return fault
     return ""
+
+
+def _are_unrelated(places: list[Place], catalog: Catalog) -> bool:
+    """Two keys that lead to different tables, although at least one of them is declared to lead somewhere."""
+    ends = {catalog.root(place) for place in places}
+    return len(ends) == 2 and catalog.keys.issuperset(places) and not ends.issuperset(places)
 
 
 def _misuse(column: exp.Column, place: Place, question: Wording, catalog: Catalog) -> str:
@@ -46,6 +55,13 @@ def _misuse(column: exp.Column, place: Place, question: Wording, catalog: Catalo
         )
         if isinstance(user, BOUNDS) and not fits:
             return f"The query compares {name}, which holds {kind}s, with {value[:80]!r}."
+        if (
+            isinstance(user, exp.EQ)
+            and kind == "number"
+            and catalog.parent(place)
+            and not question.mentions(value)
+        ):
+            return f"The query picks {name} {value[:80]} by its key, which the question does not give."
         # As when a neighbour's query is copied whole, and Ohio's answer happens to be Utah's too.
         is_unasked = isinstance(user, exp.EQ) and kind == "text" and not question.mentions(value)
         if is_unasked and (named := _named_instead(column.root(), place, question, catalog)):

@@ -50,7 +50,7 @@ class Support:
         ]
         for number in question.numbers:
             is_named = any(number in name for name in _names(query))
-            if not is_named and not any(is_about(own, number) for own in written if own.count(".") < 2):
+            if not is_named and not any(is_about(own, number, True) for own in written if own.count(".") < 2):
                 return f"The question names {number}, and the query does not use it."
         extremes = sorted(question.cues("extreme") - named)[: 1 if question.cues("sort") else None]
         if len(extremes) > len(list(query.find_all(*_OPERATIONS["extreme"]))):

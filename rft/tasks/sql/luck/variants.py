@@ -94,15 +94,18 @@ class Variants:
         columns = list(test.find_all(exp.Column))
         if test.find(exp.Select) or (len(columns) > 1 and not literals):
             return True
-        if any(self._question.mentions(text_of(one)) for one in test.find_all(exp.Literal)):
+        if any(self._is_given(one) for one in test.find_all(exp.Literal)):
             return True
         # A flag, such as `active = 1`, or a test for NULL is asked for by its column's name.
         is_flag = all(len(text_of(one)) == 1 for one in literals) and not isinstance(test, BOUNDS)
         return is_flag and any(self._question.named_by(one.name) for one in columns)
 
+    def _is_given(self, literal: exp.Literal) -> bool:
+        return self._question.mentions(text_of(literal), is_bound=isinstance(user_of(literal), BOUNDS))
+
     def _other_constants(self, literal: exp.Literal) -> list[exp.Expr]:
         test, value = user_of(literal), text_of(literal)
-        if self._question.mentions(value) or value == "0":
+        if self._is_given(literal) or value == "0":
             return []
         if isinstance(test, BOUNDS) and literal.is_number:
             number = Decimal(literal.name)
@@ -153,9 +156,24 @@ class Variants:
             ):
                 turned = functools.partial(self._turned, not node.args.get("desc"))
                 yield Variant(self._with(turned, node), "other", node)
+            elif isinstance(node, exp.Connector) and (other := self._stated_connector(node)):
+                yield Variant(self._with(lambda one, kind=other: _joined(kind, one), node), "plainer", node)
+            elif isinstance(node, exp.Join) and not self._uses(node):
+                yield Variant(self._with(lambda _: None, node), "plainer", node)
             elif isinstance(node, exp.Limit) and node.parent:
                 parts = [node, *filter(None, [node.parent.args.get("order")])]
                 yield Variant(self._with(lambda _: None, *parts), "plainer", node)
+
+    def _stated_connector(self, node: exp.Connector) -> type[exp.Connector] | None:
+        if not self._question.cues("either"):
+            return exp.And if isinstance(node, exp.Or) else None
+        return None if self._query.find(exp.Or, exp.In, exp.Union) else exp.Or
+
+    def _uses(self, join: exp.Join) -> bool:
+        """Whether anything but the join itself needs its table."""
+        table = self._catalog.table(join.this.name, join.this.text("db"))
+        others = (one for one in self._query.find_all(exp.Column) if one.find_ancestor(exp.Join) is not join)
+        return not table or any(table in next(self._catalog.scopes(one), ()) for one in others)
 
     def _columns(self) -> Iterator[Variant]:
         uses: dict[Place, list[exp.Expr]] = {}
@@ -214,9 +232,9 @@ class Variants:
         if isinstance(test.parent, exp.Connector):
             side = "expression" if test.parent.this is test else "this"
             return self._with(lambda one: one.args[side], test.parent)
-        return self._with(
-            lambda _: None, test.parent if isinstance(test.parent, exp.Where | exp.Having) else test
-        )
+        if isinstance(test.parent, exp.Where | exp.Having):
+            return self._with(lambda _: None, test.parent)
+        return self._with(lambda _: exp.true(), test)
 
     def _with(self, change: Callable[..., exp.Expr | None], *nodes: exp.Expr) -> exp.Expr:
         copy = self._query.copy()
@@ -224,6 +242,11 @@ class Variants:
         for node in nodes:
             twins[id(node)].replace(change(twins[id(node)]))
         return copy
+
+
+def _joined(kind: type[exp.Connector], node: exp.Expr) -> exp.Expr:
+    joined = kind(**node.args)
+    return exp.paren(joined) if isinstance(node.parent, exp.Connector) else joined
 
 
 def _read_from(other: exp.Table, table: exp.Expr) -> exp.Expr:

@@ -31,6 +31,7 @@ _CUES = {
     "inclusive": r"at (?:least|most)|or (?:more|less|fewer|later|earlier|above|below|equal|after|before)"
     r"|up to|since|not? (?:more|less|fewer|later|earlier) than",
     "strict": r"(?:more|less|fewer|\w+er) than|over|under|above|below|after|before|exceed\w*",
+    "either": "either|or(?! (?:more|less|fewer|later|earlier|above|below|equal|after|before))",
     "pattern": r"contain\w*|start\w*|begin\w*|end\w*|like|substring|letter|includ\w*|mention\w*",
 }
 # Words that frame a question, even where a column or a stored value is spelled the same.
@@ -89,10 +90,10 @@ class Wording:
         starts = (start for start in range(len(stems)) if stems[start : start + len(parts)] == parts)
         return {start + step for start in starts for step in range(len(parts))}
 
-    def mentions(self, constant: str) -> bool:
+    def mentions(self, constant: str, *, is_bound: bool = False) -> bool:
         """A date counts if its year is named, and a number in any unit."""
         if number := _NUMBER.match(constant.lstrip("-")):
-            return any(is_about(number[0], own) for own in (*self.all_numbers, *self._spelled))
+            return any(is_about(number[0], own, is_bound) for own in (*self.all_numbers, *self._spelled))
         return bool(self.named_by(constant)) or f" {' '.join(words_of(constant))} " in f" {self.all_text} "
 
     def phrases(self) -> Iterator[range]:
@@ -125,9 +126,8 @@ class Wording:
         return {place for place, word in enumerate(self.words) if is_like(word)}
 
 
-def is_about(constant: str, number: str) -> bool:
-    """5000 may be "5k", 0.2 "20%", and `> 2` "at least 3"."""
+def is_about(constant: str, number: str, is_bound: bool) -> bool:
+    """5000 may be "5k", 0.2 "20%", and the bound in `> 2` "at least 3"."""
     digits = [re.sub(r"\D", "", one).strip("0") for one in (constant, number)]
-    return (
-        digits[0] == digits[1] or abs(float(constant.replace(",", "")) - float(number.replace(",", ""))) == 1
-    )
+    is_next = abs(float(constant.replace(",", "")) - float(number.replace(",", ""))) == 1
+    return digits[0] == digits[1] or (is_bound and is_next)
