@@ -11,7 +11,12 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from rft.cli import COMMANDS, main
+from rft.loop import schedule
+from rft.runs.config.checks import KEYS
 from rft.runs.config.compose import changed_values, load_config, prepare_overrides
+from scripts import keys_table
+from tests.loop import ladder
+from tests.scripted import MemorisingTrainer, ScriptedPolicy
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -97,7 +102,7 @@ def test_the_scripts_tests_and_extras_named_exist(page):
         compile(program, page.name, "exec")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = (page.parent / path) if path else page
@@ -107,6 +112,42 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = (
+        path for glob in ("rft/**/*.py", "scripts/**/*.py", "conf/**/*.yaml") for path in ROOT.glob(glob)
+    )
+    named = {page for path in files for page in re.findall(r"\bdocs/[\w-]+\.md", path.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_table_of_keys_is_current():
+    assert keys_table.PAGE.read_text() == keys_table.current_page(), "Run python -m scripts.keys_table"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_keys_named_exist(page):
+    sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
+    named = set(re.findall(rf"`((?:{sections})\.[a-z_]+)(?:`|=)", page.read_text()))
+    assert sorted(key for key in named - set(KEYS) if not key.startswith("dpo.warmup_steps")) == []
+
+
+def test_the_proposer_shown_needs_only_its_file_and_its_row(scripted_run, tmp_path, monkeypatch):
+    names = dict(vars(schedule))
+    exec("".join(blocks(ROOT / "docs" / "architecture.md", "python")), names)
+    assert (
+        tuple(one for one in names["proposers"] if one is not names["FirstLine"]) == schedule.Waves.proposers
+    )
+    monkeypatch.setattr(schedule.Waves, "proposers", names["proposers"])
+    policy = ScriptedPolicy(
+        lambda request, rng: ladder.response(request.messages[-1]["content"]) + "\nAnd so"
+    )
+    trainer = MemorisingTrainer()
+    scripted_run(policy, trainer, **ladder.settings(tmp_path, 3, 3))
+    assert len(trainer.jobs[-1]) == 9
+    for pair in trainer.jobs[-1]:
+        assert pair.chosen[0]["content"] == ladder.response(pair.prompt[-1]["content"])
 
 
 def test_the_walk_from_a_spreadsheet_to_a_run(tmp_path, monkeypatch, tiny_model, word_embedder, capsys):
@@ -120,7 +161,7 @@ def test_the_walk_from_a_spreadsheet_to_a_run(tmp_path, monkeypatch, tiny_model,
     Path("grader.py").write_text(blocks(page, "python")[0])
     Path("instruction.txt").write_text(blocks(page, "text")[0])
 
-    ((_, *keys),) = commands(page, "check")
+    (_, *keys), *_ = commands(page, "check")
     keys += [f"model.name={tiny_model()}", "backend=transformers"]
     assert main(["check", *keys]) == 0
     assert "accepts 16 of the 16" in capsys.readouterr().out

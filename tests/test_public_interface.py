@@ -1,4 +1,4 @@
-"""What is public stays for good. `public_interface.txt` lists it: add lines there, and never change one."""
+"""`public_interface.txt` lists what is public. A line that goes or changes needs a step in CHANGELOG.md."""
 
 import dataclasses
 import inspect

@@ -1,6 +1,6 @@
 # @package _global_
 # Reason-RFT's spatial transformation. Not run: the settings are a starting point.
-# Give data.train=A1-Spatial-Transformation-train-60k-cot.json and data.image_root; see docs/data.md.
+# Give data.train=A1-Spatial-Transformation-train-60k-cot.json and data.image_root; see docs/your-own-data.md.
 defaults:
   - override /task: transform
 

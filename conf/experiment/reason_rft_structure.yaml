@@ -1,6 +1,6 @@
 # @package _global_
 # Reason-RFT's structure perception: geometry, answered by a letter or a number. Not run: the settings are a starting point.
-# Give data.train=A2-Structure-Perception-train-4k5-cot.json and data.image_root; see docs/data.md.
+# Give data.train=A2-Structure-Perception-train-4k5-cot.json and data.image_root; see docs/your-own-data.md.
 defaults:
   - override /task: math
 

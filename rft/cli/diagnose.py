@@ -20,7 +20,7 @@ In a used run_dir it goes on where it stopped.
   memory.bank=NAME                                        lessons to give
   reflector=model reflector.name=ID  diagnose.judge=false who labels the error types
 
-docs/diagnosis.md lists every key."""
+docs/configuration.md lists every key."""
 
 
 def main(argv: list[str]) -> int:
