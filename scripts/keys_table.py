@@ -32,13 +32,18 @@ def meanings(section: type) -> Iterator[tuple[str, str]]:
 
 def rows(section: Any, prefix: str = "") -> Iterator[str]:
     meaning = dict(meanings(type(section)))
+    metadata = {field.name: field.metadata for field in dataclasses.fields(section)}
     values = {name: value for name, value in vars(section).items() if prefix + name not in _INTERNAL}
     keys = [name for name, value in values.items() if not dataclasses.is_dataclass(value)]
     if missing := [prefix + name for name in keys if name not in meaning]:
         raise SystemExit(f"Give a docstring to {', '.join(missing)}.")
     for name in sorted(keys, key=lambda name: prefix + name not in _WRITTEN_AS):
         key = _WRITTEN_AS.get(prefix + name, prefix + name)
-        yield f"| `{key}` | {_shown(values[name])}| {meaning[name].removesuffix('.')} |\n"
+        text = meaning[name].removesuffix(".")
+        choices = (one for one in metadata[name].get("choices", ())[1:] if isinstance(one, str))
+        if unnamed := [f"`{one}`" for one in choices if f"`{one}`" not in text]:
+            text += f". May be {', '.join(unnamed)}"
+        yield f"| `{key}` | {_shown(values[name])}| {text} |\n"
     for name, value in values.items():
         if name not in keys:
             yield from rows(value, f"{prefix}{name}.")

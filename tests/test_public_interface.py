@@ -66,7 +66,7 @@ def python_names():
 
 def config_keys():
     for key, field, _ in _fields(Config()):
-        if key != "given":
+        if key not in ("given", "preset"):
             yield f"key {key}"
             yield from (f"key {key}={choice}" for choice in field.metadata.get("choices", ()))
     yield from (f"key task={name}" for name in ("auto", *TASKS))
