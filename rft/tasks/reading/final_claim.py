@@ -12,9 +12,9 @@ import re
 from dataclasses import replace
 
 from rft.tasks.reading.extraction import NEGATION, Final, final_answer, without_thinking
+from rft.tasks.reading.json_values import bracketed
 from rft.tasks.reading.languages import with_english_marks
-from rft.tasks.structured.json_values import bracketed
-from rft.tasks.structured.quoted_formats import is_introduced_as_format, without_formats
+from rft.tasks.reading.quoted_formats import is_introduced_as_format, without_formats
 
 _NEW_TURN = re.compile(
     r"(?:^[#*> ]{0,8}+|(?<=[.!] )(?=Question:|Q:))(?:(?:next|new|another|follow-up|bonus) )?"

@@ -14,9 +14,9 @@ from rft.core.types import Example, Grade
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 from rft.tasks.reading.extraction import ends_in_denial, final_answer, unwrap, without_thinking
 from rft.tasks.reading.final_claim import last_revision, own_turn
+from rft.tasks.reading.json_values import bracketed, canonical, parse
+from rft.tasks.reading.quoted_formats import without_formats
 from rft.tasks.short.forms import json_form
-from rft.tasks.structured.json_values import bracketed, canonical, parse
-from rft.tasks.structured.quoted_formats import without_formats
 
 if TYPE_CHECKING:
     from rft.tasks.structured.json_schema import Schema

@@ -2,7 +2,7 @@
 
 import re
 
-from rft.tasks.structured.json_values import bracketed
+from rft.tasks.reading.json_values import bracketed
 
 _PLACEHOLDER = re.compile(
     r'[:\[{,]\s*+"?(?:\.\.\.|…|<[^<>]*+>|str(?:ing)?|int(?:eger)?|number|float|bool(?:ean)?)"?\s*+[,}\]]'
