@@ -3,7 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rft.core.errors import InputError
 from rft.core.types import Example
+from rft.tasks.maths.task import vet
 
 NUMBERS_ACCEPTED = [
     ("1250", ["\\boxed{\\$1{,}250}", "1,250.00", "A: 1250", "The answer is $\\$1,250$.", "€1250", "1.25e3"]),
@@ -195,3 +197,13 @@ def test_the_form_that_a_problem_asks_for_counts(math_task, question, answer, ri
         one for one in (answer, *right, *unfinished) if math_task.grade(example, f"\\boxed{{{one}}}").correct
     ]
     assert accepted == [answer, *right]
+
+
+def test_a_spreadsheets_spaces_and_empty_cells_are_not_taught():
+    answers = ["1\u00a0234,5", "7", "8", "9", "n/a", "NaN", "#DIV/0!"]
+    examples = [Example(id=one, question="?", answer=one) for one in answers]
+    with pytest.raises(InputError, match="decimal comma"):
+        vet(examples, None)
+    kept = [one.answer for one in vet(examples, "decimal_comma").rows if isinstance(one, Example)]
+    assert kept == ["1234.5", "7", "8", "9"]
+    assert vet(examples[4:5], None).rows == examples[4:5]

@@ -60,7 +60,7 @@ _CURRENCIES = {"$": "dollar", "€": "euro", "£": "lb", "¥": "yen", "₹": "ru
 _MONEY = re.compile(r"([$€£¥₹]) ?(?=[\d.])|(?<=\d) ?([€£¥₹])")
 _POWERS = {"square": "²", "sq": "²", "cubic": "³", "2": "²", "3": "³", "²": "²", "³": "³"}
 _UNIT = re.compile(r" ?(?:(square|sq|cubic)\.? )?([a-z]*+)(?:\^\{?([23])|([²³]))?")
-DECIMAL_COMMA = re.compile(r"-?(?:\d{1,3}(?:\.\d{3})++|\d++),\d++(?: ?(?:[%€]|[a-zA-Z]{1,12}))?")
+DECIMAL_COMMA = re.compile(r"-?(?:\d{1,3}(?:[.\s]\d{3})++|\d++),\d++(?:\s?(?:[%€]|[a-zA-Z]{1,12}))?")
 _UNITS = {
     spelling: line.split()[0]
     for line in re.split(r"[|\n]", _UNIT_NAMES)
@@ -174,8 +174,10 @@ def quantity_of(match: re.Match[str]) -> Quantity | None:
 
 def with_decimal_point(text: str) -> str:
     """For text in which a comma is the decimal mark, and a point groups thousands."""
-    is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}(?:\.\d{3})++", text)
-    return text.replace(".", "").replace(",", ".") if is_grouped or DECIMAL_COMMA.fullmatch(text) else text
+    is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}(?:[.\s]\d{3})++", text)
+    if not is_grouped and not DECIMAL_COMMA.fullmatch(text):
+        return text
+    return re.sub(r"[.\s](?=\d)", "", text).replace(",", ".")
 
 
 def other_currency(answer: str, said: str, expected: Quantity, given: Quantity | None) -> bool:

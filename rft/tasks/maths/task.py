@@ -30,6 +30,7 @@ _IN_BASE = re.compile(r"([0-9A-F]++)_\{?(\d++)\}?")
 _ARITHMETIC = re.compile(r"(?:[\d.,()+*/×÷ -]|\\times|\\cdot|\\div)++")
 _OPERATION = re.compile(r"[\d)] ?(?:[-+*×÷]|\\)")
 _TRAILING_UNIT = re.compile(r"(?: (?:[a-z]{3,}+|cm|mm|km|ft|sq)){1,3}(?:\^\{?[23]\}?)?\Z")
+_NO_VALUE = re.compile(r"n/?a|n\.a\.|nan|null|<na>|[-–—?]++|#[a-z/0]++[!?]?", re.I)
 _LONGEST_EXPRESSION = 2000
 
 
@@ -140,7 +141,7 @@ def vet(examples: Sequence[Example], form: str | None) -> Vetted:
     """`12,5` is a number to some and two numbers to others, and only a decimal point elsewhere tells."""
     with_comma = [one for one in examples if DECIMAL_COMMA.fullmatch(one.answer)]
     if form == "decimal_comma":
-        return Vetted([replace(one, answer=with_decimal_point(one.answer)) for one in examples])
+        return _with_values([replace(one, answer=with_decimal_point(one.answer)) for one in examples])
     doubtful = [one for one in with_comma if not parse_quantity(one.answer)]
     others = (one.answer for one in examples if not DECIMAL_COMMA.fullmatch(one.answer))
     if (
@@ -152,7 +153,20 @@ def vet(examples: Sequence[Example], form: str | None) -> Vetted:
             f"{place(doubtful[0])}: the answer {doubtful[0].answer!r} may have a decimal comma, or be "
             "two numbers. Say which, with data.answer_form=decimal_comma or data.answer_form=as_written."
         )
-    return Vetted(examples)
+    return _with_values(examples)
+
+
+def _with_values(examples: Sequence[Example]) -> Vetted:
+    """Among numbers, `n/a` is a spreadsheet's word for an empty cell, and no quotient."""
+    are_numbers = 2 * sum(parse_quantity(one.answer) is not None for one in examples) > len(examples)
+    return Vetted(
+        [
+            f"its answer {one.answer!r} stands for no value"
+            if are_numbers and _NO_VALUE.fullmatch(one.answer)
+            else one
+            for one in examples
+        ]
+    )
 
 
 def _grade_time(expected: Time, given: Time | None, written: str) -> Grade:
