@@ -15,6 +15,7 @@ from rft.report.problems import Effect
 from rft.report.thumbnails import Thumbnails
 from rft.report.wording import clip
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import read_manifest
 from rft.tasks.presentation import Presentation
 
 _MOST_LESSONS = 20_000
@@ -113,7 +114,7 @@ def _before_later_edits(store: Store, lessons: Mapping[str, Lesson], run: RunFol
     if edits and (summary := run.summary.get()):
         measured = summary.memory_head
         if measured is None:
-            measured = max((place for place, _ in store.events(run=[run.manifest.read()["id"]])), default=0)
+            measured = max((place for place, _ in store.events(run=[read_manifest(run)["id"]])), default=0)
         for place, edit in reversed(edits):
             if place > measured and edit.lesson_id in found:
                 old = {name: text for name, text in edit.details.items() if name in _TEXTS}

@@ -20,7 +20,7 @@ from rft.report.thumbnails import Thumbnails
 from rft.runs.results import changes
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.manifest import stored_plan, stored_values
+from rft.runs.store.manifest import read_manifest, stored_plan, stored_values
 
 _MOST_ROWS = 20
 
@@ -71,7 +71,7 @@ def write_run_page(run: RunFolder) -> Path:
         verdicts={arm: Counter(one.grade.verdict for one in own) for arm, own in answers.items()},
         privacy=privacy,
         settings=shown_settings(config, "diagnose."),
-        manifest=run.manifest.read(),
+        manifest=read_manifest(run),
         summary=summary,
         other_sets=_other_sets(run, summary) if summary else {},
         weakest_slices=_weakest_slices(summary) if summary else {},

@@ -145,9 +145,20 @@ def test_a_users_lesson_from_add_to_purge(rft, lessons):
     assert mine not in ids(rft("list", "run", "--json") + rft("search", "run", "lost card", "--json"))
     assert ids(rft("list", "run", "--status", "deleted", "--json")) == [mine]
     assert [row["status"] for row in rft("restore", "run", mine, lessons[2], "--json")] == ["active"] * 2
-    assert "rounds/" in rft("purge", "run", mine)
+    assert f"Purged {mine}" in rft("purge", "run", mine)
     assert "no lesson" in rft("show", "run", mine, status=2)
     assert "purged" in rft(*add, status=2)
+
+
+def test_a_purge_reaches_the_runs_files_and_writes_its_report_again(rft, scripted_run, tmp_path):
+    scripted_run(rounds=1)
+    lesson, other, *_ = rft("list", "run", "--json")
+    report = tmp_path / "run" / "report.html"
+    assert lesson["question"] in report.read_text()
+    assert "report.html" in rft("purge", "run", lesson["id"])
+    assert other["question"] in report.read_text()
+    kept = [path for path in report.parent.rglob("*") if path.is_file()]
+    assert not [path for path in kept if lesson["question"].encode() in path.read_bytes()]
 
 
 def test_only_what_embeds_text_needs_the_embedder(rft, lessons, monkeypatch, tmp_path):

@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary in {
         "delete": "hide lessons; restore brings them back",
         "restore": "make deleted or retired lessons active again",
-        "purge": "erase lessons' text and images from the store for good",
+        "purge": "erase lessons' text and images for good, from the store and its run's files",
     }.items():
         action(name, summary).add_argument("ids", metavar="ID", nargs="+")
 

@@ -96,13 +96,13 @@ def do_restore(args: Namespace) -> None:
 
 
 def do_purge(args: Namespace) -> None:
-    memory = _open(args)
-    ids = memory.purge(*args.ids)
-    message = (
-        f"Purged {', '.join(ids)} from {memory.path}, old versions included.\n"
-        "A run's rounds/, data/ and report, and any bank or export made earlier, still hold their own copies."
-    )
-    _report(args, {"purged": ids}, message)
+    # The other actions need none of a run's code, which is slow to import.
+    from rft.report import closing_line
+    from rft.runs.purging import purge
+
+    done = purge(_open(args), args.ids)
+    rewritten = [closing_line(done.folder)] if done.had_report else []
+    _report(args, {"purged": done.ids}, "\n".join([*done.lines(), *rewritten]))
 
 
 def do_save(args: Namespace) -> None:
