@@ -150,8 +150,9 @@ def test_a_users_lesson_from_add_to_purge(rft, lessons):
     assert "purged" in rft(*add, status=2)
 
 
-def test_a_purge_reaches_the_runs_files_and_writes_its_report_again(rft, scripted_run, tmp_path):
+def test_a_purge_reaches_the_runs_files_and_writes_its_report_again(rft, scripted_run, tmp_path, capsys):
     scripted_run(rounds=1)
+    capsys.readouterr()
     lesson, other, *_ = rft("list", "run", "--json")
     report = tmp_path / "run" / "report.html"
     assert lesson["question"] in report.read_text()

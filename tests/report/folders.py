@@ -69,7 +69,9 @@ def write_run(path, arms=ARMS, *, text="", images=(), held_out=range(40), lesson
     config["model"]["name"] += text
     config["data"]["train"] = f"rows.csv{text}"
     config["backend"] |= {"url": "http://private.invalid/v1", "args": ["--api-key", "sesame"]}
-    run.manifest.write({"format": 1, "id": "run", "versions": {"rft": "0.1.0"}, "model_revision": None})
+    run.manifest.write(
+        {"format": 1, "id": "run", "versions": {"rft": "0.1.0"}, "model_revision": None, "fingerprints": {}}
+    )
     run.config.write_text(yaml.safe_dump(config))
     train = [problem("train", number, text, images) for number in range(lessons)]
     examples = [problem("held", number, text, images) for number in held_out]
