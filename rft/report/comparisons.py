@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from rft.core.arms import DPO, DPO_MEMORY, MEMORY
-from rft.core.config.methods import DEFAULT_METHOD
+from rft.core.config.methods import METHODS
 from rft.core.results import Accuracy, Comparison
 from rft.core.terminal import counted
 from rft.report.wording import BEFORE_AND_AFTER_TRAINING, p_value, percent, standing
@@ -23,6 +23,7 @@ from rft.runs.sweeps.plan import Sweep
 from rft.runs.sweeps.table import HELD_OUT, RECOMMENDED, Row, sweep_rows
 
 _ARMS = (DPO.name, MEMORY.name, DPO_MEMORY.name, RECOMMENDED)
+_METHOD_RANKS = {name: rank for rank, name in enumerate(METHODS)}
 _MOST_PRINTED = 10
 
 
@@ -107,7 +108,7 @@ def harms(path: str | Path, rows: Sequence[Row]) -> list[Harm]:
 
 
 def compare_settings(path: str | Path, rows: Sequence[Row] | None = None) -> list[SettingComparison]:
-    """Settings that differ in one key, each against `method=reflect` or else the key's first value.
+    """Settings that differ in one key, each against the key's first value, or the first of `METHODS`.
 
     A setting with no such neighbour, as in a search, is compared with the best on validation data.
     """
@@ -198,9 +199,7 @@ def _pairs(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
             families[key, frozenset(row.setting.items() - {(key, row.setting[key])})].append(row)
     pairs = []
     for (key, _), family in sorted(families.items(), key=lambda item: item[0][0] != "method"):
-        anchor = next(
-            (row for row in family if key == "method" and row.setting[key] == DEFAULT_METHOD), family[0]
-        )
+        anchor = min(family, key=lambda row: _METHOD_RANKS.get(row.setting.get("method", ""), 0))
         pairs += [(anchor, row) for row in family if row is not anchor]
     paired = {row.jobs for pair in pairs for row in pair}
     best = next((row for row in rows if row.best), None)

@@ -16,7 +16,7 @@ _PRIVATE_KEY = re.compile(
 )
 _ADDRESS = re.compile(r"\b[a-z][a-z0-9+]{1,20}://\S+", re.IGNORECASE)
 _USER_OR_HOST = re.compile(r"(?:://|[@,]|[?&](?:user|host|hostaddr)=)(\[[^\]]+\]|[^\s:@,/?&]+)")
-_ABSOLUTE = re.compile(r"(/[^/]+/|~\w*/|[A-Za-z]:\\).+")
+_OUTSIDE_PATH = re.compile(r"(/[^/]+/|\.\./|~\w*/|[A-Za-z]:\\).+")
 _HOME = rf"(?:/home/[^/\s]+|/Users/[^/\s]+|/root|{re.escape(str(Path.home()))})(?![\w-])"
 
 
@@ -25,7 +25,7 @@ class Privacy:
 
     def __init__(self, *configs: Mapping[str, Any]) -> None:
         values = {one for config in configs for one in config.values() if isinstance(one, str)}
-        self._paths = {one: _short(one) for one in values if _ABSOLUTE.fullmatch(one)}
+        self._paths = {one: _short(one) for one in values if _OUTSIDE_PATH.fullmatch(one)}
         self._names = {name for one in values for name in _users_and_hosts(one)}
 
     def message(self, text: str) -> str:
@@ -45,7 +45,7 @@ def shown_value(key: str, value: Any) -> Any:
     if not isinstance(value, str | list | dict):
         return value
     bare = str(value).strip("'\"")
-    return _short(bare) if _ABSOLUTE.fullmatch(bare) else _anonymous(str(value))
+    return _short(bare) if _OUTSIDE_PATH.fullmatch(bare) else _anonymous(str(value))
 
 
 def shown_settings(values: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def shown_settings(values: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
     return {
         key: shown_value(key, value)
         for key, value in values.items()
-        if value not in (None, [], {}) and not key.startswith(left_out)
+        if value not in (None, [], {}) and not key.startswith(("given", "preset", *left_out))
     }
 
 

@@ -66,8 +66,8 @@ def read_failures(run: RunFolder) -> dict[int, Failures]:
 
 
 def by_error_type(failures: Mapping[int, Failures], rounds: Sequence[RoundResult]) -> dict[str, Weakness]:
-    """The commonest first."""
-    names = Counter(name for one in failures.values() for name in one.error_types.values())
+    """The commonest first. Mistakes that were given no type are left out."""
+    names = Counter(name for one in failures.values() for name in one.error_types.values() if name)
     found = {}
     for name, _ in names.most_common():
         failed = {

@@ -22,6 +22,7 @@ SETTINGS = [
     "task.database='/Users/someone else/my data/shop.sqlite'",
     "task.database=/home/someone",
     "task.function=../../home/someone/grade.py:grade",
+    "data.eval=../../nfs/someone/rows.csv",
     "model.name=/mnt/nfs/someone/models/small",
     "data.train=https://dbuser:sesame@db.invalid/rows.csv",
     "reflector.url=db.invalid:8000/v1",

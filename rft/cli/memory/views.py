@@ -119,9 +119,8 @@ def print_stats(summary: dict[str, Any]) -> None:
     ):
         if summary[section]:
             _print(f"\n{title}", "bold")
-            _print_table(
-                [column, *_TOTALS.values()], [[row[k] for k in (key, *_TOTALS)] for row in summary[section]]
-            )
+            rows = [[str(row[key]) or "(none)", *map(row.get, _TOTALS)] for row in summary[section]]
+            _print_table([column, *_TOTALS.values()], rows)
 
 
 def _stack(upper: str, lower: str) -> str:

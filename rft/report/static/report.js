@@ -212,10 +212,11 @@ function browseLessons(container) {
 
   for (const filter of filters) {
     const name = filter.dataset.filter;
-    const values = [...new Set(data.lessons.map((lesson) => lesson[name]))].sort((a, b) => (a > b) - (a < b));
+    const distinct = new Set(data.lessons.map((lesson) => lesson[name]));
+    const values = [...distinct].filter((value) => value !== "").sort((a, b) => (a > b) - (a < b));
     const title = (value) => (typeof value === "number" ? `${name} ${value}` : value.slice(0, 30));
     for (const value of values) filter.append(new Option(title(value), value));
-    filter.hidden = values.length < 2;
+    filter.hidden = distinct.size < 2;
   }
   for (const control of controls) {
     control.oninput = () => {
