@@ -198,7 +198,7 @@ def _pairs(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
         for key in row.setting:
             families[key, frozenset(row.setting.items() - {(key, row.setting[key])})].append(row)
     pairs = []
-    for (key, _), family in sorted(families.items(), key=lambda item: item[0][0] != "method"):
+    for _, family in sorted(families.items(), key=lambda item: item[0][0] != "method"):
         anchor = min(family, key=lambda row: _METHOD_RANKS.get(row.setting.get("method", ""), 0))
         pairs += [(anchor, row) for row in family if row is not anchor]
     paired = {row.jobs for pair in pairs for row in pair}
