@@ -94,8 +94,20 @@ def is_gap(error: str, code: str, promised: set[str]) -> bool:
 
 def untrusted(code: ast.Module) -> str | None:
     """A part of the code that the sandbox may run in another way than CPython, with no error to show it."""
+    texts = [
+        node.value
+        for node in ast.walk(code)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    ]
+    if any(one.endswith("$") for one in texts) and any(one.endswith("\n") for one in texts):
+        return "$ before a last newline"
     for node in ast.walk(code):
         match node:
+            case ast.Attribute(attr="args"):
+                return "an error's args"
+            case ast.Call(ast.Attribute(ast.Name("re"), name), [ast.Constant(str(pattern)), *_]):
+                if name not in ("match", "fullmatch", "search") and _matches_nothing(pattern):
+                    return "empty matches"
             case ast.FunctionDef(name=name) if (
                 re.fullmatch(r"__\w+__", name) and name not in HONOURED_METHODS
             ):
@@ -114,6 +126,13 @@ def uses_sets(code: ast.Module) -> bool:
         isinstance(node, ast.Set | ast.SetComp) or getattr(node, "id", "") in ("set", "frozenset")
         for node in ast.walk(code)
     )
+
+
+def _matches_nothing(pattern: str) -> bool:
+    try:
+        return bool(re.match(pattern, ""))
+    except (re.error, OverflowError, RecursionError):
+        return False
 
 
 def _named(name: str) -> list[object]:

@@ -72,6 +72,12 @@ class SetsTurned(ast.NodeTransformer):
 class NotingErrors(ast.NodeTransformer):
     """What the sandbox lacks must not go unseen because the code catches the error."""
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "pop" and not node.args:
+            node.func.value = ast.Call(expression(f"{OWN}popping"), [node.func.value], [])
+        return node
+
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         self.generic_visit(node)
         name = node.name or f"{OWN}error"

@@ -34,3 +34,9 @@ def lazy_reversed(items: Any) -> Iterator:
 
 def turned(items: Any) -> Any:
     return list(items)[::-1] if isinstance(items, (set, frozenset)) else items
+
+
+def popping(items: Any) -> Any:
+    if isinstance(items, set) and len(items) > 1:
+        caught.add("Monty pops another item of a set than Python may")
+    return items
