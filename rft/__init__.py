@@ -13,8 +13,8 @@ from rft.tasks.protocol import Task
 
 if TYPE_CHECKING:
     from rft.loop.api import train
-    from rft.memory.memory import Memory
     from rft.memory.records import Hit
+    from rft.runs.purging import Memory
     from rft.serving.model import Answer, Model, load
 
 __all__ = [
@@ -39,7 +39,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import rft` loads neither torch nor LanceDB.
-_LAZY = {"train": "rft.loop.api", "Memory": "rft.memory.memory", "Hit": "rft.memory.records"}
+_LAZY = {"train": "rft.loop.api", "Memory": "rft.runs.purging", "Hit": "rft.memory.records"}
 _LAZY |= dict.fromkeys(["load", "Model", "Answer"], "rft.serving.model")
 
 

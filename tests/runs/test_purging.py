@@ -11,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rft
+from rft import Memory
 from rft.cli import main
 from rft.core.types import Lesson
+from rft.loop.context import PROBLEMS_PER_PART
 from rft.memory.records import Entry
-from rft.runs.purging import Memory, purge
+from rft.runs.purging import purge
 from rft.runs.purging.traces import MARK, Traces
 from rft.runs.store.damage import EVERYTHING, refuse_damage
 from rft.runs.store.folder import RunFolder
@@ -125,6 +127,27 @@ def test_a_purge_that_is_interrupted_leaves_a_run_that_opens_and_can_be_finished
     Memory.open(run.path).purge(lesson.id)
     assert not holders(run.path, lesson.question)
     assert main(["resume", str(run.path), "rounds=2"]) == 0
+
+
+def test_a_run_that_stopped_inside_a_stage_goes_on_without_the_problem(scripted_run, monkeypatch, tmp_path):
+    run, policy = RunFolder(tmp_path / "run"), advising()
+    generate = policy.generate
+
+    def stopping(requests):
+        if any(run.round(2).path.rglob("*.parts")):
+            raise KeyboardInterrupt
+        return generate(requests)
+
+    monkeypatch.setitem(PROBLEMS_PER_PART, "transformers", 8)
+    policy.generate = stopping
+    with pytest.raises(KeyboardInterrupt):
+        scripted_run(policy, rounds=2)
+    lesson = Memory.open(run.path).lessons()[0]
+    Memory.open(run.path).purge(lesson.id)
+    policy.generate = generate
+    assert main(["resume", str(run.path)]) == 0
+    assert {one.example_id for one in run.round(2).attempts} == {one.id for one in run.split("train")}
+    assert not holders(run.path, lesson.question)
 
 
 @pytest.mark.parametrize("name", ["answers", "next", "waves", "stopped", "export"])

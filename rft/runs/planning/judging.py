@@ -49,7 +49,7 @@ def judge_of(config: Config) -> Judge:
 def most_verdicts(config: Config) -> int | None:
     """How many a run may buy from a hosted judge."""
     cap = config.reflector.max_calls
-    return _MOST_VERDICTS if cap == Config().reflector.max_calls else cap
+    return _MOST_VERDICTS if cap == "auto" else cap
 
 
 def _hosted(config: Config) -> HostedJudge:

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
+import rft
 from rft.core.config.model import BackendSettings, ServerSettings
 from rft.core.config.schema import Config, ReflectorSettings
 from rft.core.errors import InputError, ServerError
@@ -534,3 +535,15 @@ def test_a_call_is_demanded_only_where_it_is_required(connect, spec, choice):
     endpoint, server = connect(in_turn(answer("So.")))
     only(endpoint, replace(ask(constraint=Constraint("calls", spec)), messages=[system, user_turn("Go")]))
     assert server.seen[0][1].get("tool_choice") == choice
+
+
+@pytest.mark.from_base_model
+def test_a_runs_reflector_has_room_to_reason_and_no_key_that_may_be_the_back_ends(scripted_run):
+    def reasoning(route, body):
+        return answer(REFLECTION) if body["max_tokens"] > 10_000 else answer("", finish="length")
+
+    with serving(reasoning) as server, serving(in_turn(None)) as other:
+        keys = {"reflector": "server", "reflector.url": server.url, "reflector.name": "sage"}
+        summary = scripted_run(rounds=1, backend="server", backend__url=other.url, **keys)
+    assert all(one.lesson for one in rft.Memory.open(summary.run_dir).lessons())
+    assert len(server.keys) > 5 and not any(server.keys)
