@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import re
 from argparse import ArgumentParser
+from collections import ChainMap
 from pathlib import Path
 
 import jinja2
@@ -55,7 +56,10 @@ def python_names():
         yield name
         fields = dataclasses.fields(public) if dataclasses.is_dataclass(public) else ()
         yield from (f"{name}.{field.name}" for field in fields)
-        for member, value in vars(public).items():
+        own = (
+            vars(base) for base in public.__mro__ if base.__module__.startswith(("rft", "reflection_agent"))
+        )
+        for member, value in ChainMap(*map(dict, own)).items():
             if member.startswith("_") or f"{name}.{member}" in PRIVATE:
                 continue
             if isinstance(value, property):

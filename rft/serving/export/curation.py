@@ -45,9 +45,10 @@ def sound_rows(
 
 def without_majority(rows: list[Row], seed: int) -> list[Row]:
     """A kind that outnumbers all the others together is cut to their number, but loses at most half."""
-    if not rows:
+    # Rows that nobody has given a kind have nothing in common.
+    if not (kinds := Counter(row.kind for row in rows if row.kind)):
         return rows
-    ((commonest, count),) = Counter(row.kind for row in rows).most_common(1)
+    ((commonest, count),) = kinds.most_common(1)
     others = len(rows) - count
     if others < _LEAST_SHARE_OF_OTHERS * len(rows):
         return rows

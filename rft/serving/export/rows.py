@@ -66,7 +66,7 @@ class Rounds:
                     kwargs = pair.chat_template_kwargs
                     yield Row(
                         example=problems[pair.example_id],
-                        kind=error_types.get(pair.example_id, "other"),
+                        kind=error_types.get(pair.example_id, ""),
                         chats={"prompt": pair.prompt, "chosen": pair.chosen, "rejected": pair.rejected},
                         columns={"source": pair.source, "round": number}
                         | ({"chat_template_kwargs": kwargs} if kwargs else {}),

@@ -39,7 +39,8 @@ def run(scripted_run):
             else REFLECTION.replace("The att", "The grader's att")
         )
 
-    return RunFolder(scripted_run(ScriptedPolicy(lambda request, rng: "loan", reflect), rounds=1).run_dir)
+    policy = ScriptedPolicy(lambda request, rng: "loan", reflect)
+    return RunFolder(scripted_run(policy, rounds=1, reflector__max_calls=100).run_dir)
 
 
 @pytest.mark.from_base_model
@@ -109,6 +110,12 @@ def test_balancing_only_thins_a_majority_and_by_at_most_half(kinds):
         others = len(kinds) - count
         cut = count > others >= len(kinds) / 10
         assert after[kind] == (max(others, -(-count // 2)) if cut else count)
+
+
+def test_mistakes_without_a_type_are_not_thinned():
+    example = rft.Example(id="a", question="?", answer="")
+    rows = [Row(example=example, kind=kind, chats={}) for kind in [""] * 8 + ["logic"] * 2]
+    assert without_majority(rows, 0) == rows
 
 
 @pytest.mark.from_base_model
