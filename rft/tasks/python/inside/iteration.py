@@ -38,5 +38,5 @@ def turned(items: Any) -> Any:
 
 def popping(items: Any) -> Any:
     if isinstance(items, set) and len(items) > 1:
-        caught.add("Monty pops another item of a set than Python may")
+        caught.add("set.pop: Monty pops another item than Python may")
     return items
