@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-FORMAT = 1
+FORMAT = 2
 """The version of the run folder's layout."""
 
 

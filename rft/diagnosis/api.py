@@ -26,6 +26,7 @@ from rft.runs.store.answer_settings import AnswerSettings, stored_config
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import changed_settings, refuse_changes, stored_splits
 from rft.runs.store.trust import named_code, note_as_run, refuse_strange_code
+from rft.tasks.prompted import reword, users_instruction
 
 
 def check_config(config: Config) -> None:
@@ -87,6 +88,9 @@ def _carry_out(
         from rft.diagnosis.stages import Stages
 
         problems = stack.enter_context(_problems(config, inputs))
+        own = users_instruction(config.task)
+        if own and folder.is_begun() and digest(own) == folder.start().fingerprints["the instruction"]:
+            reword(problems.task, own)
         models = make_models(config, problems, inputs.given, folder, progress, stack)
         notes = [*inputs.notes, *models.limits.warnings()]
 
@@ -139,8 +143,8 @@ def _carry_out(
 def _problems(config: Config, inputs: DiagnosisInputs) -> Problems:
     if config.diagnose.run:
         run = RunFolder(config.diagnose.run)
-        if (stored := stored_config(run)).prompts and config.prompts is None:
-            return AnswerSettings.of(run, stored).graded(config, inputs.splits)
+        if config.prompts is None:
+            return AnswerSettings.of(run, stored_config(run)).graded(config, inputs.splits)
     elif config.task.reasoning is None and any(one.marked for one in inputs.given):
         config = replace(config, task=replace(config.task, reasoning=True))
     return Problems.of(config, inputs.splits)

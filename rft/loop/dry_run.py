@@ -141,8 +141,6 @@ def _prompt_report(limits: TokenLimits) -> Iterator[str]:
             f"Prompts: {fmean(lengths):,.0f} tokens on average, {max(lengths):,} at most; answers up to "
             f"{limits.answer_tokens:,}; the model takes {limits.chat.context_length:,}."
         )
-    if limits.plan.form:
-        yield "Decoding keeps to the form of the answers. sampling.constrain=false frees it."
     yield from first_notes(limits.warnings(), "a run lists them all in data/notes.txt", _MAX_LISTED)
 
 

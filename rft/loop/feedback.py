@@ -9,7 +9,7 @@ from rft.core.terminal import counted
 from rft.core.types import Example
 from rft.data.parsing.problem_ids import identified
 from rft.data.splits import Splits
-from rft.memory.correcting import corrected_keys
+from rft.memory import correcting
 from rft.memory.memory import Memory
 from rft.memory.store import find_store
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
@@ -93,7 +93,7 @@ def carry_lessons(config: Config, memory: Memory, held_out: Set[str]) -> None:
         dropped = {one.lesson_id for _, one in corrections} - set(latest.values())
         dropped |= own.purged() | {one.id for one in own.lessons(status="deleted")}
         lessons = (one for folder in folders for one in Memory.open(folder.memory).lessons(status="active"))
-        wanted = (one for one in lessons if corrected_keys(one) and one.id not in dropped)
+        wanted = (one for one in lessons if correcting.is_correction(one) and one.id not in dropped)
         memory.correct([one for one in wanted if held_out.isdisjoint(one.sources)])
 
 

@@ -46,7 +46,7 @@ def write_run_page(run: RunFolder) -> Path:
     central_images = [thumbnails.places(cluster.central.images) for cluster in memory.clusters]
     data = changed_problems(examples, answers, featured, thumbnails, privacy)
     used = (id for one in data["problems"].values() for arm in one["arms"].values() for id in arm["lessons"])
-    presentation = stored_plan(run).presentation if config else None
+    presentation = stored_plan(run, with_limits=False).presentation if config else None
     data["shown"] = shown_cases(memory, used, presentation, thumbnails) if presentation else {}
     effects = effects_by_lesson(run, examples, answers, memory.as_measured)
     data["lessons"] = lesson_rows(memory, effects, thumbnails)

@@ -57,6 +57,12 @@ class TaskSetup:
         return f"{text}\n\n{rendered}" if text else rendered
 
 
+def reword(task: object, instruction: str) -> None:
+    """For a run that goes on in the words that it began with."""
+    if isinstance(task, PromptedTask):
+        task.instruction = instruction
+
+
 def users_instruction(settings: TaskSettings) -> str | None:
     if settings.instruction_file is None:
         return settings.instruction

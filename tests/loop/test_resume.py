@@ -224,7 +224,7 @@ def test_a_folder_in_use_or_of_another_kind_is_refused(scripted_run, tmp_path):
 def test_a_newer_format_is_refused(scripted_run, tmp_path, capsys):
     scripted_run(**SMALL, rounds=1)
     manifest = tmp_path / "run" / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     assert main(["resume", str(tmp_path / "run")]) == 2
     assert "Upgrade rft" in capsys.readouterr().err
 

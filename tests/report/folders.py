@@ -69,9 +69,10 @@ def write_run(path, arms=ARMS, *, text="", images=(), held_out=range(40), lesson
     config["model"]["name"] += text
     config["data"]["train"] = f"rows.csv{text}"
     config["backend"] |= {"url": "http://private.invalid/v1", "args": ["--api-key", "sesame"]}
-    run.manifest.write(
-        {"format": 1, "id": "run", "versions": {"rft": "0.1.0"}, "model_revision": None, "fingerprints": {}}
-    )
+    manifest = {"format": 2, "id": "run", "versions": {"rft": "0.1.0"}, "model_revision": None}
+    manifest |= {name: [] for name in ("started_in", "grader", "faulty_templates", "system", "tools")}
+    manifest |= {"fingerprints": {}, "prompts": {}, "users_instruction": None}
+    run.manifest.write(manifest | {"instruction": "", "lessons_template": ""})
     run.config.write_text(yaml.safe_dump(config))
     train = [problem("train", number, text, images) for number in range(lessons)]
     examples = [problem("held", number, text, images) for number in held_out]

@@ -1,6 +1,7 @@
 """A run goes on from anywhere, and never with a grader, templates or files that have changed."""
 
-import shutil
+import contextlib
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from rft.runs.store.grader_files import grader_fingerprints
 from rft.runs.store.inventory import update_inventory
 from rft.runs.store.manifest import rewriting, stored_values
 from rft.runs.sweeps.plan import Job, Sweep
-from tests.scripted import topic_rows
+from tests.scripted import ScriptedPolicy, topic_rows
 
 QUICK = {"rounds": 1, "sampling.n": 1, "method": "cases_only", "memory.k": 1, "memory.background": 0}
 HELPER = "def same(one, other):\n    return other in one\n"
@@ -63,6 +64,22 @@ def test_an_edit_to_an_imported_module_is_refused_by_name(scripted_run, capsys):
     assert f"began: {Path('helper.py').resolve()}." in capsys.readouterr().err
 
 
+def test_rows_that_only_the_write_ahead_log_holds_are_noticed(scripted_run, capsys):
+    rows = [(f"who has number {number}", f'[["p{number}"]]') for number in range(12)]
+    with contextlib.closing(sqlite3.connect("staff.db", isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE staff (name TEXT, number INT)")
+        database.executemany("INSERT INTO staff VALUES (?, ?)", [(f"p{n}", n) for n in range(12)])
+        policy = ScriptedPolicy(lambda *_: "SELECT name FROM staff")
+        scripted_run(policy, rows=rows, task="sql", task__database="staff.db", run_dir="run", **QUICK)
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        assert main(["resume", "run"]) == 0
+        before = Path("staff.db").read_bytes()
+        database.execute("UPDATE staff SET number = 99 WHERE number = 3")
+        assert Path("staff.db").read_bytes() == before
+        assert main(["resume", "run"]) == 2
+    assert "began: staff.db." in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("spec", ["grader.py:grade", "grader:grade"])
 def test_paths_count_from_where_the_run_began(scripted_run, tiny_model, tmp_path, monkeypatch, spec):
     write({"grader.py": GRADER, "helper.py": HELPER, "brief.txt": "Name the topic."})
@@ -87,7 +104,7 @@ def test_a_sweeps_paths_count_from_where_it_began(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sweep = Sweep("project/sweep")
     wanted = {"data.train": str(tmp_path / "project/rows.csv"), "model.name": "an/id"}
-    assert sweep.values(sweep.find(0)) == wanted
+    assert wanted.items() <= sweep.values(sweep.find(0)).items()
 
 
 def test_a_key_does_not_follow_a_changed_url():
@@ -130,4 +147,3 @@ def test_damage_at_the_end_of_a_large_file_is_noticed_and_rows_can_be_taken_out(
         file.write(b"x")
     with pytest.raises(rft.InputError, match=r"large\.bin is not as it was written"):
         refuse_damage(run, EVERYTHING)
-    shutil.rmtree(run.path)

@@ -63,20 +63,6 @@ def test_it_needs_none_of_the_users_files_and_runs_no_grader(finished, policy, t
         {"role": "system", "content": "Name the {{ topic }}."},
         {"role": "user", "content": f"2 notes. {question}"},
     ]
-    recipe, manifest = AnswerSettings.of(run, stored_config(run)), run.manifest.read()
-    wording = {
-        "instruction": recipe.instruction,
-        "prompts": recipe.prompts,
-        "answer_tokens": recipe.max_tokens,
-    }
-
-    run.manifest.write({key: value for key, value in manifest.items() if key not in wording})
-    assert rft.load(run.path, arm="memory").messages(question) == expected
-    (own / "say.txt").write_text("Something else.")
-    with pytest.raises(rft.InputError, match="the instruction has changed"):
-        rft.load(run.path)
-
-    run.manifest.write(wording | manifest)
     for folder in (own, run.path / "data", run.path / "rounds"):
         shutil.rmtree(folder)
     (tmp_path / "rows.csv").unlink()
@@ -104,8 +90,6 @@ def test_the_datas_system_turn_is_delivered_with_the_instruction(briefed, tmp_pa
         [*others, rft.Example(id="", question="?", answer="", context=first.context[1:])]
     )
     assert AnswerSettings.of(briefed, stored_config(briefed)).system == ("You work at a bank.",)
-    briefed.manifest.write({key: value for key, value in briefed.manifest.read().items() if key != "system"})
-    assert AnswerSettings.of(briefed, stored_config(briefed)).system == ()
 
 
 def test_a_streamed_answer_is_taken_apart(finished, policy):

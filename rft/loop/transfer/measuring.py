@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from rft.core.arms import ARMS, BASE
@@ -19,9 +20,13 @@ from rft.core.types import Example
 from rft.loop.answering import answer_all
 from rft.loop.context import RunContext
 from rft.memory.records import lessons_fingerprint
+from rft.runs.config.checks import flatten
 from rft.runs.results.display import summary_lines
 from rft.runs.results.evaluation import compare
+from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.grader_files import grader_fingerprints
+from rft.runs.store.paths import is_path
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
@@ -89,21 +94,25 @@ def measurement_fingerprint(context: RunContext, examples: Sequence[Example]) ->
     return digest(_questions(context, examples), _setup(context.config))
 
 
-def _questions(context: RunContext, examples: Sequence[Example]) -> str:
+def _questions(context: RunContext, examples: Sequence[Example], task: dict | None = None) -> str:
     config, content = context.config, hashlib.sha256()
     for one in examples:
         given = (one.id, one.question, one.options, one.answer, one.aliases, one.group, one.columns)
         content.update(digest(*given).encode())
     asked = (context.problems.task.instruction, context.limits.answer_tokens, config.model.dtype)
-    return digest(content.hexdigest(), asdict(config.task), *asked)
+    return digest(content.hexdigest(), task or _settings(config), *asked)
+
+
+def _settings(config: Config) -> dict:
+    """Those of the task that were set. A file is known by its name, which is the same from any folder."""
+    chosen = flatten(asdict(config.task), "task.")
+    usual = dict(flatten(asdict(Config().task), "task.")) | {"task.edited": config.task.edited}
+    return {key: Path(one).name if is_path(key, one) else one for key, one in chosen if one != usual[key]}
 
 
 def _setup(config: Config) -> str:
     """Without the keys that only affect speed, so that a smaller batch goes on where a large one failed."""
-    backend, task = config.backend, config.task
-    named = (task.schema or "", (task.function or "").rpartition(":")[0])
-    files = filter(Path.is_file, (Path(name).expanduser() for name in named))
-    graders = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    backend, graders = config.backend, sorted(grader_fingerprints(config.task).values())
     engine = (backend.name, backend.url, backend.command, backend.args, config.model.device)
     return digest(*engine, config.model.max_images, graders)
 
@@ -121,7 +130,10 @@ def _open(other: RunFolder, context: RunContext, summary: RunSummary, examples: 
         ),
         "dpo": digest(summary.best_round, *["start"] * bool(summary.start and summary.start.delivered)),
     }
-    before = other.manifest.read()["fingerprints"] if other.manifest.exists() else now
+    before = now
+    if stored := other.manifest.get():
+        questions = partial(_questions, context, examples)
+        before = migrate.eval_fingerprints(stored, context.config.task, questions, now["questions"])
     if before["questions"] != now["questions"]:
         raise InputError(f"{other.path} holds results on other data or settings. Give another --name.")
     for arm in ARMS.values():

@@ -35,9 +35,4 @@ def on_top_of(
     for key, value in own.items():
         if key.startswith(binds) and value != earlier.get(key):
             raise InputError(refusal(key))
-    carried = {key: earlier[key] for key in earlier if carries(key) or key.startswith(binds)}
-    for section in ("backend", "reflector"):
-        # One host's key must not follow the run to another.
-        if own.get(url := f"{section}.url", earlier.get(url)) != earlier.get(url):
-            carried.pop(f"{section}.api_key_env", None)
-    return to_config(carried, own)
+    return to_config({key: earlier[key] for key in earlier if carries(key) or key.startswith(binds)}, own)

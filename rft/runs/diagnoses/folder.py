@@ -9,6 +9,7 @@ from rft.core.errors import InputError
 from rft.core.types import Retrieval
 from rft.runs.diagnoses.records import FORMAT, Answer, Diagnosis, Reply
 from rft.runs.diagnoses.table import headline
+from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.paths import anchored
 
@@ -45,7 +46,11 @@ class DiagnosisFolder(RunFolder):
         start: Start = self.manifest.read()
         if start.format > FORMAT:
             raise InputError(f"{self.path} has format {start.format}; this rft reads {FORMAT}. Upgrade rft.")
-        return replace(start, config=anchored(start.config, self.path, start.started_in))
+        return replace(
+            start,
+            config=anchored(migrate.config(start.config), self.path, start.started_in),
+            fingerprints=migrate.diagnosis_fingerprints(start.config, start.fingerprints),
+        )
 
     def is_begun(self) -> bool:
         """Until a model has replied, a diagnosis that failed may be started again with the cure applied."""

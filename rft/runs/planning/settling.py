@@ -34,14 +34,7 @@ def make_plan(config: Config, problems: Problems, chat: ChatFormat | None) -> Pl
     task, sampling, thinks = problems.task, config.sampling, bool(chat and chat.thinks)
     wants_waves = problems.checker_only or bool(sampling.waves) or config.traits.needs_waves
     in_waves = wants_waves and config.model.name is not None
-    gold, truncated = config.pairs.gold, config.pairs.truncated
-    if gold == "auto":
-        # The data's answers have no thinking, and a bare number as a chosen answer teaches brevity.
-        gold = False if thinks else "with_solution" if task.reasoning else True
-    if truncated == "auto":
-        # Cut-off reasoning may have been on its way to the answer. A response that is asked for the
-        # answer alone, and runs far past the longest in the data, was not.
-        truncated = not (thinks or task.reasoning or problems.checker_only or sampling.max_tokens)
+    gold, truncated = pair_sources(config, thinks, task.reasoning, problems.checker_only)
     # Someone else's reasoning often makes a model worse than its own.
     starts = _starts(config, problems, config.remembers and gold and not task.reasoning and not in_waves)
     form = _form(config, problems, thinks)
@@ -68,6 +61,19 @@ def make_plan(config: Config, problems: Problems, chat: ChatFormat | None) -> Pl
         truncated=truncated,
         sampled_in_4bit=bool(config.model.quantization) and config.backend.name != "server",
     )
+
+
+def pair_sources(config: Config, thinks: bool, reasons: bool, checker_only: bool) -> tuple[Any, bool]:
+    """What `pairs.gold` and `pairs.truncated` come to."""
+    gold, truncated = config.pairs.gold, config.pairs.truncated
+    if gold == "auto":
+        # The data's answers have no thinking, and a bare number as a chosen answer teaches brevity.
+        gold = False if thinks else "with_solution" if reasons else True
+    if truncated == "auto":
+        # Cut-off reasoning may have been on its way to the answer. A response that is asked for the
+        # answer alone, and runs far past the longest in the data, was not.
+        truncated = not (thinks or reasons or checker_only or config.sampling.max_tokens)
+    return gold, truncated
 
 
 def epochs_to_see(wanted: int, rows: int) -> float:

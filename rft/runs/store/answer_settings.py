@@ -6,26 +6,24 @@ from typing import Any
 
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.config.schema import Config, MemorySettings
-from rft.core.config.task import TaskSettings, is_server
+from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
 from rft.core.generation import Constraint, Decoding
-from rft.core.identity import digest
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.results import RunSummary
 from rft.core.types import Example, Tool
-from rft.data.parsing.problem_ids import shared_system
-from rft.data.splits import SPLITS, Splits
+from rft.data.splits import Splits
 from rft.runs.config.checks import to_config
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
 from rft.runs.store.damage import refuse_damage
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.inventory import Parts
-from rft.runs.store.manifest import read_manifest, stored_plan, stored_splits, stored_values
+from rft.runs.store.manifest import read_manifest, stored_plan, stored_values
 from rft.tasks.build import build_task
 from rft.tasks.kinds import is_reasoning, settled_name
 from rft.tasks.presentation import Presentation
-from rft.tasks.prompted import users_instruction
+from rft.tasks.prompted import reword, users_instruction
 from rft.tasks.protocol import HasTools, Task
 
 
@@ -56,26 +54,22 @@ class AnswerSettings:
 
     @classmethod
     def of(cls, run: RunFolder, config: Config) -> "AnswerSettings":
-        manifest, plan = read_manifest(run), stored_plan(run)
-        if "instruction" not in manifest:
-            manifest |= _wording_from_files(run, config, run.manifest.read()["fingerprints"])
-        lessons = manifest.get("lessons_template") or Prompts().sources[LESSONS_TEMPLATE]
-        # As the arms were measured: vLLM serves 16-bit weights, whatever the adapter was trained on.
+        manifest, plan = read_manifest(run, worded=True), stored_plan(run)
+        # As the arms were measured, whatever the adapter was trained on.
         quantization = config.model.quantization if plan.sampled_in_4bit else None
-        rows = (example for name in SPLITS for example in run.split(name))
         return cls(
             model=replace(config.model, quantization=quantization),
             revision=manifest["model_revision"],
             task=settled_name(config.task.name),
             instruction=manifest["instruction"],
-            users_instruction=manifest.get("users_instruction"),
-            system=tuple(manifest["system"]) if "system" in manifest else shared_system(rows),
+            users_instruction=manifest["users_instruction"],
+            system=tuple(manifest["system"]),
             reasoning=is_reasoning(config.task),
-            prompts={LESSONS_TEMPLATE: lessons} | manifest["prompts"],
+            prompts={LESSONS_TEMPLATE: manifest["lessons_template"]} | manifest["prompts"],
             max_tokens=plan.answer_tokens,
             form=plan.form,
             decoding=plan.decoding,
-            tools=manifest.get("tools", []),
+            tools=manifest["tools"],
             memory=replace(config.memory, bank=None),
             presentation=plan.presentation if config.measures_memory else None,
             method=config.method,
@@ -104,7 +98,7 @@ class AnswerSettings:
         """With the real grader of `config.task`, and the run's own templates."""
         problems = Problems.of(config, splits, prompts=Prompts(stored=self.prompts))
         if users_instruction(config.task) == self.instruction:
-            problems.task.instruction = self.instruction
+            reword(problems.task, self.instruction)
         return problems
 
     def stored_task(self, settings: TaskSettings) -> TaskSettings:
@@ -158,22 +152,3 @@ def finished_summary(run: RunFolder) -> RunSummary:
             f"{run.path} worked on logged outputs alone, and has no model. Train with model.name."
         )
     return summary
-
-
-def _wording_from_files(run: RunFolder, config: Config, fingerprints: dict[str, str]) -> dict:
-    """For a run whose manifest lacks its wording: work it out again, and prove that it is the same."""
-    model = replace(config.model, trust_remote_code=False)
-    config = replace(config, model=model, reflector=Config().reflector)
-    # Opening a folder contacts no server that it names.
-    if is_server(config.task.database or ""):
-        raise InputError(f"{run.manifest.path} has lost the run's instruction. Restore it as it was.")
-    problems = replace(Problems.of(config, stored_splits(run), grades=False), form=None)
-    wording = {"the instruction": problems.task.instruction, "the prompts folder": problems.prompts.replaced}
-    for name, text in wording.items():
-        if digest(text) != fingerprints[name]:
-            raise InputError(f"Since {run.path} was made, {name} has changed. Restore it as it was.")
-    return {
-        "instruction": problems.task.instruction,
-        "prompts": problems.prompts.replaced,
-        "answer_tokens": TokenLimits(config, problems).answer_tokens,
-    }

@@ -5,13 +5,13 @@ A file of records may be edited, as long as it can be read and has no fewer. Any
 
 import shlex
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from rft.core.errors import InputError
 from rft.models.checkpoint import CheckpointFolder
+from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.inventory import (
     MEMORY,
@@ -21,8 +21,6 @@ from rft.runs.store.inventory import (
     Parts,
     checksum,
     count_records,
-    implied_by_results,
-    inventory_of,
     within,
 )
 from rft.runs.store.manifest import stored_values
@@ -89,8 +87,8 @@ def refuse_damaged_memory(run: RunFolder) -> None:
             )
         Store(run.memory).read_through()
     except InputError as error:
-        entries = {name: entry for name, entry in _entries(run).items() if within(name, MEMORY)}
-        changed = [name for name, entry in entries.items() if _checksum(run.path / name) != entry.checksum]
+        entries = {name: entry for name, entry in migrate.inventory(run).items() if within(name, MEMORY)}
+        changed = [name for name, entry in entries.items() if not _is_whole(run.path / name, entry)]
         if not changed or not run.memory.exists():
             raise
         named = ", ".join(changed[:_MOST_NAMED])
@@ -113,20 +111,7 @@ def _expected(run: RunFolder) -> dict[str, Entry]:
     expected = {run.name_of(path): Entry() for folder in weights for path in _weight_files(folder)}
     if run.seconds.exists():
         expected[run.name_of(run.seconds.path)] = Entry()
-    entries = _entries(run)
-    # Results that cannot be read are named by their own entries.
-    with suppress(InputError) if "summary.json" in entries else nullcontext():
-        for path, count in implied_by_results(run):
-            name = run.name_of(path)
-            expected[name] = Entry(max(count, expected.get(name, Entry()).records))
-    return expected | entries
-
-
-def _entries(run: RunFolder) -> dict[str, Entry]:
-    try:
-        return inventory_of(run).read() if run.inventory.exists() else {}
-    except InputError:
-        raise InputError(f"{run.inventory} is damaged. Delete it: it only lists the other files.") from None
+    return expected | migrate.inventory(run)
 
 
 def _weight_files(folder: Path) -> Iterator[Path]:
@@ -136,13 +121,13 @@ def _weight_files(folder: Path) -> Iterator[Path]:
         yield from adapter
 
 
-def _checksum(path: Path) -> str | None:
-    return checksum(path) if path.is_file() else None
+def _is_whole(path: Path, entry: Entry) -> bool:
+    return bool(entry.checksum) and path.is_file() and checksum(path, entry.checked_bytes) == entry.checksum
 
 
 def _fault(path: Path, entry: Entry) -> str | None:
     try:
-        if entry.checksum and checksum(path) == entry.checksum:
+        if _is_whole(path, entry):
             return None
         path.stat()
         if path.suffix == ".safetensors":

@@ -2,15 +2,13 @@
 
 from pathlib import Path
 
-from rft.core.config.task import TaskSettings
+from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
 from rft.runs.store.inventory import checksum
 from rft.runs.store.paths import FUNCTION_KEYS
 from rft.tasks.judge import rubric_file
+from rft.tasks.sql.location import fingerprint
 from rft.tasks.workers.worker import Worker, WorkerError
-
-GRADER = "the grader"
-"""Its name among a run's fingerprints."""
 
 _SECONDS = 300
 
@@ -22,8 +20,11 @@ def grader_fingerprints(settings: TaskSettings) -> dict[str, str]:
     files = filter(None, (*code, *named, rubric_file(settings.rubric)))
     found = {str(file): checksum(file) for file in files if file.is_file()}
     # The built-in databases are neither.
-    if (database := settings.database) and Path(database).expanduser().is_file():
-        found[database] = checksum(Path(database).expanduser())
+    if (database := settings.database) and (is_server(database) or Path(database).expanduser().is_file()):
+        try:
+            found[database] = fingerprint(database)
+        except InputError as error:
+            raise InputError(f"task.database={database} cannot be used: {error}.") from None
     return found
 
 

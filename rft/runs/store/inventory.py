@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +10,6 @@ from pathlib import Path
 import yaml
 
 from rft.core.disk.files import RecordFile
-from rft.models.checkpoint import CheckpointFolder
 from rft.runs.config.checks import flatten
 from rft.runs.store.folder import RunFolder
 
@@ -29,6 +28,8 @@ class Entry:
     records: int = 0
     """Lines of JSON Lines, or keys of JSON and YAML."""
     checksum: str | None = None
+    checked_bytes: int | None = None
+    """Where the checksum is of the file's start alone."""
 
 
 def inventory_of(run: RunFolder) -> RecordFile[dict[str, Entry]]:
@@ -56,9 +57,12 @@ def forget(run: RunFolder, parts: Parts) -> None:
         inventory_of(run).write(_without(run, parts))
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Path, first_bytes: int | None = None) -> str:
     with path.open("rb") as file:
-        return f"{path.stat().st_size}-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+        content = (
+            hashlib.sha256(file.read(first_bytes)) if first_bytes else hashlib.file_digest(file, "sha256")
+        )
+    return f"{path.stat().st_size}-{content.hexdigest()[:16]}"
 
 
 def count_records(path: Path) -> int | None:
@@ -75,36 +79,6 @@ def count_records(path: Path) -> int | None:
         except yaml.YAMLError as error:
             raise ValueError(str(error)) from None
     return None
-
-
-def implied_by_results(run: RunFolder) -> Iterator[tuple[Path, int]]:
-    """The files that a run's own counts speak of, and their least records. Older runs have nothing else."""
-    if run.has_begun():
-        yield run.split("train").path, 1
-    summary = run.summary.read() if run.summary.exists() else None
-    numbers = range(1, run.rounds_begun() + 1)
-    stored = (file.read() for number in numbers if (file := run.round(number).result).exists())
-    for result in summary.rounds if summary else stored:
-        files, log = run.round(result.round), CheckpointFolder(run.round(result.round).checkpoint).log
-        counts = {
-            run.split("train").path: result.problems,
-            files.result.path: 1,
-            files.attempts.path: result.samples,
-            files.reflections.path: result.reflections,
-            files.retries.path: result.solved_on_retry,
-            files.pairs.path: sum(result.pairs.values()),
-            files.traces.path: sum(result.traces.values()),
-            log.path: min(result.trained_pairs, 1),
-        }
-        yield from ((path, count) for path, count in counts.items() if count)
-    if summary:
-        for arm, score in summary.eval.items():
-            yield from ((file.path, score.total) for file in (run.split("eval"), run.arm(arm)))
-        yield from ((run.split("validation").path, score.total) for score in summary.validation.values())
-        if summary.possibly_mislabelled:
-            yield run.mislabelled.path, summary.possibly_mislabelled
-        if summary.best_round:
-            yield CheckpointFolder(run.adapter).log.path, 1
 
 
 def _without(run: RunFolder, parts: Parts) -> dict[str, Entry]:

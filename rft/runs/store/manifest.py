@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import secrets
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -28,11 +28,12 @@ from rft.runs.config.inheriting import values_of
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.plan import Plan
 from rft.runs.planning.problems import Problems
+from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.grader_files import grader_fingerprints
-from rft.runs.store.inventory import forget, update_inventory
+from rft.runs.store.inventory import forget, inventory_of, update_inventory
 from rft.runs.store.paths import anchored, is_same, started_in
-from rft.tasks.prompted import users_instruction
+from rft.tasks.prompted import reword, users_instruction
 
 _LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentence-transformers", "vllm")
 
@@ -50,6 +51,10 @@ _PLACES = (
     "run_dir",
     *(f"data.{key}" for key in (*SPLITS, "worked", "feedback", "image_root", "eval_image_root")),
 )
+_MANIFEST_KEYS = (
+    *("started_in", "fingerprints", "grader", "faulty_templates"),
+    *("instruction", "users_instruction", "prompts", "lessons_template", "system", "tools"),
+)
 # Of those that every release has written.
 _LAST_KEY = "dpo.pack"
 
@@ -66,11 +71,12 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
     revision = limits.chat.revision if limits.chat else None
     # A run that failed before it had sampled anything may be started again with the cure applied.
     if run.has_begun():
-        manifest = read_manifest(run)
+        manifest, old = read_manifest(run, worded=True), _format_one(run)
         before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
         changes = changed_settings(to_config(stored_values(run)), config)
         if not changes and not config.task.edited:
-            _refuse_changed_grader(run, manifest["grader"], grader)
+            known = old.grader(config.task, sorted(grader.values())) if old else manifest["grader"]
+            _refuse_changed_grader(run, known, grader)
         changes += _changed_templates(manifest, limits.problems.prompts)
         if config.most_rounds < run.rounds_begun():
             changes.append(f"rounds: {run.rounds_begun()} begun -> {config.most_rounds}")
@@ -84,8 +90,11 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
         here, now = anchored(typed, run.path, manifest["started_in"]), values_of(config)
         config = to_config(now, {key: typed[key] for key in typed if is_same(key, here[key], now.get(key))})
         manifest |= {"grader": sorted(grader.values()), "prompts": limits.problems.prompts.replaced}
-        manifest["faulty_templates"] = []
-        if manifest != read_manifest(run):
+        manifest |= {"faulty_templates": [], "started_in": manifest["started_in"] or started_in(run.path)}
+        inventory_of(run).write(migrate.inventory(run))
+        if old:
+            old.rewrite(limits.plan)
+        if manifest != run.manifest.read():
             run.manifest.write(manifest)
     else:
         manifest = {
@@ -144,22 +153,25 @@ def noting_faulty_template(run: RunFolder) -> Iterator[None]:
     try:
         yield
     except TemplateFault as fault:
-        run.manifest.write(read_manifest(run) | {"faulty_templates": [fault.template]})
+        run.manifest.write(run.manifest.read() | {"faulty_templates": [fault.template]})
         raise
 
 
 def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Problems:
     """A run goes on in its own words, however a later rft words the shipped templates."""
-    manifest, problems = read_manifest(run) if run.has_begun() else {}, Problems.of(config, splits)
-    if "instruction" in manifest and users_instruction(config.task) == manifest.get("users_instruction"):
-        problems.task.instruction = manifest["instruction"]
-    if "lessons_template" in manifest and LESSONS_TEMPLATE not in problems.prompts.replaced:
-        problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
+    problems = Problems.of(config, splits)
+    if run.has_begun():
+        manifest = read_manifest(run, worded=True)
+        if users_instruction(config.task) == manifest["users_instruction"]:
+            reword(problems.task, manifest["instruction"])
+        if LESSONS_TEMPLATE not in problems.prompts.replaced:
+            problems.prompts.put(LESSONS_TEMPLATE, manifest["lessons_template"], run.manifest.path)
     return problems
 
 
-def stored_plan(run: RunFolder) -> Plan:
-    return run.plan.read()
+def stored_plan(run: RunFolder, *, with_limits: bool = True) -> Plan:
+    """Who needs no limits on tokens says so, since a migration may load a tokenizer for them."""
+    return old.plan(with_limits) if (old := _format_one(run)) else run.plan.read()
 
 
 def shared_tools(problems: Problems) -> list[Tool]:
@@ -181,7 +193,7 @@ def stored_values(run: RunFolder) -> dict[str, Any]:
 def _typed_values(run: RunFolder) -> dict[str, Any]:
     """Hydra never reads them, so `${` in one stays text."""
     try:
-        values = dict(flatten(yaml.safe_load(run.config.read_text(encoding="utf-8-sig"))))
+        values = dict(flatten(migrate.config(yaml.safe_load(run.config.read_text(encoding="utf-8-sig")))))
     except FileNotFoundError:
         raise InputError(f"{run.config} is missing. Restore it from a copy.") from None
     except (yaml.YAMLError, AttributeError, UnicodeDecodeError):
@@ -197,15 +209,23 @@ def stored_splits(run: RunFolder) -> Splits:
     return Splits(train=train, validation=validation, eval=held_out, earlier=earlier)
 
 
-def read_manifest(run: RunFolder) -> dict[str, Any]:
+def read_manifest(run: RunFolder, *, worded: bool = False) -> dict[str, Any]:
+    """Who needs the prompts' wording says so, since a migration may load a tokenizer for it."""
+    return old.manifest(worded) if (old := _format_one(run)) else run.manifest.read()
+
+
+def _format_one(run: RunFolder) -> migrate.FormatOne | None:
     manifest = run.manifest.read()
     if isinstance(number := manifest.get("format"), int) and number > FORMAT:
         raise InputError(f"{run.path} has format {number}; this rft reads {FORMAT}. Upgrade rft.")
-    if not manifest.keys() >= {"format", "id", "model_revision"}:
+    if not manifest.keys() >= {
+        "format",
+        "id",
+        "model_revision",
+        *(_MANIFEST_KEYS if number == FORMAT else ()),
+    }:
         raise InputError(f"{run.manifest.path} is damaged. Restore it from a copy.")
-    manifest["fingerprints"].pop("the grader", None)
-    manifest["fingerprints"].pop("the prompts folder", None)
-    return {"started_in": [], "grader": [], "faulty_templates": []} | manifest
+    return None if number == FORMAT else migrate.FormatOne(run, manifest, lambda: _typed_values(run))
 
 
 def changed_settings(old: Config, new: Config, ignored: Collection[str] = _PLACES) -> list[str]:
@@ -222,17 +242,25 @@ def refuse_changes(run: RunFolder, kind: str, changes: list[str], before: dict, 
     """`before` and `now` are fingerprints."""
     edited = [f"{name}: its content differs" for name in before if before[name] not in (None, now.get(name))]
     if listed := "".join(f"  {change}\n" for change in changes + edited):
-        raise InputError(f"{run.path} holds a different {kind}:\n{listed}Use a new run_dir for this one.")
+        raise InputError(
+            f"{run.path} holds a different {kind}:\n{listed}Use a new run_dir for this one. "
+            f"To go on with that one, on its own copy of the data: {run.resume_command}"
+        )
 
 
 @contextmanager
 def rewriting(run: RunFolder, paths: Iterable[Path]) -> Iterator[None]:
     """For taking rows out of these files on purpose, under the run's lock."""
     names = tuple(map(run.name_of, paths))
+    manifest = run.manifest.read() | {"rewritten": True}
+    # Its wording could no longer be worked out from fewer rows.
+    with suppress(InputError):
+        manifest |= old.worded if (old := _format_one(run)) else {}
+    run.manifest.write(manifest)
+    inventory_of(run).write(migrate.inventory(run))
     forget(run, names)
     yield
-    manifest = read_manifest(run)
-    manifest["fingerprints"] |= _data_fingerprints(stored_splits(run))
+    manifest["fingerprints"] = manifest.get("fingerprints", {}) | _data_fingerprints(stored_splits(run))
     run.manifest.write(manifest)
     update_inventory(run, names)
 

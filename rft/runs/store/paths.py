@@ -18,9 +18,9 @@ _PATH_KEYS = (
 )
 
 
-def started_in(folder: Path) -> list[str]:
-    """The current folder; and the way to it from `folder`, which holds when the two move together."""
-    return [str(Path.cwd()), os.path.relpath(Path.cwd(), folder.resolve())]
+def started_in(folder: Path, start: Path = Path()) -> list[str]:
+    """`start`; and the way to it from `folder`, which holds when the two move together."""
+    return [str(start.resolve()), os.path.relpath(start.resolve(), folder.resolve())]
 
 
 def anchored(config: Mapping[str, Any], folder: Path, start: Sequence[str]) -> dict[str, Any]:
@@ -30,16 +30,21 @@ def anchored(config: Mapping[str, Any], folder: Path, start: Sequence[str]) -> d
         return values
     for key, value in values.items():
         is_served = key == "reflector.name" and values.get("reflector.url")
-        if key.startswith(_PATH_KEYS) and value and isinstance(value, str) and not is_served:
+        if is_path(key, value) and not is_served:
             places = (f"{base / value}" for base in bases if _is_there(key, base, value))
             values[key] = next(places, value)
     return values
 
 
+def is_path(key: str, value: object) -> bool:
+    """Or could be: some of these keys also take an id or a text."""
+    return key.startswith(_PATH_KEYS) and isinstance(value, str) and bool(value)
+
+
 def is_same(key: str, one: object, other: object) -> bool:
     """A path is the same however it is written."""
-    if key.startswith(_PATH_KEYS) and isinstance(one, str) and isinstance(other, str):
-        return os.path.realpath(one) == os.path.realpath(other)
+    if is_path(key, one) and is_path(key, other):
+        return os.path.realpath(str(one)) == os.path.realpath(str(other))
     return one == other
 
 

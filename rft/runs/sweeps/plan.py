@@ -4,11 +4,14 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from filelock import FileLock
+from pydantic import BeforeValidator
 
 from rft.core.disk.files import RecordFile
+from rft.runs.results.caveats import is_dead_end
+from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder, WorkFolder
 from rft.runs.store.paths import anchored, started_in
 
@@ -17,8 +20,7 @@ Command = Literal["train", "diagnose"]
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    number: int = -1
-    """Where it is not stored, it is the job's place in the file."""
+    number: int
     command: Command = "train"
     setting: list[str]
     """The values that the sweep varies, as KEY=VALUE."""
@@ -28,6 +30,9 @@ class Job:
     started_in: tuple[str, ...] = ()
 
 
+_JOBS: Any = Annotated[list[Job], BeforeValidator(migrate.jobs)]
+
+
 class Sweep(WorkFolder):
     key, prefix = "hydra.sweep.dir", "sweep-"
 
@@ -35,7 +40,7 @@ class Sweep(WorkFolder):
         super().__init__(path)
         self.logs = self.path / "logs"
         self.gpu_locks = self.path / ".gpus"
-        self.plan = RecordFile(self.path / "sweep.json", list[Job])
+        self.plan: RecordFile[list[Job]] = RecordFile(self.path / "sweep.json", _JOBS)
         self.table = self.path / "sweep.csv"
 
     def job(self, number: int) -> RunFolder:
@@ -45,10 +50,7 @@ class Sweep(WorkFolder):
         return self.logs / f"{number}.log"
 
     def jobs(self) -> list[Job]:
-        return [
-            dataclasses.replace(job, number=place) if job.number < 0 else job
-            for place, job in enumerate(self.plan.get() or ())
-        ]
+        return self.plan.get() or []
 
     def values(self, job: Job) -> dict[str, Any]:
         """Its config, with paths that lead from the current folder."""
@@ -71,6 +73,6 @@ class Sweep(WorkFolder):
             from rft.runs.diagnoses.folder import sweep_figures
 
             return run.path.is_dir() and sweep_figures(run.path) is not None
-        return run.summary.exists() and (
-            run.round(job.config["rounds"]).result.exists() or not job.config["model"]["name"]
-        )
+        if not run.summary.exists() or not job.config["rounds"] or not job.config["model"]["name"]:
+            return run.summary.exists()
+        return run.round(job.config["rounds"]).result.exists() or is_dead_end(run.summary.read().rounds[-1])

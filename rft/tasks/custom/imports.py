@@ -34,7 +34,7 @@ class OwnModules:
 
 
 def _is_own(file: str | Path) -> bool:
-    others = (*_LIBRARIES, Path(__file__).parents[2])
+    others = (*_LIBRARIES, str(Path(__file__).parents[2]))
     return not any(Path(file).resolve().is_relative_to(Path(one).resolve()) for one in others)
 
 

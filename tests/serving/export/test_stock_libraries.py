@@ -1,5 +1,6 @@
 """Every export loads in the library that it is meant for, and answers as the run did: tiny real models."""
 
+import dataclasses
 import io
 import json
 import shutil
@@ -181,7 +182,7 @@ def test_chat_and_eval_on_the_run_give_its_answers(run, monkeypatch, capsys):
 def test_a_4_bit_runs_adapter_is_merged_into_unquantised_weights(run, tmp_path):
     copy = RunFolder(shutil.copytree(run.path, tmp_path / "copy"))
     copy.config.write_text(copy.config.read_text().replace("quantization: null", "quantization: 4bit"))
-    copy.manifest.write(copy.manifest.read() | {"sampled_in_4bit": True})
+    copy.plan.write(dataclasses.replace(copy.plan.read(), sampled_in_4bit=True))
     folder = export(copy, "merged", tmp_path / "merged")
     assert loaded_answers(folder, run, "dpo") == responses(run, "dpo")
     assert "measured on 4-bit" in (folder / "README.md").read_text()
