@@ -15,8 +15,6 @@ LessonStatus = Literal["active", "retired", "deleted"]
 FAILURES: tuple[Verdict, ...] = ("wrong", "unreadable", "truncated")
 SOURCES: tuple[Source, ...] = ("own", "lesson", "reflection", "gold")
 """Those that every round counts, if only as zero."""
-EVERY_PROBLEM = "(every problem)"
-"""The question of a lesson that is a rule. It is shown beside the cases, and not in place of one."""
 REASONING_ERRORS = ("calculation", "setup", "logic")
 ERROR_TYPES = (*REASONING_ERRORS, "misreading", "knowledge", "format", "other")
 

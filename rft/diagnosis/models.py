@@ -94,19 +94,18 @@ def make_models(
     if judge:
         stack.callback(judge.close)
     asked: list[object] = [subject] if judge is subject else [subject, judge]
-
-    def kept_if_paid(model: Generator) -> Generator:
-        return Journalled(model, folder.paid_replies) if isinstance(model, Endpoint) else model
-
+    untried = [one for one in asked if isinstance(one, Probed)]
+    if judge and (hosted if judge is subject else reflector.kind == "server"):
+        judge = Journalled(judge, folder.paid_replies)
     return Models(
         limits=limits,
         backend=backend,
-        subject=kept_if_paid(subject),
-        judge=judge and kept_if_paid(judge),
+        subject=Journalled(subject, folder.paid_replies) if hosted else subject,
+        judge=judge,
         answer_tokens=answer_tokens,
         reply_tokens=reply_tokens,
         judge_tokens=judge_tokens,
-        untried=[one for one in asked if isinstance(one, Probed)],
+        untried=untried,
     )
 
 

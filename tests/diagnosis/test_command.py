@@ -146,7 +146,7 @@ def test_a_run_brings_its_model_task_problems_and_memory(scripted_run, tmp_path,
     run_diagnosis(to_config(values))
     diagnosis = DiagnosisFolder(tmp_path / "of").result.read()
     assert used == [tmp_path / "run" / "adapter"]
-    assert policy.requests[0].messages[0]["content"] == "Name the topic."
+    assert policy.requests[0].messages[0]["content"] == "Name the topic.\n\nLabels: card, loan, pin."
     assert (diagnosis.task, diagnosis.problems) == ("labels", summary.eval["base"].total)
     assert diagnosis.overall.correction["lessons"].not_asked == 0
     resume_diagnosis(tmp_path / "of", {})

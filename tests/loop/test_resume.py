@@ -229,6 +229,7 @@ def test_a_newer_format_is_refused(scripted_run, tmp_path, capsys):
     assert "Upgrade rft" in capsys.readouterr().err
 
 
+@pytest.mark.from_base_model
 def test_a_run_that_failed_before_its_first_samples_takes_the_cure(scripted_run):
     def out_of_memory(request, rng):
         raise InputError("out of memory")

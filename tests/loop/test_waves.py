@@ -9,6 +9,9 @@ from rft import InputError, Memory
 from rft.cli import main
 from rft.core.disk import files
 from rft.loop import build
+from rft.loop.proposers.base import Proposer
+from rft.loop.schedule import Waves
+from rft.method.sampling import Draw
 from rft.runs.store.folder import RunFolder
 from tests.loop import ladder
 from tests.loop.ladder import climber
@@ -64,6 +67,24 @@ def test_a_success_is_passed_on_from_wave_to_wave(climb, tmp_path, capsys):
         "How they were solved" in page.text
         and "36 solved after" in (tmp_path / "run/report.html").read_text()
     )
+
+
+def test_a_new_proposer_is_a_class_and_a_row(climb, monkeypatch):
+    class Hotter(Proposer):
+        name = "hotter"
+
+        def propose(self):
+            unsolved = self.round.unsolved.open.values()
+            draws = [Draw.bare(self.round.prompt_builder, one.example, 4) for one in unsolved]
+            sampler = dataclasses.replace(self.round.sampler(self.name), temperature=1.5)
+            return self.in_parts("retry", lambda: draws, sampler.run)
+
+    def right_when_hot(request, rng):
+        return ladder.response(request.messages[-1]["content"]) if request.temperature == 1.5 else "miss"
+
+    monkeypatch.setattr(Waves, "proposers", (*Waves.proposers, Hotter))
+    summary = climb(ScriptedPolicy(right_when_hot), size=(2, 2))
+    assert summary.rounds[0].exploration.solved == summary.rounds[0].pairs["own"] == summary.lessons == 4
 
 
 def test_a_reference_is_never_shown_or_taught(scripted_run, tmp_path):
