@@ -217,6 +217,7 @@ def test_a_response_is_checked_without_a_reference(harbour, has_database):
         task.fault(problem(""), one)
         for one in ("DELETE FROM boat", "SELECT nope FROM", "no", "SELECT 1; SELECT 2")
     ]
+    faults.append(task.fault(problem(""), "DELETE FROM boat;\n```sql\nSELECT name FROM boat\n```"))
     assert all(faults) and not task.fault(problem(""), "SELECT name FROM boat")
     assert bool(task.fault(problem(""), "SELECT nope FROM boat")) == has_database
     task.close()

@@ -19,7 +19,7 @@ from rft.tasks.sql.luck.twins import transposed
 from rft.tasks.sql.reuse import reuses
 from rft.tasks.sql.rows import written_rows
 from rft.tasks.sql.syntax import bare, conditions, parsed, statements
-from rft.tasks.sql.text import find_query, is_query
+from rft.tasks.sql.text import find_query, holds_command, is_query
 from rft.tasks.suspicion import Suspicion
 from rft.tasks.workers.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
 from rft.tasks.workers.worker import WorkerError
@@ -48,6 +48,8 @@ class SqlTask(CheckedTask):
         query = find_query(response)
         if query is None or len(query) > LONGEST_PROGRAM:
             return "It holds no SQL query."
+        if holds_command(response.replace(query, "")):
+            return f"The query failed: {ONLY_READING}."
         if self.has_database:
             with contextlib.suppress(WorkerError):
                 reason = self.worker.call(action="fault", query=query)

@@ -18,6 +18,7 @@ _COMMAND = (
 )
 _IS_QUERY = re.compile(_COMMENTS + _QUERY, re.I | re.S)
 _IS_STATEMENT = re.compile(rf"{_COMMENTS}(?:{_QUERY}|{_COMMAND})", re.I | re.S)
+_HOLDS_COMMAND = re.compile(rf"(?:^|[;:`>])[ \t]*+{_COMMAND}", re.I | re.M)
 _STARTS = (
     re.compile(r"^[ \t]*+(?=SELECT\b|WITH\b)", re.M),
     re.compile(r"`|\b(?=SELECT\b|WITH\b)"),
@@ -40,6 +41,11 @@ _MOST_STARTS = 200
 
 def is_query(text: str) -> bool:
     return bool(_IS_QUERY.match(text))
+
+
+def holds_command(text: str) -> bool:
+    """Anywhere that a statement could begin."""
+    return bool(_HOLDS_COMMAND.search(text))
 
 
 def find_query(response: str) -> str | None:
