@@ -289,14 +289,14 @@ def test_a_run_whose_vllm_dies_is_finished_by_resume(
     monkeypatch.setenv("FAKE_VLLM_RECORD", str(record))
     monkeypatch.setitem(build.PROBLEMS_PER_PART, "vllm", 4)
     monkeypatch.setattr("rft.loop.build.make_trainer", lambda *args: MemorisingTrainer())
-    write_part = RecordStream.write_part
+    write_part, retry = RecordStream.write_part, run.round(1).step(1, "retry")
 
     def recorded(key):
         return [entry[key] for entry in map(json.loads, record.read_text().splitlines()) if key in entry]
 
     def then_vllm_dies(stream, done, records):
         write_part(stream, done, records)
-        if stream.path == run.round(1).retries.path and done == 4:
+        if stream.path == retry.graded.path and done == 4:
             _, server, _ = recorded("pids")[-1]
             os.kill(server, signal.SIGKILL)
 
@@ -311,7 +311,7 @@ def test_a_run_whose_vllm_dies_is_finished_by_resume(
     ]
     assert main(["train", *overrides]) == 1
     said, asked = capsys.readouterr().err, len(recorded("body"))
-    assert run.round(1).retries.items_done() == 4
+    assert retry.graded.items_done() == 4
 
     assert main(["resume", str(run.path)]) == 0
     problems = len(list(run.split("train")))

@@ -64,6 +64,7 @@ def test_a_typo_is_refused_with_the_nearest_key(plus, typed, meant):
     [
         ("rounds=0", "rounds=0.*greater than or equal to 1"),
         ("rounds=many", "rounds"),
+        ("experiment=null", "must be a string"),
         ("reflector.max_calls=-1", "no number of calls"),
         ("reflector.max_calls=true", "no number of calls"),
         ("dpo.beta=nan", "finite"),

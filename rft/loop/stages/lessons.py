@@ -53,9 +53,10 @@ def _write_reflections(round: Round, files: StepFolder, mistakes: list[Mistake])
 
 
 def _most_calls(round: Round) -> int | None:
-    """Where the policy will never see its own written lessons, a few are enough for the reader."""
-    settings = round.config.reflector
-    may_be_used = round.presentation.written or round.context.problems.answers_can_be_masked
+    """A few are enough for the reader where the lessons are switched off, or the answers are trained in."""
+    settings, written = round.config.reflector, round.config.memory.written
+    is_wanted = not round.plan.starts_from_answers if written is None else written
+    may_be_used = is_wanted or round.context.problems.answers_can_be_masked
     if may_be_used or settings.kind != "self" or settings.max_calls != "auto":
         return settings.most_calls
     few = max(_FEWEST_CALLS, len(round.examples) // _PROBLEMS_PER_UNUSED_LESSON)

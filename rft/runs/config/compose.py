@@ -147,7 +147,7 @@ def _compose(overrides: list[str], primary: str = "config") -> DictConfig:
             f"There is no {group}={choice}. Did you mean {nearest(choice, options)}? "
             f"The choices are {', '.join(options)}."
         ) from None
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise _explained(error) from None
     finally:
         GlobalHydra.instance().hydra = outer
