@@ -55,8 +55,7 @@ def least_like_reference(run: RunFolder) -> list[Accepted]:
 
 
 def _in_training(run: RunFolder) -> Iterator[Attempt]:
-    for files in map(run.round, range(1, run.rounds_begun() + 1)):
-        yield from (one for one in chain(files.attempts, files.retries) if one.grade.correct)
+    return (one for one in run.training_attempts() if one.grade.correct)
 
 
 def _likeness(example: Example, attempt: Attempt) -> float:

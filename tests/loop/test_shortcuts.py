@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 
 from rft.core.disk import files
+from rft.runs.results.review import unsolved_problems
 from rft.runs.store.folder import RunFolder
 from tests.report.folders import Page
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, write_rows
@@ -57,6 +58,18 @@ def test_one_success_solves_its_form_without_a_sample(run_towns, tmp_path, capsy
     assert len(kept) == 11 and all(one.grade.correct for one in kept)
     assert "11 by reusing a case" in "".join(capsys.readouterr())
     assert re.search(r"11\s+in 12 checks", Page(tmp_path / "run" / "report.html").text)
+
+
+def test_mends_that_cannot_be_told_apart_are_not_taught_and_wait_for_review(run_towns, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "towns.sqlite")) as database, database:
+        database.executescript("ALTER TABLE towns ADD trees INT; UPDATE towns SET trees = people")
+    trainer = MemorisingTrainer()
+    policy = ScriptedPolicy(
+        lambda request, _: query(request.messages[-1]["content"].split()[-1]).replace("people", "n")
+    )
+    assert run_towns(policy, trainer).rounds[0].exploration.solved == 0 and not trainer.jobs
+    waiting = [one for one in unsolved_problems(RunFolder(tmp_path / "run")) if one.attempt.grade.correct]
+    assert len(waiting) == 12 and all("rules out another success" in one.feedback for one in waiting)
 
 
 def capitalises(request, rng):

@@ -50,10 +50,9 @@ def worth_correcting(run: RunFolder, count: int) -> list[Unsolved]:
 def unsolved_problems(run: RunFolder) -> list[Unsolved]:
     """Those that were tried, and have no trusted response from any round or from the user."""
     attempts: dict[str, list[Attempt]] = defaultdict(list)
-    for files in map(run.round, range(1, run.rounds_begun() + 1)):
-        for attempt in (*files.attempts, *files.retries):
-            if attempt.grade.verdict != "unknown":
-                attempts[attempt.example_id].append(attempt)
+    for attempt in run.training_attempts():
+        if attempt.grade.verdict != "unknown":
+            attempts[attempt.example_id].append(attempt)
     return [
         Unsolved(example, max(own, key=_nearness))
         for example in run.split("train")

@@ -146,6 +146,18 @@ class RunFolder(WorkFolder):
         """Round 0 is the start from the data's answers, with which round 1 may begin."""
         return RoundFolder(self.path / "rounds" / (f"{number:03d}" if number else "001/start"), self.images)
 
+    def training_attempts(self) -> Iterator[Attempt]:
+        """Of every round. Of the mends and reuses that were not taught, those that may be right by luck."""
+        for files in map(self.round, range(1, self.rounds_begun() + 1)):
+            yield from files.attempts
+            yield from files.retries
+            for path in sorted(files.path.glob("steps/*/attempts.jsonl")):
+                yield from (
+                    one
+                    for one in RecordStream(path, Attempt)
+                    if one.grade.doubt and one.aid in ("mend", "reuse")
+                )
+
     def rounds_begun(self) -> int:
         return len(list(self.path.glob("rounds/[0-9][0-9][0-9]")))
 
