@@ -75,6 +75,11 @@ class Round:
         """Of every problem, in this round so far and in those before."""
         return itertools.chain(*self.earlier.values(), *self.record.values())
 
+    def has_passed(self, example_id: str) -> bool:
+        """Whether the grader has accepted any response, be it by luck."""
+        tried = (*self.earlier.get(example_id, ()), *self.checked.get(example_id, ()))
+        return example_id in self.given_responses or any(one.grade.correct for one in tried)
+
     def trusted_responses(self) -> Iterator[str]:
         yield from self.given_responses.values()
         yield from (one.response for one in self.recorded() if is_teachable(one))

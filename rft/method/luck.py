@@ -6,8 +6,9 @@ the policy's likelihood decides, if it is clear. If not, none is taught, and `rf
 
 import functools
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from rft.core.generation import Policy, Scoring
@@ -19,6 +20,7 @@ from rft.tasks.suspicion import Suspicious
 
 _COMMON_SHARE, _COMMON_COUNT = 0.05, 4
 _COMMON = "Wrong responses to many other problems have the same result, so it may be luck."
+_HARD_SHARE, _HARD_COUNT = 0.4, 10
 _CLEAR_LEAD = math.log(3)
 _MOST_PEERS = 8
 
@@ -29,6 +31,7 @@ def with_doubts(
     *,
     problems: Sequence[Example],
     earlier: Mapping[str, Sequence[Attempt]],
+    passed: Set[str],
     trusted: Iterable[str],
     counted: Iterable[Attempt],
     policy: Callable[[], Policy | None],
@@ -36,8 +39,9 @@ def with_doubts(
 ) -> list[Grade]:
     """The grades of a whole step's `fresh` attempts, in their order.
 
-    `problems` are the round's, and `earlier` all that was checked before for each. `trusted` are the user's
-    responses and the undoubted successes so far. Common results are found among `counted`.
+    `problems` are the round's, `earlier` all that was checked before for each, and `passed` the ids of those
+    with a correct response. `trusted` are the user's responses and the undoubted successes so far. Common
+    results are found among `counted`.
     `policy` takes the device from a local reflector, so it is called only when it has to decide.
     """
     common = common_results(counted)
@@ -54,6 +58,7 @@ def with_doubts(
         if grade.correct and not grade.doubt:
             successes[example.id][attempt.response] = example
     suspicion = functools.partial(task.suspicion, trusted=set(trusted), others=problems)
+    hard = _hard_words(problems, passed | {example.id for example, one in fresh if one.grade.correct})
     doubts: dict[tuple[str, str], str] = {}
     for id, own in successes.items():
         example = next(iter(own.values()))
@@ -63,7 +68,9 @@ def with_doubts(
         likelihood = functools.cache(functools.partial(_log_likelihood, policy, bare(example)))
         for response in own:
             found = suspicion(example, response, peers=peers if response in sound else ())
-            doubts[id, response] = found.doubt or _undecided(found.contenders, likelihood)
+            doubts[id, response] = (
+                found.doubt or _overlooked(found.ignored, hard) or _undecided(found.contenders, likelihood)
+            )
     return [
         replace(grade, doubt=grade.doubt or doubts.get((example.id, attempt.response), ""))
         for (example, attempt), grade in zip(fresh, grades, strict=True)
@@ -81,6 +88,24 @@ def common_results(attempts: Iterable[Attempt]) -> set[str]:
     return {
         result for result in counts if counts[result] >= max(_COMMON_COUNT, _COMMON_SHARE * len(problems))
     }
+
+
+def _hard_words(problems: Sequence[Example], passed: Set[str]) -> set[str]:
+    """Those whose problems are far more seldom solved than the rest, such as "major" in "major cities"."""
+    asked, solved = Counter[str](), Counter[str]()
+    for problem in problems:
+        words = set(re.findall(r"\w{4,}", problem.question.casefold()))
+        asked.update(words)
+        solved.update(words if problem.id in passed else ())
+    seldom = _HARD_SHARE * len(passed) / max(len(problems), 1)
+    return {word for word, count in asked.items() if count >= _HARD_COUNT and solved[word] < seldom * count}
+
+
+def _overlooked(ignored: Sequence[str], hard: Set[str]) -> str:
+    word = next((one for one in ignored if one in hard), None)
+    return (
+        f"Nothing in it stands for {word!r}, and most questions with that word are unsolved." if word else ""
+    )
 
 
 def _undecided(contenders: Sequence[str], likelihood: Callable[[str], float | None]) -> str:

@@ -12,6 +12,8 @@ class Suspicion:
     doubt: str = ""
     contenders: tuple[str, ...] = ()
     """The response, and then others that pass too, mean something else, and fit the question as well."""
+    ignored: tuple[str, ...] = ()
+    """The question's words that nothing in the response stands for."""
 
 
 @runtime_checkable

@@ -67,7 +67,7 @@ def test_mends_that_cannot_be_told_apart_are_not_taught_and_wait_for_review(run_
     policy = ScriptedPolicy(
         lambda request, _: query(request.messages[-1]["content"].split()[-1]).replace("people", "n")
     )
-    assert run_towns(policy, trainer).rounds[0].exploration.solved == 0 and not trainer.jobs
+    assert run_towns(policy, trainer).rounds[0].exploration.solved == 0 and trainer.jobs == ["trial"]
     waiting = [one for one in unsolved_problems(RunFolder(tmp_path / "run")) if one.attempt.grade.correct]
     assert len(waiting) == 12 and all("rules out another success" in one.feedback for one in waiting)
 

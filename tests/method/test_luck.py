@@ -55,7 +55,7 @@ def ask(database):
 
 @pytest.fixture
 def taught(task):
-    def taught(example, *responses, policy=None, trusted=(), problems=()):
+    def taught(example, *responses, policy=None, trusted=(), problems=(), passed=frozenset()):
         """Of these responses and, if none is, of what mending makes of them."""
         tried, left = set(), list(responses)
         while left:
@@ -69,6 +69,7 @@ def taught(task):
                 fresh,
                 problems=problems,
                 earlier={},
+                passed=passed,
                 trusted=trusted,
                 counted=(),
                 policy=lambda: policy,
@@ -174,6 +175,7 @@ def test_the_likelihood_decides_only_what_the_question_leaves_open(ask, taught):
         ("Which amounts did she sell?", "SELECT amount FROM sale WHERE staff_id = 4"),
         ("Which amounts were sold?", "SELECT b.amount FROM sale AS a JOIN sale AS b ON a.id = b.staff_id"),
         ("What is the total pay?", "SELECT SUM(CASE WHEN days < 20 THEN pay END) FROM staff"),
+        ("Who is not in the pink team?", "SELECT name FROM staff WHERE team <> 'pink'"),
         ("Who has the lowest pay?", "SELECT name FROM staff LIMIT 1"),
         ("Who has the highest pay?", "SELECT name FROM staff WHERE pay > 750"),
         ("Which shops are in a state?", "SELECT name FROM shop WHERE state = state"),
@@ -206,6 +208,18 @@ def test_what_comes_before_the_question_vouches_and_asks_for_nothing(ask, taught
     late = "SELECT name FROM staff WHERE days > 5"
     notes = "Late means over 5 days. A top sale has an amount over 80, the highest in the red team."
     assert taught(ask(f"{notes}\nWho is late?\nSQL:", late), late) == [late]
+
+
+def test_a_query_may_not_ignore_a_word_whose_questions_are_seldom_solved(ask, taught):
+    lucky = "SELECT name FROM staff WHERE team = 'green'"
+    example = ask("Who in the green team is senior?", lucky)
+    hard, easy = (
+        [Example(id=f"{word}{n}", question=f"{word} {n}", answer="1") for n in range(12)]
+        for word in ("senior", "easy")
+    )
+    problems = [example, *hard, *easy]
+    assert taught(example, lucky, problems=problems, passed={one.id for one in easy}) == []
+    assert taught(example, lucky, problems=problems, passed={one.id for one in easy + hard[:6]}) == [lucky]
 
 
 def test_a_query_must_also_answer_the_questions_that_differ_only_in_their_values(ask, taught):

@@ -22,6 +22,7 @@ def check(round: Round, schedule: Schedule, step: Proposer) -> None:
             [(round.by_id[one.example_id], one) for one in fresh],
             problems=round.examples,
             earlier={id: [*round.earlier.get(id, ()), *round.checked.get(id, ())] for id in ids},
+            passed={id for id in round.by_id if round.has_passed(id)},
             trusted=round.trusted_responses(),
             counted=schedule.counted(fresh),
             policy=round.policy,

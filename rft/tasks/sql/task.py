@@ -102,7 +102,7 @@ class SqlTask(CheckedTask):
         level = dict.fromkeys(rival for one in findings for rival in one["level"])
         # Spelled alike, so that the model's taste in spacing does not decide.
         contenders = (_with_query(response, query, one) for one in (findings[0]["own"], *level))
-        return Suspicion(contenders=tuple(contenders) if level else ())
+        return Suspicion(contenders=tuple(contenders) if level else (), ignored=tuple(findings[0]["ignored"]))
 
     def _ask(self, action: str, example: Example, query: str, **more: str | None) -> Any:
         question = whole_question(example)

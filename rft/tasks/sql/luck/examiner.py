@@ -33,6 +33,7 @@ class Finding:
     better: list[str] = field(default_factory=list)
     """Queries to try in its place."""
     level: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
     own: str = ""
     """The query itself, spelled as the others are."""
     guesses: dict[str, str] = field(default_factory=dict)
@@ -54,6 +55,7 @@ class Examiner:
     def examine(self, query: exp.Expr) -> Finding:
         variants = Variants(query, self.question, self.catalog)
         found = Finding(self._shortfall(query), own=self.catalog.write(query))
+        found.ignored = support.ignored_words(query, self.question)
         if found.doubt:
             additions = itertools.islice(variants.additions(self.support), _MOST_ADDITIONS)
             found.better += map(self.catalog.write, additions)
@@ -94,6 +96,9 @@ class Examiner:
             return "The question asks for an order, and the query gives another than the expected rows have."
         if support.asks_for_distinct_in_vain(query, self.question):
             return "The question asks for each value once, and the query may repeat them."
+        for test in query.find_all(exp.NEQ):
+            if self._selects_nothing(test):
+                return f"The condition {self.catalog.write(test)[:80]} excludes no row."
         if self._picks_by_chance(query):
             return "Several rows tie where its LIMIT cuts, and it happens to keep the expected ones."
         return self.support.omission(query, self.question)

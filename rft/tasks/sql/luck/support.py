@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from rft.tasks.sql.catalog import Catalog, Place
 from rft.tasks.sql.luck.wording import FRAMING, Wording, is_about, parts_of, words_of
-from rft.tasks.sql.syntax import sorts, text_of
+from rft.tasks.sql.syntax import conditions, operands, sorts, text_of
 
 _OPERATIONS: dict[str, tuple[type[exp.Expr], ...]] = {
     "ranking": (exp.Max, exp.Min, exp.Order, exp.All),
@@ -53,7 +53,7 @@ class Support:
             if not is_named and not any(is_about(own, number, True) for own in written if own.count(".") < 2):
                 return f"The question names {number}, and the query does not use it."
         extremes = sorted(question.cues("extreme") - named)[: 1 if question.cues("sort") else None]
-        if len(extremes) > len(list(query.find_all(*_OPERATIONS["extreme"]))):
+        if len(extremes) > len(set(query.find_all(*_OPERATIONS["extreme"]))):
             return f"The question asks for the {question.words[extremes[-1]]}, and the query does not."
         if question.cues("average") - named and not query.find(*_OPERATIONS["average"]):
             return "The question asks for an average, and the query takes none."
@@ -120,6 +120,17 @@ class Support:
         if len(values) < 2 or self._catalog.kind(place) != "text":
             return {}
         return {" ".join(words_of(value)): value for value in values if len(value) >= _SHORTEST_VALUE}
+
+
+def ignored_words(query: exp.Expr, question: Wording) -> list[str]:
+    """None if it compares with a value that the question does not give, which may be what a word means."""
+    compared = (one for test in conditions(query) for one in operands(test, exp.Literal))
+    if not all(question.mentions(text_of(one)) for one in compared):
+        return []
+    accounted = _named(query, question) | _done(query, question)
+    return [
+        word for place, word in enumerate(question.words) if place not in accounted and word not in FRAMING
+    ]
 
 
 def asks_for_distinct_in_vain(query: exp.Expr, question: Wording) -> bool:
