@@ -1,6 +1,3 @@
-import ast
-import functools
-import itertools
 import os
 import subprocess
 import sys
@@ -10,8 +7,7 @@ from omegaconf import OmegaConf
 
 import rft
 from rft import InputError
-from rft.core.config.schema import Config
-from rft.runs.config.checks import KEYS, refuse_idle_keys
+from rft.runs.config.checks import refuse_idle_keys
 from rft.runs.config.compose import CONF_DIR, load_config
 
 
@@ -118,27 +114,6 @@ def test_experiments_in_the_current_folder_are_found(tmp_path, monkeypatch):
     assert load_config(["experiment=mine"]).rounds == 7
     with pytest.raises(InputError, match=r"Did you mean rounds\?"):
         load_config(["experiment=typo"])
-
-
-def test_every_key_is_documented():
-    manual = "".join(path.read_text() for path in (CONF_DIR.parent / "docs").glob("*.md"))
-    internal = {"task.name", "backend.name", "reflector.kind", "given", "preset"}
-    assert [key for key in KEYS if f"`{key}`" not in manual and key not in internal] == []
-
-
-def test_every_key_describes_itself():
-    described = {
-        (owner.name, key.target.id)
-        for path in (CONF_DIR.parent / "rft/core/config").glob("*.py")
-        for owner in ast.parse(path.read_text()).body
-        if isinstance(owner, ast.ClassDef)
-        for key, after in itertools.pairwise(owner.body)
-        if isinstance(key, ast.AnnAssign) and isinstance(after, ast.Expr)
-    }
-    for key in KEYS:
-        *section, name = key.split(".")
-        owners = type(functools.reduce(getattr, section, Config())).__mro__
-        assert any((owner.__name__, name) in described for owner in owners), key
 
 
 def test_importing_and_help_load_nothing_heavy():

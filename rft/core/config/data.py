@@ -69,7 +69,7 @@ class DataSettings:
     group_key: str | None = None
     """The column whose equal values keep rows on one side of the split, and their lessons apart.
 
-    By default rows with the same images belong together; `none` parts them.
+    By default rows that share an image or a passage belong together; `none` parts them.
     """
     attempts_key: str | None = None
     """The column, or columns as `a+b`, with outputs that are already logged."""

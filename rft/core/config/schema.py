@@ -133,7 +133,7 @@ class EvaluationSettings:
     pass_at: int | None = number(None, ge=1)
     """Also sample each held-out problem this many times in each arm, for pass@k."""
     sets: dict[str, str] = field(default_factory=dict)
-    """Further held-out sets, by name."""
+    """Further held-out sets, written `evaluation.sets.NAME=FILE`."""
 
 
 @dataclass
@@ -149,13 +149,13 @@ class DiagnoseSettings:
     balanced: int | None = number(None, ge=2)
     """Examine a seeded subset of this size, half right and half wrong."""
     conditions: Any = "all"  # str | list[str], which OmegaConf cannot express
-    """What to ask: `all`, one of `CONDITIONS`, or a list of them."""
+    """What to ask: `all`, one condition, or a list such as `[detect,locate]`."""
     rounds: int = number(3, ge=1, le=100)
     """Rounds of revision, of which `check_again` is the first."""
     temperature: float = number(0.0, ge=0, le=2)
     """Of first answers and revisions. The control is sampled at `sampling.temperature`."""
     reply_tokens: int | None = number(None, ge=1)
-    """The limit for a verdict or a step's number."""
+    """The limit for a verdict or a step's number; by default 16, and more for a model that may think."""
     judge: bool = True
     """Whether the reflector gives each wrong answer an error type."""
 

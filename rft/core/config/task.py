@@ -39,7 +39,7 @@ class CommonKeys:
     edited: bool = False
     """On resuming: go on although the grader's files have changed."""
     timeout: float = number(5.0, gt=0, le=86_400)
-    """Seconds to grade one response. A query or code is then wrong; with math and custom it is unknown."""
+    """Seconds to grade one response. Code or an endless query is then wrong, and anything else unknown."""
     memory_mb: int = number(2048, ge=16)
     """For sql, python and custom: the memory that grading one response may take."""
     workers: int | None = number(None, ge=1, le=256)
