@@ -138,9 +138,10 @@ class ChatRequest(Tolerant):
         name = self.safety_identifier or self.user
         return name and digest(name)
 
-    def check(self) -> None:
+    def check(self, earlier: Sequence[Message]) -> None:
         """What needs no model to refuse."""
         size = sum(len(turn.text) for turn in self.messages) + sum(map(len, self.options))
+        size += sum(len(turn["content"]) for turn in earlier)
         structured = (
             self.tools,
             self.response_format.json_schema.value,
@@ -159,6 +160,8 @@ class ChatRequest(Tolerant):
         }
         if fault := next(filter(faults.get, faults), None):
             raise Refusal(400, fault, param="messages")
+        if len(earlier) + len(self.messages) > MAX_MESSAGES:
+            raise too_long(f"A conversation may have {MAX_MESSAGES} messages.")
         if size > MAX_CHARACTERS:
             raise too_long(f"The messages have {size:,} characters, and may have {MAX_CHARACTERS:,}.")
 

@@ -63,7 +63,7 @@ class Exchange:
 
     def __post_init__(self) -> None:
         self.service.check_arm(self.chat.model)
-        self.chat.check()
+        self.chat.check(self.earlier)
 
     @property
     def id(self) -> str:

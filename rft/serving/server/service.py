@@ -41,7 +41,7 @@ class Service:
             raise Refusal(404, message, code="model_not_found", param="model")
 
     def answer(self, id: str, param: str = "id") -> Feedback:
-        """One that was given earlier. Its id cannot be guessed, so whoever has that may use it."""
+        """One that was given earlier, to whoever has its id."""
         if answer := self.folder.files.feedback.get(id) or self.log.get(id):
             return answer
         message = "There is no answer with this id. Give the id of a recent, finished completion."

@@ -116,8 +116,12 @@ def test_responses_answer_whole_or_streamed_and_take_feedback(served, policy):
 
     served.openai.responses.create(model="base", input="And then?", previous_response_id=streamed.id)
     assert [turn["content"] for turn in policy.requests[-1].messages[1:]] == [QUESTION, "card", "And then?"]
-    with pytest.raises(openai.NotFoundError):
-        served.openai.responses.create(model="base", input="Hi", previous_response_id="resp_unknown")
+    for id in ("resp_unknown", served.ask(QUESTION).id):
+        with pytest.raises(openai.NotFoundError):
+            served.openai.responses.create(model="base", input="Hi", previous_response_id=id)
+    with pytest.raises(openai.BadRequestError, match="200 messages"):
+        turns = [{"role": "user", "content": "Hi"}] * 199
+        served.openai.responses.create(model="base", input=turns, previous_response_id=streamed.id)
     with pytest.raises(openai.BadRequestError, match="does not honour conversation"):
         served.openai.responses.create(model="base", input="Hi", conversation="one")
 

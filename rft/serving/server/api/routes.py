@@ -17,6 +17,8 @@ from rft.serving.server.exchange import Exchange, Reply
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Json, parse
 
+_RESPONSE = "resp_"
+
 
 def api_routes(service: Service) -> APIRouter:
     routes, started = APIRouter(), int(time.time())
@@ -42,8 +44,10 @@ def api_routes(service: Service) -> APIRouter:
     async def respond(request: Request) -> Response:
         asked, earlier = parse(ResponsesRequest, await request.body()), []
         if id := asked.previous_response_id:
+            # Other ids, such as an unsolved problem's, can be worked out by someone who was never given them.
+            id = id if id.startswith(_RESPONSE) else ""
             earlier = _conversation(await run_in_threadpool(service.answer, id, "previous_response_id"))
-        exchange = Exchange(service, asked.as_chat(), "resp_", earlier)
+        exchange = Exchange(service, asked.as_chat(), _RESPONSE, earlier)
         return Reply(exchange, ResponsesDialect(exchange, asked))
 
     @routes.post("/v1/feedback")
