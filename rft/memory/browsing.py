@@ -4,8 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
+import numpy as np
+
 from rft.core.identity import fold
 from rft.core.types import Lesson
+from rft.memory.embedders.vectors import embed_queries
+from rft.memory.memory import Memory
+from rft.memory.records import Query
 
 Kind = Literal["written", "case"]
 
@@ -26,6 +31,15 @@ def written_first(lessons: Iterable[Lesson]) -> list[Lesson]:
             one.harmful - one.helpful,
         ),
     )
+
+
+def nearest_first(memory: Memory, text: str) -> list[Lesson]:
+    """Every lesson of any status, by similarity alone."""
+    with memory.indexed() as index:
+        if not index.lessons:
+            return []
+        similarities = index.vectors @ embed_queries(memory.embedder, [Query(text)])[0]
+        return [index.lessons[position] for position in np.argsort(-similarities, kind="stable")]
 
 
 def count_kinds(lessons: Iterable[Lesson]) -> Counter[Kind]:

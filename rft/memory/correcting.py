@@ -8,6 +8,7 @@ from rft.core.types import Lesson
 from rft.memory.index import Index
 from rft.memory.ledger import Ledger
 from rft.memory.merging import own_problem
+from rft.memory.records import Entry
 
 CORRECTS = "corrects:"
 """Begins a source that says after which turns, and for whom, a correction holds."""
@@ -47,6 +48,10 @@ def state_of(index: Index, lesson: Lesson) -> State:
     if lesson.status == "active":
         return "in force"
     return "withdrawn" if lesson.status == "deleted" else "kept"
+
+
+def edited_fields(entry: Entry) -> set[str]:
+    return {name for event in entry.history if event.kind == "edited" for name in event.details}
 
 
 def supersede(ledger: Ledger, lesson_id: str) -> None:

@@ -20,7 +20,7 @@ from rft.memory.index import Index
 from rft.memory.ledger import Ledger
 from rft.memory.merging import add_lessons, stamped
 from rft.memory.purging import purge_lessons
-from rft.memory.records import Entry, Event, EventKind, Hit, Query, image_paths, storable
+from rft.memory.records import Entry, Hit, Query, image_paths, storable
 from rft.memory.schema import Header
 from rft.memory.store import Store, create_store, find_store
 
@@ -33,8 +33,8 @@ class Memory:
     Each call sees all earlier commits, and each change is one commit. A method that takes a lesson's id
     also takes any beginning of it that is unique.
 
-    The constructor, `retrieve`, `credit`, `correct`, `indexed`, `purged`, `events`, `nearest_first`,
-    `entries` and `adopt` are rft's own, and may change.
+    The constructor, `retrieve`, `credit`, `correct`, `indexed`, `purged`, `entries` and `adopt`
+    are rft's own, and may change.
     """
 
     def __init__(self, store: Store, embedder: Embedder) -> None:
@@ -92,18 +92,9 @@ class Memory:
         return self._ledger.current()
 
     def purged(self) -> set[str]:
-        return {event.lesson_id for event in self.events("purged")}
-
-    def events(self, kind: EventKind) -> list[Event]:
-        return [event for _, event in self._ledger.read(lambda store: store.events(kind=[kind]))]
-
-    def nearest_first(self, text: str) -> list[Lesson]:
-        """Every lesson of any status, by similarity alone."""
-        with self._ledger.current() as index:
-            if not index.lessons:
-                return []
-            similarities = index.vectors @ embed_queries(self.embedder, [Query(text)])[0]
-            return [index.lessons[position] for position in np.argsort(-similarities, kind="stable")]
+        return {
+            event.lesson_id for _, event in self._ledger.read(lambda store: store.events(kind=["purged"]))
+        }
 
     def retrieve(self, queries: Sequence[Query], *, k: int, min_similarity: float = 0.0) -> list[list[Hit]]:
         """Up to `k` active lessons per query, best first. Pinned ones lead, however dissimilar."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from rft.core.types import Example, Lesson
 from rft.data.parsing.problem_ids import identified
-from rft.memory.correcting import State, state_of
+from rft.memory.correcting import State, edited_fields, state_of
 from rft.memory.memory import Memory
 from rft.runs.store.feedback import Feedback
 from rft.runs.store.folder import RunFolder
@@ -39,7 +39,7 @@ def standing(feedback: Sequence[Feedback], memory: Memory | None) -> list[Correc
         return found
     with memory.indexed() as index:
         lessons = [index.get(one.lesson_id) for one in feedback]
-        states = [lesson and state_of(index, lesson) for lesson in lessons]
+        states = [state_of(index, lesson) if lesson else None for lesson in lessons]
     lacks = any(one.lesson_id and not lesson for one, lesson in zip(feedback, lessons, strict=True))
     purged = memory.purged() if lacks else ()
     for place, (one, lesson, state) in enumerate(zip(feedback, lessons, states, strict=True)):
@@ -54,7 +54,7 @@ def corrections_of(run: RunFolder) -> list[tuple[Example, Feedback]]:
     """Those that hold, as problems with their right answers: the latest for each question."""
     given = run.feedback.all()
     memory = Memory.open(run.memory) if given and run.memory.exists() else None
-    moved = {one.lesson_id for one in memory.events("edited") if "question" in one.details} if memory else ()
+    moved = {one.lesson.id for one in memory.entries() if "question" in edited_fields(one)} if memory else ()
     latest = {}
     for correction in standing(given, memory):
         feedback, lesson = correction.feedback, correction.lesson

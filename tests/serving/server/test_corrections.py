@@ -177,6 +177,9 @@ def test_what_the_last_release_stored_still_applies(
     for withdraw in (True, False):
         served.feedback(stored[0].id, **{"withdraw": True} if withdraw else {"answer": stored[0].answer})
         assert served.ask(stored[0].question, max_tokens=1).corrected != withdraw
+    if name == "answers":
+        only_logged = served.feedback("chatcmpl-e7be6ea5a683ba13ea4a0ac7", answer="savings").json()
+        assert served.answer(folder.feedback.get(only_logged["id"]).question) == "savings"
     served.correct(stored[0].question, "mortgage")
     assert served.page(f"answers/{stored[0].id}")["state"] == "replaced"
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rft.core.disk.images import data_url
 from rft.core.types import Lesson
-from rft.memory.browsing import count_kinds, kind_of_lesson, with_words, written_first
+from rft.memory.browsing import count_kinds, kind_of_lesson, nearest_first, with_words, written_first
 from rft.memory.correcting import is_correction, state_of
 from rft.memory.index import CALLER, Index
 from rft.memory.memory import Memory
@@ -58,7 +58,7 @@ def lesson_routes(service: Service) -> APIRouter:
         start: Annotated[int, Query(ge=0)] = 0,
     ) -> Response:
         if by_meaning and words.strip():
-            found = service.prompting.submit(memory().nearest_first, words).result()
+            found = service.prompting.submit(nearest_first, memory(), words).result()
         else:
             with memory().indexed() as index:
                 found = index.lessons[::-1]

@@ -8,6 +8,7 @@ from rft.core.arms import ARMS
 from rft.core.errors import InputError, ServerError
 from rft.core.generation import Completion, Listener, Request
 from rft.core.types import Attempt
+from rft.memory.correcting import edited_fields
 from rft.method.sampling import TOO_LONG, Draw, Sampler
 from rft.runs.results.changes import Remeasured, latest
 from rft.runs.store.answer_settings import stored_config
@@ -78,7 +79,7 @@ class Measurement:
         refuse_strange_code(run, config, only="task.")
         config = replace(config, task=recipe.stored_task(config.task))
         splits, attempts = stored_splits(run), list(run.arm(self.arm))
-        edited = {event.lesson_id for event in folder.memory.events("edited")}
+        edited = {entry.lesson.id for entry in folder.memory.entries() if edited_fields(entry)}
         self.total, unjudged = len(splits.eval), 0
         # A judge elsewhere must not be sent the key that is meant for this back end.
         with recipe.graded(replace(config, backend=folder.backend), splits) as problems:
