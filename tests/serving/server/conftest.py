@@ -10,6 +10,7 @@ import pytest
 
 import rft
 from rft.core.config.model import BackendSettings
+from rft.runs.store.folder import RunFolder
 from rft.serving.opening import ModelFolder
 from rft.serving.server.app import make_server
 from rft.serving.server.guard import Access
@@ -17,6 +18,7 @@ from rft.serving.server.listening import bind, url_of
 from rft.serving.server.service import open_service
 from tests.diagnosis.known import write_jsonl
 from tests.memory.embedders import WordEmbedder
+from tests.scripted import topic_rows, write_rows
 
 QUESTION = "plastic chip visa as a loan"
 CHAT = "/v1/chat/completions"
@@ -92,6 +94,15 @@ def serve():
             return served
 
         yield start
+
+
+@pytest.fixture
+def real_run(tmp_path, tiny_model, word_embedder):
+    settings = {"task": "labels", "data.train": write_rows(tmp_path / "rows.csv", topic_rows(24))}
+    settings |= {"model.name": tiny_model(), "model.dtype": "float32", "backend": "transformers"}
+    settings |= {"method": "cases_only", "rounds": 1, "sampling.n": 1, "dpo.learning_rate": 0.02}
+    settings |= {"memory.k": 1, "memory.background": 0, "run_dir": tmp_path / "run"}
+    return RunFolder(rft.train(settings).run_dir)
 
 
 @pytest.fixture

@@ -12,9 +12,7 @@ from PIL import Image
 import rft
 from rft.cli import main
 from rft.core.generation import Completion
-from rft.runs.store.folder import RunFolder
 from tests.models.generation.mock_server import answer, refusal, serving
-from tests.scripted import topic_rows, write_rows
 from tests.serving.server.conftest import CHAT, chat
 
 QUESTION = "plastic chip visa and more"
@@ -27,22 +25,8 @@ def streamed(served, question, model):
 
 
 @pytest.mark.slow
-def test_a_real_model_answers_as_it_was_measured_streamed_or_not_and_many_at_once(
-    tmp_path, tiny_model, word_embedder, serve
-):
-    settings = {
-        "task": "labels",
-        "data.train": write_rows(tmp_path / "rows.csv", topic_rows(24)),
-        "rounds": 1,
-    }
-    settings |= {
-        "model.name": tiny_model(),
-        "backend": "transformers",
-        "method": "cases_only",
-        "sampling.n": 1,
-    }
-    settings |= {"memory.k": 1, "memory.background": 0, "dpo.learning_rate": 0.02, "model.dtype": "float32"}
-    run = RunFolder(rft.train(settings | {"run_dir": tmp_path / "run"}).run_dir)
+def test_a_real_model_answers_as_it_was_measured_streamed_or_not_and_many_at_once(real_run, serve):
+    run = real_run
     served, questions = serve(run.path), [one.question for one in run.split("eval")]
     arms = [model.id for model in served.openai.models.list()]
     assert sorted(arms) == ["base", "dpo", "dpo+memory", "memory"]

@@ -9,13 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import rft
 from rft.core.generation import Completion
 from rft.core.tools.calls import Call, tools_of, write_calls
 from rft.serving.server.demands import Stopper
 from tests.diagnosis.known import write_jsonl
 from tests.models.generation.mock_server import answer, serving
-from tests.scripted import TOPICS, topic_rows, write_rows
+from tests.scripted import TOPICS, topic_rows
 from tests.serving.server.conftest import QUESTION
 
 COUNT = {"properties": {"n": {"enum": [1, 2]}}, "required": ["n"]}
@@ -61,20 +60,8 @@ def test_stop_ends_the_text_and_the_models_work(served, policy):
 
 
 @pytest.mark.slow
-def test_a_real_model_keeps_to_a_schema_a_call_and_a_stop(tmp_path, tiny_model, word_embedder, serve):
-    settings = {
-        "task": "labels",
-        "data.train": write_rows(tmp_path / "rows.csv", topic_rows(12)),
-        "rounds": 1,
-    }
-    settings |= {
-        "model.name": tiny_model(),
-        "backend": "transformers",
-        "method": "cases_only",
-        "sampling.n": 1,
-    }
-    settings |= {"memory.k": 1, "memory.background": 0, "warmup.answers": False, "dpo.epochs": 1}
-    served = serve(rft.train(settings | {"run_dir": tmp_path / "run"}).run_dir)
+def test_a_real_model_keeps_to_a_schema_a_call_and_a_stop(real_run, serve):
+    served = serve(real_run.path)
     asked = {"model": "memory", "messages": [{"role": "user", "content": QUESTION}]}
     plain = served.answer(QUESTION)
     assert served.answer(QUESTION, stop=plain[2:]) == plain[:2]
