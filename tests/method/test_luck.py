@@ -26,6 +26,8 @@ INSERT INTO shop VALUES ('north', '1 Elm St', '2024-03-01', 'texas', '555'),
     ('south', '9 Oak St', '2025-06-01', 'texas', '556');
 CREATE TABLE sale (id INTEGER PRIMARY KEY, staff_id INT REFERENCES staff, amount INT);
 INSERT INTO sale VALUES (1, 1, 50), (2, 1, 20), (3, 4, 70), (4, 6, 10), (5, 4, 90), (6, 2, 35);
+CREATE TABLE song (title TEXT, seconds INT);
+INSERT INTO song VALUES ('Money', 380), ('Last Year', 200), ('Work', 310);
 CREATE VIEW large_sale AS SELECT * FROM sale WHERE amount > 40;
 """
 
@@ -151,6 +153,17 @@ TOP = "SELECT name FROM staff ORDER BY {} DESC LIMIT 1".format
 def test_the_query_that_is_meant_is_taught_and_not_the_lucky_one(ask, taught, question, response, meant):
     example = ask(question, meant)
     assert taught(example, response) == taught(example, meant) == [meant]
+
+
+@pytest.mark.parametrize(
+    ("question", "query"),
+    [
+        ("How much money did the red team get last year?", "SELECT SUM(pay) FROM staff WHERE team = 'red'"),
+        ("Which songs run over 5 minutes?", "SELECT title FROM song WHERE seconds > 300"),
+    ],
+)
+def test_a_right_query_is_not_doubted_for_the_questions_ordinary_words(ask, taught, question, query):
+    assert taught(ask(question, query), query) == [query]
 
 
 def test_the_likelihood_decides_only_what_the_question_leaves_open(ask, taught):

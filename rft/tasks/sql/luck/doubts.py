@@ -69,7 +69,11 @@ def _misuse(column: exp.Column, place: Place, question: Wording, catalog: Catalo
     is_first = isinstance(user, exp.Ordered) and user.index == 0 and column.parent_select is not None
     picks = is_first and column.parent_select.args.get("limit")  # type: ignore[union-attr]
     measures = picks or isinstance(user, (exp.Max, exp.Min, exp.Sum, exp.Avg, *BOUNDS))
-    is_label = "id" in parts_of(name) or (kind == "text" and not question.cues("sort"))
+    is_label = (
+        "id" in parts_of(name)
+        or (kind == "number" and catalog.parent(place))
+        or (kind == "text" and not question.cues("sort"))
+    )
     if measures and is_label and not question.names_whole(name):
         return f"The query takes {name} for a quantity, and the question does not name it."
     return ""

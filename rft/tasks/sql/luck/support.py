@@ -1,6 +1,7 @@
 """How much of a question a query accounts for, and what it leaves out."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ _OPERATIONS: dict[str, tuple[type[exp.Expr], ...]] = {
 _MOST_COLUMNS_READ = 300
 # Shorter values, such as codes, turn up in a question by chance.
 _SHORTEST_VALUE = 3
+_MOST_CATEGORIES = 60
 _FEWEST_TABLES_OF_A_COMMON_WORD = 3
 
 
@@ -50,7 +52,10 @@ class Support:
         ]
         for number in question.numbers:
             is_named = any(number in name for name in _names(query))
-            if not is_named and not any(is_about(own, number, True) for own in written if own.count(".") < 2):
+            pairs = itertools.product(
+                (own for own in written if own.count(".") < 2), question.in_any_unit(number)
+            )
+            if not is_named and not any(is_about(own, form, True) for own, form in pairs):
                 return f"The question names {number}, and the query does not use it."
         extremes = sorted(question.cues("extreme") - named)[: 1 if question.cues("sort") else None]
         if len(extremes) > len(set(query.find_all(*_OPERATIONS["extreme"]))):
@@ -66,16 +71,18 @@ class Support:
         constants = set().union(*(question.named_by(text_of(one)) for one in query.find_all(exp.Literal)))
         framing = {place for place, word in enumerate(question.words) if word in FRAMING}
         accounted = _named(query, question) | _done(query, question) | framing
-        phrases = [
-            question.text(one)
-            for one in question.phrases()
-            if constants.isdisjoint(one) and not accounted >= {*one}
-        ]
+        spans = (one for one in question.phrases() if constants.isdisjoint(one) and not accounted >= {*one})
+        is_marked = {question.text(one): not question.capitalised.isdisjoint(one) for one in spans}
+        own = self._catalog.tables_of(query)
         others = self._catalog.database.tables if self._catalog.width <= _MOST_COLUMNS_READ else ()
-        for table in dict.fromkeys((*self._catalog.tables_of(query), *others)):
+        for table in dict.fromkeys((*own, *others)):
             for place in self._catalog.places(table):
                 stored = self._phrases(place)
-                yield from ((place, stored[phrase]) for phrase in phrases if phrase in stored)
+                is_category = table in own and len(stored) <= _MOST_CATEGORIES
+                # Among thousands of titles, some "Money" or "Last Year" is an ordinary word of the question.
+                for phrase in filter(stored.__contains__, is_marked):
+                    if is_marked[phrase] or is_category or stored[phrase].islower():
+                        yield place, stored[phrase]
 
     def _unused_name(self, query: exp.Expr, question: Wording, named: set[int]) -> str:
         used = filter(None, map(self._catalog.place, query.find_all(exp.Column)))

@@ -41,14 +41,19 @@ FRAMING = frozenset(
     what when where which who with yes you""".split()  # noqa: SIM905
 )
 _SHORTEST_PREFIX, _LONGEST_PHRASE, _FEWEST_WORDS, _LONGEST_QUESTION = 4, 6, 3, 4000
+_SMALLER_UNITS = {"minute": (60,), "hour": (60, 3600), "day": (24, 86_400), "week": (7,), "year": (12, 365)}
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _stem = functools.lru_cache(maxsize=100_000)(snowballstemmer.stemmer("english").stemWord)
 
 
 def words_of(text: str) -> list[str]:
     """Without case or accents."""
+    return [word.casefold() for word in _as_typed(text)]
+
+
+def _as_typed(text: str) -> list[str]:
     plain = "".join(one for one in unicodedata.normalize("NFKD", text) if not unicodedata.combining(one))
-    return re.findall(r"[^\W_]+", plain.casefold())
+    return re.findall(r"[^\W_]+", plain)
 
 
 @functools.lru_cache(maxsize=100_000)
@@ -73,6 +78,9 @@ class Wording:
         self.all_numbers = [one.replace(",", "") for one in _NUMBER.findall(text)]
         self.words = words_of(question)
         self.numbers = [one.replace(",", "") for one in _NUMBER.findall(question)]
+        self.capitalised = {
+            place for place, word in enumerate(_as_typed(question)) if place and not word.islower()
+        }
         self._text = " ".join(self.words)
         self._spelled = _NUMBER.findall(alpha2digit(self._text.encode(errors="replace").decode(), "en", 0))
         self._like = functools.cache(self._words_like)
@@ -93,8 +101,14 @@ class Wording:
     def mentions(self, constant: str, *, is_bound: bool = False) -> bool:
         """A date counts if its year is named, and a number in any unit."""
         if number := _NUMBER.match(constant.lstrip("-")):
-            return any(is_about(number[0], own, is_bound) for own in (*self.all_numbers, *self._spelled))
+            given = (form for own in (*self.all_numbers, *self._spelled) for form in self.in_any_unit(own))
+            return any(is_about(number[0], form, is_bound) for form in given)
         return bool(self.named_by(constant)) or f" {' '.join(words_of(constant))} " in f" {self.all_text} "
+
+    def in_any_unit(self, number: str) -> list[str]:
+        """A span of time may be stored in a smaller unit."""
+        unit = number.isdecimal() and re.search(rf"\b{number} ({'|'.join(_SMALLER_UNITS)})s?\b", self._text)
+        return [number, *(str(int(number) * factor) for factor in (_SMALLER_UNITS[unit[1]] if unit else ()))]
 
     def phrases(self) -> Iterator[range]:
         count = len(self.words)
