@@ -25,6 +25,7 @@ from rft.runs.planning.problems import Problems
 from rft.runs.results.display import describe_data, first_notes
 from rft.runs.results.tracking import check_tracker
 from rft.runs.store.folder import RunFolder
+from rft.runs.store.manifest import stored_plan
 from rft.tasks.protocol import Audited
 
 _MAX_LISTED = 50
@@ -36,7 +37,8 @@ _BYTES_PER_TOKEN, _BYTES_PER_RECORD = 12, 300
 
 def dry_run(config: Config) -> Iterator[str]:
     """Raises InputError for whatever would stop the run."""
-    RunFolder(config.run_dir).refuse_foreign()
+    run = RunFolder(config.run_dir)
+    run.refuse_foreign()
     config = with_inherited_settings(config)
     refuse_idle_keys(config)
     check_tracker(config.tracker)
@@ -59,7 +61,8 @@ def dry_run(config: Config) -> Iterator[str]:
     if config.memory.bank:
         yield f"Memory: starts from {bank_path(config.memory.bank)}."
     with noise_to(None):
-        limits, backend = TokenLimits(config, problems), backends.pick_backend(config)
+        limits = TokenLimits(config, problems, stored_plan(run) if run.has_begun() else None)
+        backend = backends.pick_backend(config)
         if limits.chat:
             limits.chat.family.check(backend)
         slow = check_model(limits)

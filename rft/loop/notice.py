@@ -29,9 +29,10 @@ def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | 
         cap = "with no cap on calls" if verdicts is None else f"in at most {verdicts:,} calls"
         yield from _notice(
             f"{reflector.url}, the judge, {cap}",
-            "the rubric, and the rows of task.verdicts, which `rft check` sends too",
+            "the rubric, and the rows of task.verdicts",
             f"training, validation and held-out problems, {asked}",
             "every response that is graded",
+            "from `rft check` itself: the rubric, those rows, and some problems to try the judge on",
         )
     if config.backend.url:
         yield from _notice(
