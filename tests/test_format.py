@@ -6,9 +6,11 @@ All have the tiny Llama in `./model`, and `WordEmbedder`.
 that run's adapter and memory, exported; and a scripted model's diagnosis.
 
 `format1-late` is of 3b6f325. `answers` has a start, feedback and a server's log; `export` is its adapter,
-with feedback of its own; and `next` builds on it. Scripted models made `waves`, with corrections, a rule and
-templates of its own, and `stopped`, which was stopped inside its waves. `NAME.answers.json` has each arm's
-prompts and answers as that release gave them.
+with feedback of its own; `next` builds on it, and was measured again. Scripted models made `waves`, with
+corrections, a rule and templates of its own, and `stopped`, which was stopped inside its waves.
+`NAME.answers.json` has each arm's prompts and answers as that release gave them.
+
+`format2` has a scripted `run` with a grader of its own, and `stopped`, which was stopped inside its steps.
 """
 
 import contextlib
@@ -318,3 +320,47 @@ def test_a_stored_run_resumes_after_a_purge(late):
     memory.purge(memory.lessons()[0].id)
     RunFolder("answers").inventory.unlink()
     assert main(["resume", "answers"]) == 0
+
+
+def test_a_stored_measurement_is_known_again_under_its_name(late, capsys):
+    other = RunFolder("next").other_eval("again")
+    before = other.summary.read().eval
+    assert main(["eval", "next", "--name", "again", "data.eval_limit=2", "task.instruction=Say."]) == 2
+    assert "other data or settings" in capsys.readouterr().err
+    assert main(["eval", "next", "--name", "again", "data.eval_limit=2"]) == 0
+    assert other.summary.read().eval == before
+
+
+def test_a_stored_diagnosis_is_finished_from_its_replies(elsewhere, scripted):
+    policy, folder = scripted(lambda *_: ""), DiagnosisFolder(shutil.copytree(STORED / "diagnosis", "found"))
+    settings = folder.manifest.path
+    settings.write_text(settings.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", "model"))
+    before = sweep_figures(folder.path)
+    folder.result.path.unlink()
+    assert main(["resume", "found"]) == 0
+    assert sweep_figures(folder.path) == before and not policy.requests
+
+
+def test_check_shows_the_plan_that_a_run_has_stored(late, capsys):
+    keys = ["check", "task=labels", "data.train=rows.csv", "model.name=model"]
+    shown = RunFolder("answers").path / "presentation.json"
+    shown.write_text(json.dumps(json.loads(shown.read_text()) | {"k": 7, "form": "notes"}))
+    assert main([*keys, "run_dir=answers"]) == 0 and "7 notes" in capsys.readouterr().out
+    assert main(keys) == 0 and "4 turns" in capsys.readouterr().out
+
+
+def test_format_2_answers_as_it_did_and_goes_on(elsewhere, scripted, monkeypatch):
+    shutil.copytree(STORED.with_name("format2"), ".", dirs_exist_ok=True)
+    monkeypatch.setenv("RFT_TRUST_CODE", "1")
+    scripted(follows_the_rule)
+    answers_as_before("run")
+    (first,) = RunFolder("run").summary.read().rounds
+    assert main(["report", "run"]) == main(["resume", "run", "rounds=2"]) == 0
+    assert RunFolder("run").summary.read().rounds[:-1] == [first]
+
+    scripted(lists_towns)
+    before = contents("stopped/rounds")
+    assert main(["resume", "stopped"]) == 0
+    assert before.items() <= contents("stopped/rounds").items()
+    waves = RunFolder("stopped").summary.read().rounds[0].exploration.waves
+    assert [(wave.shortcut, wave.solved) for wave in waves[:2]] == [("mend", 2), ("reuse", 6)]

@@ -3,6 +3,7 @@ import pytest
 from rft import InputError
 from rft.cli import main
 from rft.core.prompts import Prompts
+from rft.loop.notice import what_leaves
 from rft.runs.config.compose import load_config
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
@@ -147,3 +148,13 @@ def test_4_bits_are_advised_only_where_they_would_fit(check, monkeypatch, weight
     monkeypatch.setattr("rft.models.sizing.count_weights", lambda *_: weights)
     shown = check("dpo.token_budget=512")[1]
     assert "The GPU has 12 GB" in shown and ("model.quantization=4bit" in shown) == is_advised
+
+
+def test_it_names_all_that_a_hosted_judge_gets(tmp_path):
+    settings = {"task": "judge", "task.rubric": "Be kind.", "method": "cases_only", "reflector": "server"}
+    settings |= {"reflector.url": "http://127.0.0.1:9/v1", "reflector.name": "m"}
+    config = load_config(settings | {"data.train": write_rows(tmp_path / "rows.csv", topic_rows(9))})
+    notice = "\n".join(what_leaves(config, Problems.of(config, grades=False), calls=0, verdicts=30))
+    for part in ("the judge, in at most 30 calls", "rubric", "held-out problems", "every response"):
+        assert part in notice
+    assert "the reflector" not in notice

@@ -207,7 +207,7 @@ def test_a_run_without_an_inventory_is_checked_by_its_own_counts(command, how):
         "config.yaml": "resume run",
         "data/train.jsonl": "resume run",
         "eval/dpo.jsonl": "report run",
-        "plan.json": "eval run --name again",
+        "presentation.json": "eval run --name again",
         "rounds/001/pairs.jsonl": "export run --as pairs --to out",
     }.items():
         shutil.rmtree("run", ignore_errors=True)

@@ -135,8 +135,9 @@ def test_damage_at_the_end_of_a_large_file_is_noticed_and_rows_can_be_taken_out(
     scripted_run(rows=topic_rows(15), run_dir="run", **QUICK)
     run = RunFolder("run")
     rows = list(run.split("train"))
-    with rewriting(run, [run.split("train").path]):
+    with rewriting(run, [run.split("train").path, run.log]):
         run.split("train").write(rows[1:])
+    run.log.write_text("A log goes on changing.")
     assert main(["resume", "run"]) == 0 and stored_values(run)["run_dir"] == "run"
 
     with (large := run.path / "data" / "large.bin").open("wb") as file:

@@ -234,3 +234,17 @@ def test_a_run_learns_from_the_server_and_stores_no_password(url, scripted_run, 
     assert not any(b"abcdefgh" in content for content in stored)
     # So that a stranger's folder cannot send the password to a server of its own.
     assert [code.key for code in named_code(stored_config(RunFolder(tmp_path / "run")))] == ["task.database"]
+
+
+def test_a_run_does_not_go_on_over_changed_rows(url, owner, scripted_run):
+    rows = [(f"how big is city {number}", f"[[{number}]]") for number in range(12)]
+    settings = {"task": "sql", "task.database": url("writer"), "method": "cases_only", "rounds": 1}
+    policy, change = ScriptedPolicy(lambda *_: "SELECT name FROM city"), 'UPDATE city SET "Size" = -"Size"'
+    scripted_run(policy, rows=rows, **settings)
+    owner.execute(change).connection.commit()
+    try:
+        with pytest.raises(InputError, match=r"The grader has changed .* postgresql://writer"):
+            scripted_run(policy, rows=rows, **settings)
+    finally:
+        owner.execute(change).connection.commit()
+    assert scripted_run(policy, rows=rows, **settings).eval

@@ -251,13 +251,14 @@ def refuse_changes(run: RunFolder, kind: str, changes: list[str], before: dict, 
 @contextmanager
 def rewriting(run: RunFolder, paths: Iterable[Path]) -> Iterator[None]:
     """For taking rows out of these files on purpose, under the run's lock."""
-    names = tuple(map(run.name_of, paths))
     manifest = run.manifest.read() | {"rewritten": True}
     # Its wording could no longer be worked out from fewer rows.
     with suppress(InputError):
         manifest |= old.worded if (old := _format_one(run)) else {}
     run.manifest.write(manifest)
-    inventory_of(run).write(migrate.inventory(run))
+    inventory_of(run).write(listed := migrate.inventory(run))
+    # Any other, such as the server's log, goes on changing.
+    names = tuple(name for name in map(run.name_of, paths) if name in listed)
     forget(run, names)
     yield
     manifest["fingerprints"] = manifest.get("fingerprints", {}) | _data_fingerprints(stored_splits(run))
