@@ -333,8 +333,10 @@ def test_a_stored_measurement_is_known_again_under_its_name(late, capsys):
 
 def test_a_stored_diagnosis_is_finished_from_its_replies(elsewhere, scripted):
     policy, folder = scripted(lambda *_: ""), DiagnosisFolder(shutil.copytree(STORED / "diagnosis", "found"))
-    settings = folder.manifest.path
-    settings.write_text(settings.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", "model"))
+    start = json.loads(folder.manifest.path.read_text())
+    start["config"]["model"]["name"] = "model"
+    start["config"]["reflector"] |= {"kind": "self", "url": None, "name": None}
+    folder.manifest.path.write_text(json.dumps(start))
     before = sweep_figures(folder.path)
     folder.result.path.unlink()
     assert main(["resume", "found"]) == 0

@@ -54,7 +54,7 @@ class AnswerSettings:
 
     @classmethod
     def of(cls, run: RunFolder, config: Config) -> "AnswerSettings":
-        manifest, plan = read_manifest(run, worded=True), stored_plan(run)
+        plan, manifest = stored_plan(run), read_manifest(run, worded=True)
         # As the arms were measured, whatever the adapter was trained on.
         quantization = config.model.quantization if plan.sampled_in_4bit else None
         return cls(

@@ -251,7 +251,7 @@ def refuse_changes(run: RunFolder, kind: str, changes: list[str], before: dict, 
 @contextmanager
 def rewriting(run: RunFolder, paths: Iterable[Path]) -> Iterator[None]:
     """For taking rows out of these files on purpose, under the run's lock."""
-    manifest = run.manifest.read() | {"rewritten": True}
+    manifest: dict[str, Any] = run.manifest.read() | {"rewritten": True}
     # Its wording could no longer be worked out from fewer rows.
     with suppress(InputError):
         manifest |= old.worded if (old := _format_one(run)) else {}

@@ -59,7 +59,7 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
     """A run's, a job's or a diagnosis's."""
     if stored.get("preset") is not None:
         return stored
-    values = copy.deepcopy(stored) | {"preset": []}
+    values: dict[str, Any] = copy.deepcopy(stored) | {"preset": []}
     for key, (usual, unset) in _UNSET.items():
         section, _, name = key.rpartition(".")
         own = values.get(section, {}) if section else values
@@ -147,7 +147,10 @@ class FormatOne:
         }
 
     def plan(self, with_limits: bool) -> Plan:
-        run, config, stored = self.run, self._config, self.worded if with_limits else self.stored
+        run, config = self.run, self._config
+        file = RecordFile(run.path / "presentation.json", Presentation)
+        shown = file.read() if run.summary.exists() and config.measures_memory else file.get()
+        stored = self.worded if with_limits else self.stored
         sampling, traits, reasons = config.sampling, config.traits, is_reasoning(config.task)
         checker_only, starts = stored.get("checker_only", False), stored.get("starts_from_answers", False)
         decoding, tokens = Decoding(**stored.get("decoding", {})), stored.get("answer_tokens", 0)
@@ -156,9 +159,8 @@ class FormatOne:
         in_waves = bool((checker_only or sampling.waves or traits.retries_unaided) and config.model.name)
         has_shortcuts = in_waves and sampling.shortcuts and traits.retries_with_memory
         has_shortcuts = has_shortcuts and "database" in kind_of(config.task.name).keys
-        shown = RecordFile(run.path / "presentation.json", Presentation)
-        was_chosen = shown.exists() or (run.summary.exists() and config.measures_memory)
         gold, truncated = settling.pair_sources(config, thinks, reasons, checker_only)
+        is_searching = starts and sampling.temperature is None
         return Plan(
             checker_only=checker_only,
             schedule="waves" if in_waves else "one_retry",
@@ -168,12 +170,10 @@ class FormatOne:
             answer_epochs=settling.answer_epochs(config, sum(1 for _ in run.split("train"))) if starts else 1,
             form=Constraint(**stored["form"]) if stored.get("form") else None,
             decoding=decoding,
-            temperature=_START_TEMPERATURE
-            if starts and sampling.temperature is None
-            else sampling.plain_temperature,
+            temperature=_START_TEMPERATURE if is_searching else sampling.plain_temperature,
             attempt_tokens=(tokens - _CHECK_TOKENS) // 2 if config.warmup.traces else tokens,
             answer_tokens=tokens,
-            presentation=shown.read() if was_chosen else settling.presentation_for(config, in_waves),
+            presentation=shown or settling.presentation_for(config, in_waves),
             gold=gold,
             truncated=truncated,
             sampled_in_4bit=stored.get("sampled_in_4bit", bool(config.model.quantization)),
@@ -204,11 +204,8 @@ class FormatOne:
         config = replace(
             config, model=replace(config.model, trust_remote_code=False), reflector=Config().reflector
         )
-        splits = Splits(
-            train=list(run.split("train")),
-            validation=list(run.split("validation")),
-            eval=list(run.split("eval")),
-        )
+        train, validation, held_out = (list(run.split(name)) for name in SPLITS)
+        splits = Splits(train=train, validation=validation, eval=held_out)
         problems = replace(Problems.of(config, splits, grades=False), form=None)
         instruction, prompts = problems.task.instruction, problems.prompts.replaced
         for name, text in {"the instruction": instruction, _PROMPTS: prompts}.items():
