@@ -335,7 +335,7 @@ def test_a_stored_diagnosis_is_finished_from_its_replies(elsewhere, scripted):
     policy, folder = scripted(lambda *_: ""), DiagnosisFolder(shutil.copytree(STORED / "diagnosis", "found"))
     start = json.loads(folder.manifest.path.read_text())
     start["config"]["model"]["name"] = "model"
-    start["config"]["reflector"] |= {"kind": "self", "url": None, "name": None}
+    start["config"]["backend"] |= {"name": "transformers", "url": None}
     folder.manifest.path.write_text(json.dumps(start))
     before = sweep_figures(folder.path)
     folder.result.path.unlink()
