@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from rft.cli.parser import Parser
-from rft.core.terminal import show
+from rft.core.terminal import first_notes, show
 
 _KEYS = """  rft eval outputs/banking data.eval=last_month.csv         what transfers
   rft eval outputs/banking task=math data.eval=sums.jsonl   what was forgotten
@@ -41,7 +41,6 @@ def main(argv: list[str]) -> None:
     from rft.report import closing_line
     from rft.runs.config.compose import changed_values
     from rft.runs.results.changes import change_lines, since_the_run
-    from rft.runs.results.display import first_notes
     from rft.runs.store.answer_settings import finished_summary, stored_config
     from rft.runs.store.damage import FOR_MEASURING
     from rft.runs.store.folder import RunFolder

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -28,3 +28,8 @@ def counted(count: int, noun: str) -> str:
 
 def tallied(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts)
+
+
+def first_notes(notes: Sequence[str], where_all_are: str, limit: int = 8) -> list[str]:
+    more = [f"... and {len(notes) - limit:,} more; {where_all_are}."] if len(notes) > limit else []
+    return [*notes[:limit], *more]

@@ -12,7 +12,7 @@ from rft.core.disk.storage import explain_storage_errors
 from rft.core.errors import InputError
 from rft.core.identity import digest
 from rft.core.progress import Progress, noise_to
-from rft.core.terminal import show
+from rft.core.terminal import first_notes, show
 from rft.diagnosis.inputs import DiagnosisInputs, load_inputs, with_run_settings
 from rft.memory.banks import bank_path
 from rft.report import closing_line
@@ -21,7 +21,6 @@ from rft.runs.diagnoses.folder import DiagnosisFolder, Start
 from rft.runs.diagnoses.records import Diagnosis
 from rft.runs.diagnoses.table import table_lines
 from rft.runs.planning.problems import Problems
-from rft.runs.results.display import first_notes
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import changed_settings, refuse_changes, stored_splits

@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from rft.core.config.schema import Config
-from rft.core.errors import InputError
 from rft.core.generation import Probed
 from rft.core.progress import Progress, noise_to
+from rft.core.terminal import first_notes
 from rft.data.splits import Splits, load_splits
 from rft.loop.agreement import agreement
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
@@ -27,7 +27,8 @@ from rft.models.training.protocol import Trainer
 from rft.runs.config.checks import to_config
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
-from rft.runs.results.display import describe_data, first_notes
+from rft.runs.planning.settling import refuse_nothing_to_imitate
+from rft.runs.results.display import describe_data
 from rft.runs.results.tracking import check_tracker
 from rft.runs.store.damage import results_are_lost
 from rft.runs.store.folder import RunFolder
@@ -148,18 +149,6 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
                 )
         on_error.pop_all()
     return problems
-
-
-def refuse_nothing_to_imitate(config: Config, problems: Problems) -> None:
-    if (
-        config.traits.imitates_answers
-        and problems.checker_only
-        and not any(one.response for one in problems.splits.train)
-    ):
-        raise InputError(
-            f"method={config.method} trains on the data's answers, but the grader does not accept them as "
-            "responses. Name a column of responses with data.answer_key, or use method=rejection_sampling."
-        )
 
 
 def check_model(limits: TokenLimits) -> list[str]:

@@ -55,11 +55,9 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         arm: compare(validated[BASE.name], own) for arm, own in validated.items() if not ARMS[arm].is_baseline
     }
     advice = recommend(validation, gains)
-    # References are no responses to copy, and a model that is wrong in one way throws no doubt on them.
-    has_responses = not context.plan.checker_only
-    if arms and has_responses and not run.arm(_NEAREST_COPY).exists():
+    if arms and context.plan.audits_answers and not run.arm(_NEAREST_COPY).exists():
         run.arm(_NEAREST_COPY).write(copy_nearest(splits, context.problems.task, context.memory.embedder))
-    readable = _readable_answers(context, rounds) if has_responses else {}
+    readable = _readable_answers(context, rounds) if context.plan.audits_answers else {}
     run.mislabelled.write(possibly_mislabelled(splits.train, readable))
 
     def against(control: str) -> dict[str, Comparison]:
@@ -142,10 +140,8 @@ def _measure_delivered(
             answers[arm] = context.run.round(last.round).validation(f"delivered-{arm}")
             scores[arm] = answer_all(context, answers[arm], examples, *arms[arm], f"validate {arm}")
         else:
-            scores[arm], answers[arm] = (
-                source.validation[arm],
-                context.run.round(source.round).validation(arm),
-            )
+            answers[arm] = context.run.round(source.round).validation(arm)
+            scores[arm] = source.validation[arm]
     return scores, answers
 
 

@@ -6,31 +6,28 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from rft.core.config.schema import Config
-from rft.core.errors import InputError
 from rft.core.progress import noise_to
-from rft.core.types import Example, Grade
+from rft.core.terminal import counted, first_notes
 from rft.loop.agreement import agreement
-from rft.loop.build import check_model, load_problems, refuse_nothing_to_imitate
+from rft.loop.build import check_model, load_problems
 from rft.loop.forecast import forecast, trained_weights
 from rft.loop.inheritance import with_inherited_settings
 from rft.loop.inputs.further_data import FurtherData
 from rft.loop.notice import what_leaves
+from rft.loop.schedule import SCHEDULES
 from rft.memory.banks import bank_path
-from rft.method.exploration import CONTROL_PROBLEMS, retries_per_problem
 from rft.models.generation import backends
 from rft.runs.config.checks import refuse_idle_keys
+from rft.runs.planning.grader_trial import MOST_LISTED, try_grader
 from rft.runs.planning.judging import most_verdicts
 from rft.runs.planning.limits import TokenLimits
-from rft.runs.planning.problems import Problems
-from rft.runs.results.display import describe_data, first_notes
+from rft.runs.planning.settling import refuse_nothing_to_imitate
+from rft.runs.results.display import describe_data
 from rft.runs.results.tracking import check_tracker
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import stored_plan
 from rft.tasks.protocol import Audited
 
-_MAX_LISTED = 50
-_MAX_GRADER_FAILURES = 5
-_NONSENSE = "I do not know."
 # A token stands in a file as its id and as its text.
 _BYTES_PER_TOKEN, _BYTES_PER_RECORD = 12, 300
 
@@ -48,16 +45,16 @@ def dry_run(config: Config) -> Iterator[str]:
     yield from first_notes(
         [*splits.notes, *FurtherData.read(config, splits).notes],
         "a run lists them all in data/notes.txt",
-        _MAX_LISTED,
+        MOST_LISTED,
     )
     with problems:
         yield from agreement(config.task.verdicts, problems.task)
-        yield from _grader_report(problems)
+        yield from try_grader(problems)
         refuse_nothing_to_imitate(config, problems)
         if isinstance(problems.task, Audited):
             for finding, rows in problems.task.audit(problems.everything):
                 yield finding
-                yield from first_notes([f"  {row}" for row in rows], "mend these first", _MAX_LISTED)
+                yield from first_notes([f"  {row}" for row in rows], "mend these first", MOST_LISTED)
     if config.memory.bank:
         yield f"Memory: starts from {bank_path(config.memory.bank)}."
     with noise_to(None):
@@ -76,55 +73,6 @@ def dry_run(config: Config) -> Iterator[str]:
     yield from lines
 
 
-def _grader_report(problems: Problems) -> Iterator[str]:
-    if not problems.checker_only:
-        yield "Kind of task: with answers. The data's answers are responses, and can be taught."
-        yield from _trial_of_answers(problems)
-        return
-    yield (
-        "Kind of task: a checker alone. The data has no responses to imitate, so only what the model finds "
-        "and the grader accepts is taught."
-    )
-    yield from _trial_of_nonsense(problems)
-    tried = (
-        (one, problems.task.grade(one, problems.task.gold(one))) for one in problems.everything if one.answer
-    )
-    if not problems.kind.needs.verbatim and (refused := next((t for t in tried if not t[1].correct), None)):
-        yield f"If its answers were meant as responses, mend them or the grader:\n{_refusal(*refused)}"
-
-
-def _trial_of_answers(problems: Problems) -> Iterator[str]:
-    task, refused, failed = problems.task, [], 0
-    answered = [example for example in problems.everything if example.answer or example.solution]
-    answered = answered[: _MAX_LISTED if problems.kind.needs_judge else None]
-    for number, example in enumerate(answered, 1):
-        grade = task.grade(example, task.gold(example))
-        if not grade.correct:
-            refused.append(_refusal(example, grade))
-            failed += grade.verdict == "unknown"
-            if failed >= _MAX_GRADER_FAILURES and failed > number / 2:
-                raise InputError(f"The grader fails on the data's own answers. Fix it.\n{refused[-1]}")
-    total = len(answered)
-    yield f"Grader: accepts {total - len(refused):,} of the {total:,} correct answers as its own."
-    yield from first_notes(refused, "mend these first", _MAX_LISTED)
-
-
-def _refusal(example: Example, grade: Grade) -> str:
-    return (
-        f"  {example.origin}: {textwrap.shorten(example.answer, 80)!r} is {grade.verdict}. {grade.feedback}"
-    )
-
-
-def _trial_of_nonsense(problems: Problems) -> Iterator[str]:
-    """With no correct response to try, a wrong one still shows whether the grader runs, and refuses."""
-    examples = problems.splits.train[:_MAX_GRADER_FAILURES]
-    grades = [problems.task.grade(example, _NONSENSE) for example in examples]
-    if all(grade.verdict == "unknown" for grade in grades):
-        raise InputError(f"The grader fails on {examples[0].origin}. Fix it.\n  {grades[0].feedback}")
-    if accepted := next((one for one, grade in zip(examples, grades, strict=True) if grade.correct), None):
-        yield f"The grader accepts {_NONSENSE!r} for {accepted.origin}. The loop teaches whatever it accepts."
-
-
 def _prompt_report(limits: TokenLimits) -> Iterator[str]:
     train, context = limits.problems.splits.train, limits.chat.context_length if limits.chat else math.inf
     # The first that the run will not skip.
@@ -132,10 +80,8 @@ def _prompt_report(limits: TokenLimits) -> Iterator[str]:
     messages = limits.problems.prompt_builder.bare(example)
     text = limits.chat.render(messages) if limits.chat else "\n".join(turn["content"] for turn in messages)
     yield f"\nThe prompt for {example.origin}:\n{textwrap.indent(text, '  | ', lambda _: True)}"
-    if not limits.problems.checker_only:
-        yield f"A correct response:\n{textwrap.indent(limits.problems.task.gold(example), '  | ')}\n"
-    elif example.response:
-        yield f"A correct response:\n{textwrap.indent(example.response, '  | ')}\n"
+    if responses := limits.responses([example]):
+        yield f"A correct response:\n{textwrap.indent(responses[0], '  | ')}\n"
     elif example.answer:
         yield f"Its reference, which the model never sees:\n{textwrap.indent(example.answer, '  > ')}\n"
     if limits.chat:
@@ -144,7 +90,7 @@ def _prompt_report(limits: TokenLimits) -> Iterator[str]:
             f"Prompts: {fmean(lengths):,.0f} tokens on average, {max(lengths):,} at most; answers up to "
             f"{limits.answer_tokens:,}; the model takes {limits.chat.context_length:,}."
         )
-    yield from first_notes(limits.warnings(), "a run lists them all in data/notes.txt", _MAX_LISTED)
+    yield from first_notes(limits.warnings(), "a run lists them all in data/notes.txt", MOST_LISTED)
 
 
 def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[str]:
@@ -153,29 +99,23 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     rounds = config.last_round
     problems = rounds * min(len(splits.train), sampling.max_problems or len(splits.train))
     sampled = problems // rounds * sum(map(config.samples_in, range(1, rounds + 1)))
-    yield f"\nPlanned, at most, over {rounds} round{'s' * (rounds > 1)} on {backend}:"
+    yield f"\nPlanned, at most, over {counted(rounds, 'round')} on {backend}:"
     generated = records = calls = 0
-    waves = limits.plan.schedule == "waves"
+    schedule = SCHEDULES[limits.plan.schedule]
     if limits.chat:
         arms = (1 + config.measures_memory) * (1 + config.trains)
         stages = {
             "sample": sampled * sampling.n,
-            "retry": sampled * (sampling.retries or sampling.n) * (1 + config.remembers),
+            "retry": schedule.most_retries(config, sampled, problems // rounds),
             "evaluate": arms * len(splits.eval) + arms * rounds * len(splits.validation),
         }
-        if waves:
-            controlled = (
-                rounds * min(CONTROL_PROBLEMS, problems // rounds) * config.traits.retries_with_memory
-            )
-            stages["retry"] = (sampled + controlled) * retries_per_problem(sampling)
         for stage, samples in stages.items():
             yield f"  {stage:<9}{samples:>11,} samples {samples * limits.answer_tokens:>14,} tokens"
         records = sum(stages.values())
         generated = records * limits.answer_tokens
     if config.reflects:
         cap = config.reflector.most_calls
-        # A correction takes a call, and its lesson another. The policy does not correct itself.
-        calls = 2 * sampled * (config.reflector.kind != "self") if waves else sampled
+        calls = sampled * schedule.most_reflector_calls(config)
         calls = calls if cap is None else min(calls, rounds * cap)
         yield (
             f"  {'reflect':<9}{calls:>11,} calls   {calls * limits.reflection_tokens:>14,} tokens, "

@@ -34,19 +34,18 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
     if not (corrections := _corrections(config)):
         return splits, {}
     recipe, kind = AnswerSettings.of(earlier, stored_config(earlier)), kind_of(config.task.name)
-    checker_only = stored_plan(earlier).checker_only
+    plan = stored_plan(earlier)
     known = {one.id: one for one in (*splits.earlier, *splits.eval, *splits.validation, *splits.train)}
     corrected, notes, overruled = {}, [], []
     for example, feedback in corrections:
         # As a row of data, the question may have come with the run's system turn or without.
         bare = identified(replace(example, context=())) if _is_bare(example, recipe) else example
         old = known.get(example.id) or known.get(bare.id)
-        # The user's word is the new answer, but does not overrule expected rows or tests.
-        answer = old.answer if old and checker_only else example.answer
+        answer = old.answer if old and not plan.feedback_overrules else example.answer
         new = replace(old or example, answer=answer, origin=example.origin, solution=None, aliases=())
         try:
             kind.check_answers([new])
-            response = example.answer if checker_only else recipe.asking_task([new]).gold(new)
+            response = recipe.asking_task([new]).gold(new) if plan.feedback_overrules else example.answer
         except InputError as error:
             notes.append(f"{error} It is not taught.")
             continue
@@ -71,8 +70,9 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
         notes.insert(
             0, f"{lost:,} validation or held-out problems are no longer measured: a correction repeats each."
         )
-    # Solved problems come back as replayed pairs. Only waves have a use for the old problems themselves.
-    keeps_problems = config.data.train or config.data.worked or checker_only or config.traits.imitates
+    keeps_problems = (
+        config.data.train or config.data.worked or plan.hands_on_problems or config.traits.imitates
+    )
     train = {one.id: one for one in splits.train if keeps_problems} | corrected
     splits = replace(
         splits,

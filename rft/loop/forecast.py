@@ -5,13 +5,12 @@ from dataclasses import replace
 from statistics import fmean
 
 from rft.core.config.schema import Config
-from rft.method.exploration import retries_per_problem
+from rft.loop.schedule import SCHEDULES
 from rft.models import sizing, support
 from rft.models.prefix_tree import common_length
 from rft.models.training.arguments import checkpoints
 from rft.models.weights import outline, pick_device, pick_dtype, tree_obstacle
 from rft.runs.planning.limits import TokenLimits
-from rft.tasks.references import known_response
 
 _LIBRARY_BYTES = 1e9
 # A trained weight in float32, its gradient, and Adam's two moments.
@@ -21,7 +20,6 @@ _SHARE = {"cpu": 0.35}
 _OTHER_SHARE = 0.1
 # Forward and backward; and a pair's two answers, with their reference scores.
 _PASSES, _PAIR_PASSES = 3, 4
-_UNSOLVED_SHARE = {"waves": 0.7, "answers": 0.5}
 _ROWS_SAMPLED = 200
 
 
@@ -44,11 +42,8 @@ def forecast(limits: TokenLimits) -> Iterator[str]:
     yield (
         f"It takes the slow path: {obstacle}." if obstacle else "It takes the fast path, and shares prefixes."
     )
-    device, needed, card = (
-        pick_device(config.model).type,
-        _bytes(limits, config),
-        sizing.card_bytes(config.model),
-    )
+    device = pick_device(config.model).type
+    needed, card = _bytes(limits, config), sizing.card_bytes(config.model)
     minutes = _operations(limits, not obstacle) / sizing.multiply_rate(config.model) / 60
     minutes /= _SHARE.get(device, _OTHER_SHARE)
     time = f"{max(1, minutes):,.0f} min" if minutes < 120 else f"{minutes / 60:,.0f} h"
@@ -89,17 +84,14 @@ def _operations(limits: TokenLimits, shares_prefixes: bool) -> float:
     prompts = [chat.encode_prompt(problems.prompt_builder.bare(example)) for example in some]
     shared = common_length(prompts) * shares_prefixes
     question = fmean(map(len, prompts)) - shared
-    known = (
-        [] if problems.checker_only or chat.thinks else [known_response(problems.task, one) for one in some]
-    )
+    known = [] if chat.thinks else limits.responses(some)
     lengths = [chat.count_tokens(text) + 1 for text in known if text]
     answer = fmean(lengths) if lengths else limits.answer_tokens / 6
     with_cases = question + (shown.k if (shown := limits.plan.presentation) else 0) * (question + answer)
 
     rows, n = min(len(splits.train), config.sampling.max_problems or len(splits.train)), config.sampling.n
-    waves = limits.plan.schedule == "waves"
-    unsolved = rows * _UNSOLVED_SHARE["waves" if waves else "answers"]
-    tries = retries_per_problem(config.sampling) / 2 if waves else 1
+    schedule = SCHEDULES[limits.plan.schedule]
+    unsolved, tries = rows * schedule.unsolved_share, schedule.typical_retries(config)
     each_round = rows * (question + n * answer) + unsolved * tries * (with_cases + 2 * answer)
     each_round += (
         config.trains * unsolved * _PAIR_PASSES * (question + 2 * answer + shared / config.dpo.batch_size)
@@ -107,11 +99,6 @@ def _operations(limits: TokenLimits, shares_prefixes: bool) -> float:
     measured = len(splits.eval) + (config.last_round + 1) * len(splits.validation)
     tokens = config.last_round * each_round + measured * 2 * (question + with_cases + 2 * answer)
     if limits.plan.starts_from_answers:
-        tokens += (
-            2
-            * limits.plan.answer_epochs
-            * rows
-            * _PASSES
-            * (question + answer + shared / config.dpo.batch_size)
-        )
+        each_row = _PASSES * (question + answer + shared / config.dpo.batch_size)
+        tokens += 2 * limits.plan.answer_epochs * rows * each_row
     return 2 * sizing.count_weights(chat.config, config.model) * tokens

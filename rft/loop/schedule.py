@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
 
+from rft.core.config.schema import Config
 from rft.core.results import Exploration, Wave
 from rft.core.types import Attempt
 from rft.loop.proposers.base import Proposer
@@ -17,7 +18,7 @@ from rft.loop.proposers.reuse import Reuse
 from rft.loop.proposers.sample import SampleAll, SampleUnsolved
 from rft.loop.proposers.with_cases import WithCases
 from rft.loop.state import Round, grouped
-from rft.method.exploration import best_first
+from rft.method.exploration import CONTROL_PROBLEMS, best_first, retries_per_problem
 from rft.method.retry import credits
 from rft.method.sampling import solved
 from rft.tasks.references import is_teachable, known_response
@@ -30,6 +31,8 @@ class Schedule(ABC):
     """Each step goes to the first that is due. The round's steps are over when none is."""
     rows_to_see: ClassVar[int] = 0
     """Fewer pairs than this are trained on more than once."""
+    unsolved_share: ClassVar[float]
+    """Of the problems after their first samples, in a typical run."""
 
     def __init__(self, round: Round) -> None:
         self.round = round
@@ -59,6 +62,21 @@ class Schedule(ABC):
         """The attempts that show which results are so common that being right by one proves little."""
         return ()
 
+    @staticmethod
+    @abstractmethod
+    def most_retries(config: Config, sampled: int, per_round: int) -> int:
+        """In a whole run, which samples so many problems."""
+
+    @staticmethod
+    def typical_retries(config: Config) -> float:
+        """Of an unsolved problem."""
+        return 1
+
+    @staticmethod
+    def most_reflector_calls(config: Config) -> int:
+        """For a problem in a round."""
+        return 1
+
     @abstractmethod
     def sum_up(self) -> None:
         """Write what the steps came to. That marks them as over."""
@@ -72,6 +90,11 @@ class OneRetry(Schedule):
     """Where the data has responses, every mistake is a case at once, and there is nothing to pass on."""
 
     proposers = (SampleAll, Repair, Reuse, Retry)
+    unsolved_share = 0.5
+
+    @staticmethod
+    def most_retries(config: Config, sampled: int, per_round: int) -> int:
+        return sampled * (config.sampling.retries or config.sampling.n) * (1 + config.remembers)
 
     def sum_up(self) -> None:
         """Each lesson is judged by the aided retries against the unaided ones."""
@@ -97,6 +120,21 @@ class Waves(Schedule):
 
     proposers = (SampleUnsolved, Repair, Reuse, Correct, WithCases, Resample)
     rows_to_see = 400
+    unsolved_share = 0.7
+
+    @staticmethod
+    def most_retries(config: Config, sampled: int, per_round: int) -> int:
+        controlled = config.last_round * min(CONTROL_PROBLEMS, per_round) * config.traits.retries_with_memory
+        return (sampled + controlled) * retries_per_problem(config.sampling)
+
+    @staticmethod
+    def typical_retries(config: Config) -> float:
+        return retries_per_problem(config.sampling) / 2
+
+    @staticmethod
+    def most_reflector_calls(config: Config) -> int:
+        """A correction takes a call, and its lesson another. The policy does not correct itself."""
+        return 2 * (config.reflector.kind != "self")
 
     def steps(self) -> Iterator[Proposer]:
         """An odd answer that is a response counts as given. Where most are, they are kept for gold."""

@@ -105,6 +105,15 @@ def test_a_judge_that_is_not_shown_to_agree_teaches_nothing(scripted_run, judged
     assert check(keys) == 2 and cure in capsys.readouterr().err
 
 
+def test_a_check_buys_few_verdicts_however_many_answers_the_data_has(judged, tmp_path, capsys):
+    keys, server = judged()
+    rows = [{"question": question, "answer": "Sit, please."} for question, _ in topic_rows(200)]
+    assert check(keys | {"data.train": write_jsonl(tmp_path / "answered.jsonl", rows)}) == 0
+    assert "accepts 50 of the 50" in capsys.readouterr().out
+    # 16 rows show the kind of task.
+    assert len(server.seen) <= len(VERDICTS) + 16 + 50
+
+
 def test_the_base_model_is_no_judge_unasked(scripted_run):
     with pytest.raises(InputError, match=r"task\.verdicts"):
         scripted_run(task="judge", task__rubric="It is polite.")

@@ -1,5 +1,6 @@
 """Everything that can be known, and refused, before any weights load."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -148,12 +149,13 @@ class TokenLimits:
         prompt = max((length for length in self.prompt_lengths[: len(train)] if length < limit), default=1)
         if self.config.pairs.prompt == "with_lessons":
             prompt = min(prompt + self.memory_tokens + _FRAME_TOKENS, limit - 1)
-        given = [
-            *self.problems.responses(train, self.plan.checker_only),
-            *(text for one in train for text in one.attempts),
-        ]
+        given = [*self.responses(train), *(text for one in train for text in one.attempts)]
         answer = max([self.answer_tokens, *(self.chat.count_tokens(text) + 1 for text in given if self.chat)])
         return prompt, min(answer, limit - prompt)
+
+    def responses(self, examples: Sequence[Example]) -> list[str]:
+        """The correct ones that the plan takes the data to hold. Nothing is graded."""
+        return self.problems.responses(examples, self.plan.checker_only)
 
     def warnings(self) -> list[str]:
         """What the user should hear about their problems under this model."""

@@ -13,7 +13,9 @@ class Plan:
     """Keys that may change on resuming, such as `rounds` and `backend`, stay outside it."""
 
     checker_only: bool
-    """The data gives the grader something to compare with, and the model no response to imitate."""
+    """The data gives the grader something to compare with, and the model no response to imitate.
+
+    Only planning and the schedule ask. Other code reads what follows from it."""
     schedule: Literal["one_retry", "waves"]
     repairs: bool
     reuses: bool
@@ -37,6 +39,24 @@ class Plan:
     truncated: bool
     """Whether a cut-off response may be the rejected side."""
     sampled_in_4bit: bool
+
+    @property
+    def audits_answers(self) -> bool:
+        """Whether copying the nearest answer is a control, and answers that the model disputes are listed.
+
+        References are no responses to copy, and a model that is wrong in one way throws no doubt on them.
+        """
+        return not self.checker_only
+
+    @property
+    def feedback_overrules(self) -> bool:
+        """Whether a user's correction is the row's new answer. Expected rows and tests stand."""
+        return not self.checker_only
+
+    @property
+    def hands_on_problems(self) -> bool:
+        """Whether a run that builds on this one has a use for its problems, beside their replayed pairs."""
+        return self.checker_only
 
     def answering_like(self, run: "Plan") -> "Plan":
         """For other data, on which the arms answer as they did in `run`."""

@@ -63,6 +63,18 @@ def make_plan(config: Config, problems: Problems, chat: ChatFormat | None) -> Pl
     )
 
 
+def refuse_nothing_to_imitate(config: Config, problems: Problems) -> None:
+    if (
+        config.traits.imitates_answers
+        and problems.checker_only
+        and not any(one.response for one in problems.splits.train)
+    ):
+        raise InputError(
+            f"method={config.method} trains on the data's answers, but the grader does not accept them as "
+            "responses. Name a column of responses with data.answer_key, or use method=rejection_sampling."
+        )
+
+
 def pair_sources(config: Config, thinks: bool, reasons: bool, checker_only: bool) -> tuple[Any, bool]:
     """What `pairs.gold` and `pairs.truncated` come to."""
     gold, truncated = config.pairs.gold, config.pairs.truncated

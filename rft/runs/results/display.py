@@ -2,7 +2,7 @@
 
 import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from rft.core.arms import ARMS, DELIVERED, DPO
@@ -20,11 +20,6 @@ def describe_data(splits: Splits) -> Iterator[str]:
         yield f"Columns: {', '.join(f'{role} from {name!r}' for role, name in splits.columns.items())}."
     train, validation, held_out = map(len, (splits.train, splits.validation, splits.eval))
     yield f"Problems: {train:,} training, {validation:,} validation, {held_out:,} held-out."
-
-
-def first_notes(notes: Sequence[str], where_all_are: str, limit: int = 8) -> list[str]:
-    more = [f"... and {len(notes) - limit:,} more; {where_all_are}."] if len(notes) > limit else []
-    return [*notes[:limit], *more]
 
 
 def round_line(result: RoundResult) -> str:
