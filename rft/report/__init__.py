@@ -33,7 +33,7 @@ def write_report(path: str | Path) -> Path:
 
             return write_diagnosis_page(diagnosis)
         if run.manifest.exists():
-            from rft.report.run_page import write_run_page
+            from rft.report.run.page import write_run_page
 
             return write_run_page(run)
     except OSError as error:

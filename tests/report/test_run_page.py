@@ -231,9 +231,9 @@ def test_the_lists_hold_exactly_the_fixed_and_broken_problems(tmp_path):
 
 
 def test_what_does_not_fit_is_left_out_and_the_page_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("rft.report.lessons._MOST_LESSONS", 4)
-    monkeypatch.setattr("rft.report.lessons._MOST_CHARACTERS", 3000)
-    monkeypatch.setattr("rft.report.thumbnails._MOST_IMAGES", 1)
+    monkeypatch.setattr("rft.report.run.lessons._MOST_LESSONS", 4)
+    monkeypatch.setattr("rft.report.run.lessons._MOST_CHARACTERS", 3000)
+    monkeypatch.setattr("rft.report.run.thumbnails._MOST_IMAGES", 1)
     images = [picture(tmp_path / f"{colour}.png", colour) for colour in ("red", "blue", "green")]
     arms = {"base": (), "memory": range(150)}
     page = page_of(write_run(tmp_path / "run", arms, text=" word" * 900, images=images, held_out=range(150)))

@@ -11,15 +11,15 @@ from rft.core.errors import InputError
 from rft.core.terminal import counted, printable, remark
 from rft.core.types import Lesson
 from rft.memory.banks import locate, save_bank
-from rft.memory.browsing import count_kinds, written_first
 from rft.memory.embedders.text import Embedder, SentenceEmbedder, image_embedder_of
 from rft.memory.embedders.vectors import try_embedder
 from rft.memory.files.exporting import entry_json, write_entries
 from rft.memory.files.importing import import_lessons, read_lessons
 from rft.memory.memory import Memory
 from rft.memory.merging import apart
+from rft.memory.overview.browsing import count_kinds, written_first
+from rft.memory.overview.weaknesses import summarize
 from rft.memory.store import find_store
-from rft.memory.weaknesses import summarize
 
 _TABLE_ROWS = 50
 _TEXTS = ("lesson", "question", "answer", "response", "error_type")

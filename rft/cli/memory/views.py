@@ -15,7 +15,7 @@ from rich.text import Text
 
 from rft.core.terminal import counted, printable
 from rft.core.types import Lesson
-from rft.memory.browsing import Kind, count_kinds, kind_of_lesson
+from rft.memory.overview.browsing import Kind, count_kinds, kind_of_lesson
 from rft.memory.records import Entry, Event, Hit
 
 _CELL_CHARACTERS = 120

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from rft.core.disk.images import data_url
 from rft.core.types import Lesson
-from rft.memory.browsing import count_kinds, kind_of_lesson, nearest_first, with_words, written_first
 from rft.memory.correcting import is_correction, state_of
 from rft.memory.index import CALLER, Index
 from rft.memory.memory import Memory
+from rft.memory.overview.browsing import count_kinds, kind_of_lesson, nearest_first, with_words, written_first
 from rft.serving.server.desk import MAX_CORRECTION
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Body, Json, Refusal, parse

@@ -8,15 +8,16 @@ from pathlib import Path
 from rft.core.config.methods import DEFAULT_METHOD, METHODS
 from rft.core.errors import InputError
 from rft.core.results import Accuracy, RunSummary, Slice
-from rft.memory.browsing import count_kinds
+from rft.memory.overview.browsing import count_kinds
 from rft.models.checkpoint import CheckpointFolder
-from rft.report import curves, findings, weaknesses
-from rft.report.accepted import doubted, least_like_reference
-from rft.report.lessons import lesson_rows, read_memory, shown_cases
+from rft.report import curves, findings
 from rft.report.page import write_page
 from rft.report.privacy import Privacy, shown_settings
-from rft.report.problems import MOST_PER_LIST, changed_problems, effects_by_lesson
-from rft.report.thumbnails import Thumbnails
+from rft.report.run import weaknesses
+from rft.report.run.accepted import doubted, least_like_reference
+from rft.report.run.lessons import lesson_rows, read_memory, shown_cases
+from rft.report.run.problems import MOST_PER_LIST, changed_problems, effects_by_lesson
+from rft.report.run.thumbnails import Thumbnails
 from rft.runs.results import changes
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.store.folder import RunFolder

@@ -13,7 +13,7 @@ from rft.core.identity import unit_hash
 from rft.core.tools.calls import for_people
 from rft.core.types import FAILURES, Attempt, Example, Grade, Lesson, shown_images
 from rft.report.privacy import Privacy
-from rft.report.thumbnails import Thumbnails
+from rft.report.run.thumbnails import Thumbnails
 from rft.report.wording import BEFORE_AND_AFTER_TRAINING, clip
 from rft.runs.results.caveats import Answers
 from rft.runs.store.folder import RunFolder
@@ -107,7 +107,7 @@ def _solved_with_lessons(run: RunFolder) -> Iterator[tuple[Attempt, Attempt]]:
 
 
 def _pairs_of_arms(answers: Answers, first: str | None) -> list[tuple[str, str]]:
-    pairs = [(BASE.name, arm) for arm in (first, *answers) if arm and ARMS[arm] is not BASE]
+    pairs = [(BASE.name, arm) for arm in (first, *answers) if arm and not ARMS[arm].is_baseline]
     pairs += [*BEFORE_AND_AFTER_TRAINING, *_WITHOUT_AND_WITH_MEMORY]
     return [pair for pair in dict.fromkeys(pairs) if set(pair) <= answers.keys()]
 

@@ -7,12 +7,12 @@ from typing import Any
 from rft.core.errors import InputError
 from rft.core.tools.calls import for_people
 from rft.core.types import Case, Lesson
-from rft.memory.browsing import kind_of_lesson, written_first
+from rft.memory.overview.browsing import kind_of_lesson, written_first
+from rft.memory.overview.weaknesses import clusters_of, describe
 from rft.memory.records import Entry
 from rft.memory.store import Store, find_store
-from rft.memory.weaknesses import clusters_of, describe
-from rft.report.problems import Effect
-from rft.report.thumbnails import Thumbnails
+from rft.report.run.problems import Effect
+from rft.report.run.thumbnails import Thumbnails
 from rft.report.wording import clip
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import read_manifest

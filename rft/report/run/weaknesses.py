@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 
 from rft.core.arms import BASE, DPO, MEMORY
 from rft.core.results import Comparison, Fixes, RoundResult
-from rft.report.lessons import Remembered
+from rft.report.run.lessons import Remembered
 from rft.runs.results.caveats import Answers
 from rft.runs.results.evaluation import mcnemar
 from rft.runs.store.folder import RunFolder

@@ -1,0 +1,1 @@
+"""The memory as people look at it. Nothing here changes a lesson."""
