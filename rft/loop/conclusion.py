@@ -15,7 +15,7 @@ from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
 from rft.memory.store import Store
 from rft.method.controls import copy_nearest
-from rft.runs.results.advice import recommend
+from rft.runs.advice import recommend
 from rft.runs.results.evaluation import best_round, compare, measure, pass_at, possibly_mislabelled, slices
 from rft.runs.store.inventory import MEMORY, RESULTS, VALIDATION, forget, update_inventory
 from rft.tasks.presentation import Presentation

@@ -20,10 +20,9 @@ from rft.report.wording import (
     relation,
     standing,
 )
-from rft.runs.results.advice import recommend
 from rft.runs.results.caveats import Answers, copying_wins, format_doubts, rivals, training_doubts
 from rft.runs.results.display import exploration_line
-from rft.runs.results.evaluation import compare, mcnemar
+from rft.runs.results.evaluation import compare
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Made:
 
 def finished(summary: RunSummary, answers: Answers, made: Made, method: Method) -> Conclusion:
     found = _verdict(summary, answers, made)
-    if is_undecided(summary):
+    if summary.undecided:
         found = replace(found, headline=f"{UNDECIDED}. {found.headline}")
     # A control that leaves out one of the two does so on purpose.
     neither = not made.pairs and not made.reflections
@@ -71,17 +70,6 @@ def unfinished(rounds: Sequence[RoundResult], planned: int | None) -> Conclusion
     done = f"{len(rounds)} of {counted(planned, 'round')}" if planned else counted(len(rounds), "round")
     lede = f"It has done {done}. The held-out set is measured at the end, so there is no advice yet."
     return Conclusion("This run has not finished", f"{lede} {IF_STOPPED}", list(_retry(rounds)))
-
-
-def is_undecided(summary: RunSummary) -> bool:
-    """Without a stored reason, by the counts: even if the arms agreed on all other problems."""
-    if summary.reason or BASE.name not in summary.validation:
-        return summary.undecided
-    leads = {
-        arm: one.correct - summary.validation[BASE.name].correct for arm, one in summary.validation.items()
-    }
-    at_best = {arm: mcnemar([(lead < 0, lead > 0)] * abs(lead)) for arm, lead in leads.items()}
-    return recommend(summary.validation, at_best).undecided
 
 
 def trained_by(summary: RunSummary) -> str:
@@ -118,11 +106,11 @@ def _verdict(summary: RunSummary, answers: Answers, made: Made) -> Conclusion:
         *_retry(summary.rounds),
         *_warnings(summary),
     ]
-    score, base, why = summary.eval[arm], summary.eval[BASE.name], summary.reason or _on_validation(summary)
+    score, base, why = summary.eval[arm], summary.eval[BASE.name], summary.reason
     got = f"gets {score.correct:,} of {score.total:,} held-out problems right ({percent(score.accuracy)})"
     change = summary.against_base.get(arm)
     if change is None:
-        headline = "Keep the base model" + " for now" * is_undecided(summary)
+        headline = "Keep the base model" + " for now" * summary.undecided
         return Conclusion(headline, f"{why} The base model {got}.", findings)
     got += f", against {base.correct:,} ({percent(base.accuracy)}) for the base model"
     if standing(change) == "better":
@@ -134,12 +122,6 @@ def _verdict(summary: RunSummary, answers: Answers, made: Made) -> Conclusion:
     worse = standing(change) == "worse"
     headline = "The gain did not hold on held-out data" if worse else "No clear gain over the base model"
     return Conclusion(headline, lede, findings)
-
-
-def _on_validation(summary: RunSummary) -> str:
-    """Where no reason was stored, only the counts are known."""
-    counts = ", ".join(f"{arm} {one.correct:,}/{one.total:,}" for arm, one in summary.validation.items())
-    return f"On validation data: {counts}."
 
 
 def _harms(answers: Answers) -> Iterator[str]:

@@ -12,12 +12,12 @@ from rft.core.terminal import counted
 from rft.report.charts import Point
 from rft.report.comparisons import Harm, SettingComparison, compare_settings, harms
 from rft.report.curves import solved_chart, solved_curve
-from rft.report.findings import is_undecided
 from rft.report.page import write_page
 from rft.report.privacy import Privacy, shown_value
 from rft.report.wording import IF_STOPPED, UNDECIDED, Conclusion, percent
 from rft.runs.config.checks import flatten
 from rft.runs.diagnoses.folder import DiagnosisFolder
+from rft.runs.store import migrate
 from rft.runs.sweeps.plan import Job, Sweep
 from rft.runs.sweeps.table import (
     HELD_OUT,
@@ -100,7 +100,7 @@ def _job_row(sweep: Sweep, job: Job, finished: bool, write_job_page: Callable[[P
     except InputError as error:
         trouble = str(error)
     link = run.report.relative_to(sweep.path).as_posix() if run.report.exists() else None
-    summary = run.summary.read() if finished and not diagnoses else None
+    summary = migrate.summary(run.summary.read()) if finished and not diagnoses else None
     return JobRow(job, "finished" if finished else "unfinished", link, summary, trouble)
 
 
@@ -119,7 +119,7 @@ def _conclusion(
         count = f"{done} of {counted(total, 'job')}"
         findings.insert(0, f"The sweep has finished {count}, and only those count. {IF_STOPPED}")
     headline, lede = _favourite(rows, done)
-    if undecided := sum(is_undecided(one.summary) for one in jobs if one.summary):
+    if undecided := sum(one.summary.undecided for one in jobs if one.summary):
         headline = f"{UNDECIDED} in {undecided} of {counted(done, 'job')}. {headline}"
     if clear := {one.setting for one in harmed if one.is_clear}:
         where = f" in {len(clear)} of {len(rows)} settings" if len(rows) > 1 else ""

@@ -13,8 +13,8 @@ from rft.core.results import Fixes, RoundResult, RunSummary, TrainingResult
 from rft.core.types import Attempt, Example, Grade, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
+from rft.runs.advice import recommend
 from rft.runs.planning.plan import Plan
-from rft.runs.results.advice import recommend
 from rft.runs.results.evaluation import compare, measure, slices
 from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.plan import Job, Sweep

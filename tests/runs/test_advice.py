@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rft.runs.results.advice import recommend
+from rft.runs.advice import recommend
 from rft.runs.results.evaluation import mcnemar
 from tests.scripted import ScriptedPolicy, topic_rows, true_label
 

@@ -14,8 +14,8 @@ from rft.memory.store import Store, find_store
 from rft.report.run.problems import Effect
 from rft.report.run.thumbnails import Thumbnails
 from rft.report.wording import clip
+from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder
-from rft.runs.store.manifest import read_manifest
 from rft.tasks.presentation import Presentation
 
 _MOST_LESSONS = 20_000
@@ -112,9 +112,7 @@ def shown_cases(
 def _before_later_edits(store: Store, lessons: Mapping[str, Lesson], run: RunFolder) -> dict[str, Lesson]:
     found, edits = dict(lessons), store.events(kind=["edited"])
     if edits and (summary := run.summary.get()):
-        measured = summary.memory_head
-        if measured is None:
-            measured = max((place for place, _ in store.events(run=[read_manifest(run)["id"]])), default=0)
+        measured = migrate.memory_head(run, summary, store)
         for place, edit in reversed(edits):
             if place > measured and edit.lesson_id in found:
                 old = {name: text for name, text in edit.details.items() if name in _TEXTS}

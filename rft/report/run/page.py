@@ -19,6 +19,7 @@ from rft.report.run.lessons import lesson_rows, read_memory, shown_cases
 from rft.report.run.problems import MOST_PER_LIST, changed_problems, effects_by_lesson
 from rft.report.run.thumbnails import Thumbnails
 from rft.runs.results import changes
+from rft.runs.store import migrate
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import read_manifest, stored_plan, stored_values
@@ -30,7 +31,7 @@ def write_run_page(run: RunFolder) -> Path:
     _refuse_other_eval(run)
     config = stored_values(run) if run.config.exists() or run.rounds_begun() else {}
     refuse_damage(run, FOR_A_REPORT)
-    summary = run.summary.get()
+    summary = migrate.summary(stored) if (stored := run.summary.get()) else None
     folders = {number: run.round(number) for number in range(run.rounds_begun() + 1)}
     results = [result for files in folders.values() if (result := files.result.get())]
     rounds = [result for result in results if result.round]

@@ -51,10 +51,6 @@ _PLACES = (
     "run_dir",
     *(f"data.{key}" for key in (*SPLITS, "worked", "feedback", "image_root", "eval_image_root")),
 )
-_MANIFEST_KEYS = (
-    *("started_in", "fingerprints", "grader", "faulty_templates"),
-    *("instruction", "users_instruction", "prompts", "lessons_template", "system", "tools"),
-)
 # Of those that every release has written.
 _LAST_KEY = "dpo.pack"
 
@@ -71,12 +67,12 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
     revision = limits.chat.revision if limits.chat else None
     # A run that failed before it had sampled anything may be started again with the cure applied.
     if run.has_begun():
-        manifest, old = read_manifest(run, worded=True), _format_one(run)
+        stored = _stored(run)
+        manifest = stored.manifest(worded=True)
         before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
         changes = changed_settings(to_config(stored_values(run)), config)
         if not changes and not config.task.edited:
-            known = old.grader(config.task, sorted(grader.values())) if old else manifest["grader"]
-            _refuse_changed_grader(run, known, grader)
+            _refuse_changed_grader(run, stored.grader(config.task, sorted(grader.values())), grader)
         changes += _changed_templates(manifest, limits.problems.prompts)
         if config.most_rounds < run.rounds_begun():
             changes.append(f"rounds: {run.rounds_begun()} begun -> {config.most_rounds}")
@@ -92,8 +88,7 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
         manifest |= {"grader": sorted(grader.values()), "prompts": limits.problems.prompts.replaced}
         manifest |= {"faulty_templates": [], "started_in": manifest["started_in"] or started_in(run.path)}
         inventory_of(run).write(migrate.inventory(run))
-        if old:
-            old.rewrite(limits.plan)
+        stored.rewrite(limits.plan)
         if manifest != run.manifest.read():
             run.manifest.write(manifest)
     else:
@@ -171,7 +166,7 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
 
 def stored_plan(run: RunFolder, *, with_limits: bool = True) -> Plan:
     """Who needs no limits on tokens says so, since a migration may load a tokenizer for them."""
-    return old.plan(with_limits) if (old := _format_one(run)) else run.plan.read()
+    return _stored(run).plan(with_limits)
 
 
 def shared_tools(problems: Problems) -> list[Tool]:
@@ -211,21 +206,11 @@ def stored_splits(run: RunFolder) -> Splits:
 
 def read_manifest(run: RunFolder, *, worded: bool = False) -> dict[str, Any]:
     """Who needs the prompts' wording says so, since a migration may load a tokenizer for it."""
-    return old.manifest(worded) if (old := _format_one(run)) else run.manifest.read()
+    return _stored(run).manifest(worded)
 
 
-def _format_one(run: RunFolder) -> migrate.FormatOne | None:
-    manifest = run.manifest.read()
-    if isinstance(number := manifest.get("format"), int) and number > FORMAT:
-        raise InputError(f"{run.path} has format {number}; this rft reads {FORMAT}. Upgrade rft.")
-    if not manifest.keys() >= {
-        "format",
-        "id",
-        "model_revision",
-        *(_MANIFEST_KEYS if number == FORMAT else ()),
-    }:
-        raise InputError(f"{run.manifest.path} is damaged. Restore it from a copy.")
-    return None if number == FORMAT else migrate.FormatOne(run, manifest, lambda: _typed_values(run))
+def _stored(run: RunFolder) -> migrate.StoredRun:
+    return migrate.stored_run(run, lambda: _typed_values(run))
 
 
 def changed_settings(old: Config, new: Config, ignored: Collection[str] = _PLACES) -> list[str]:
@@ -252,9 +237,8 @@ def refuse_changes(run: RunFolder, kind: str, changes: list[str], before: dict, 
 def rewriting(run: RunFolder, paths: Iterable[Path]) -> Iterator[None]:
     """For taking rows out of these files on purpose, under the run's lock."""
     manifest: dict[str, Any] = run.manifest.read() | {"rewritten": True}
-    # Its wording could no longer be worked out from fewer rows.
     with suppress(InputError):
-        manifest |= old.worded if (old := _format_one(run)) else {}
+        manifest |= _stored(run).worked_out_from_rows()
     run.manifest.write(manifest)
     inventory_of(run).write(listed := migrate.inventory(run))
     # Any other, such as the server's log, goes on changing.

@@ -10,8 +10,9 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from rft.core.arms import BASE
 from rft.core.config.schema import Config
 from rft.core.config.task import TaskSettings, is_server
 from rft.core.disk.files import RecordFile, RecordStream
@@ -19,11 +20,12 @@ from rft.core.errors import InputError
 from rft.core.generation import Constraint, Decoding
 from rft.core.identity import digest
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
-from rft.core.results import FORMAT
+from rft.core.results import FORMAT, Comparison, RunSummary
 from rft.core.types import Attempt
 from rft.data.parsing.problem_ids import shared_system
 from rft.data.splits import SPLITS, Splits
 from rft.models.checkpoint import CheckpointFolder
+from rft.runs.advice import recommend
 from rft.runs.config.checks import to_config
 from rft.runs.planning import settling
 from rft.runs.planning.limits import TokenLimits
@@ -36,6 +38,9 @@ from rft.tasks.judge import rubric_file
 from rft.tasks.kinds import is_reasoning, kind_of
 from rft.tasks.presentation import Presentation
 
+if TYPE_CHECKING:
+    from rft.memory.store import Store
+
 # Each default that could not be told from a choice, and what now stands for it.
 _UNSET = {
     "rounds": (2, None),
@@ -44,6 +49,10 @@ _UNSET = {
     "warmup.epochs": (1.0, None),
     "reflector.max_calls": (2000, "auto"),
 }
+_MANIFEST_KEYS = (
+    *("started_in", "fingerprints", "grader", "faulty_templates"),
+    *("instruction", "users_instruction", "prompts", "lessons_template", "system", "tools"),
+)
 _GONE_TEMPLATES = ("rule", "correct_again")
 _GRADER, _PROMPTS = "the grader", "the prompts folder"
 _TASK_KEYS = (
@@ -113,11 +122,66 @@ def inventory(run: RunFolder) -> dict[str, Entry]:
     return implied
 
 
+def summary(stored: RunSummary) -> RunSummary:
+    """Without a reason, only the counts are known. It is undecided if it would be with the arms agreeing on
+    all other problems."""
+    if stored.reason or BASE.name not in (validation := stored.validation):
+        return stored
+    leads = {arm: one.correct - validation[BASE.name].correct for arm, one in validation.items()}
+    at_best = {
+        arm: Comparison(fixed=max(lead, 0), broken=max(-lead, 0), p_value=min(1, 2 * 0.5 ** abs(lead)))
+        for arm, lead in leads.items()
+    }
+    counts = ", ".join(f"{arm} {one.correct:,}/{one.total:,}" for arm, one in validation.items())
+    undecided = recommend(validation, at_best).undecided
+    return replace(stored, reason=f"On validation data: {counts}.", undecided=undecided)
+
+
+def memory_head(run: RunFolder, stored: RunSummary, store: "Store") -> int:
+    """Where none was noted, the run's own last event."""
+    if stored.memory_head is not None:
+        return stored.memory_head
+    return max((place for place, _ in store.events(run=[run.manifest.read()["id"]])), default=0)
+
+
+def stored_run(run: RunFolder, typed: Callable[[], dict[str, Any]]) -> "StoredRun":
+    manifest = run.manifest.read()
+    if isinstance(number := manifest.get("format"), int) and number > FORMAT:
+        raise InputError(f"{run.path} has format {number}; this rft reads {FORMAT}. Upgrade rft.")
+    is_current = number == FORMAT
+    if not manifest.keys() >= {"format", "id", "model_revision", *_MANIFEST_KEYS * is_current}:
+        raise InputError(f"{run.manifest.path} is damaged. Restore it from a copy.")
+    return StoredRun(run, manifest) if is_current else _FormatOne(run, manifest, typed)
+
+
 @dataclass
-class FormatOne:
+class StoredRun:
+    """What differs between the formats, as the present one has it."""
+
     run: RunFolder
     stored: dict[str, Any]
     """The manifest."""
+
+    def manifest(self, worded: bool) -> dict[str, Any]:
+        return dict(self.stored)
+
+    def plan(self, with_limits: bool) -> Plan:
+        return self.run.plan.read()
+
+    def grader(self, task: TaskSettings, now: list[str]) -> list[str]:
+        """Its fingerprints."""
+        return self.stored["grader"]
+
+    def worked_out_from_rows(self) -> dict[str, Any]:
+        """What the manifest must be given before rows are taken out."""
+        return {}
+
+    def rewrite(self, plan: Plan) -> None:
+        """Its files but the manifest, in the present format."""
+
+
+@dataclass
+class _FormatOne(StoredRun):
     typed: Callable[[], dict[str, Any]]
     """Reads the config."""
 
@@ -180,11 +244,14 @@ class FormatOne:
         )
 
     def grader(self, task: TaskSettings, now: list[str]) -> list[str]:
-        """Its fingerprints: `now`, unless the fewer that format 1 took show a change."""
+        """`now`, unless the fewer that format 1 took show a change."""
         named = (Path(name).expanduser() for name in (task.schema, task.database, task.tools) if name)
         files = [function_file(task.function or ""), *named, rubric_file(task.rubric)]
         found = digest([checksum(file, _CHECKED_BYTES) for file in files if file and file.is_file()])
         return now if self.stored.get("fingerprints", {}).get(_GRADER, found) == found else []
+
+    def worked_out_from_rows(self) -> dict[str, Any]:
+        return self.worded
 
     def rewrite(self, plan: Plan) -> None:
         self.run.plan.write(plan)
