@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from rft.cli.parser import Parser
+from rft.cli.parser import LOADING_KEYS, Parser
 
 
 def main(argv: list[str]) -> int:
@@ -18,10 +18,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--api-key-env", metavar="NAME", help="the environment variable with that server's key"
     )
-    parser.add_argument("--device", default="auto", help="auto, cuda, mps or cpu")
-    parser.add_argument("--dtype", help="float32, bfloat16 or float16; by default as it was measured")
-    parser.add_argument("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
-    parser.add_argument("--trust-remote-code", action="store_true", help="let the model's own code run")
+    parser.add_loading_flags()
     parser.add_argument("--image", action="append", default=[], metavar="FILE", help="for the first message")
     parser.add_argument(
         "--tools", metavar="FILE", help="for task=tools: a JSON list; by default the run's own"
@@ -39,7 +36,7 @@ def main(argv: list[str]) -> int:
     from rft.serving.model import load
     from rft.tasks.tools.task import read_tools
 
-    keys = ("arm", "url", "api_key_env", "device", "dtype", "base_model", "trust_remote_code")
+    keys = ("arm", "url", "api_key_env", *LOADING_KEYS)
     with noise_to(None), load(arguments.run, **{key: getattr(arguments, key) for key in keys}) as model:
         conversation = Conversation(
             model,

@@ -46,11 +46,9 @@ def main(argv: list[str]) -> None:
     from rft.runs.store.folder import RunFolder
 
     run, progress = RunFolder(arguments.run), Progress()
-    stored, summary, changes = (
-        stored_config(run, FOR_MEASURING),
-        finished_summary(run),
-        changed_values(arguments.overrides),
-    )
+    stored = stored_config(run, FOR_MEASURING)
+    summary = finished_summary(run)
+    changes = changed_values(arguments.overrides)
     check_changes(changes)
     with (
         explain_storage_errors(run.path, "give the same command again."),

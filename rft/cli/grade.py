@@ -18,7 +18,14 @@ from rft.core.types import Example, Grade
 from rft.data.files.rows import Row, Table
 from rft.data.files.tables import read_rows
 from rft.data.parsing.cells import lookup
-from rft.data.parsing.columns import RESPONSE_COLUMNS, Columns, find_columns, match_column, named_columns
+from rft.data.parsing.columns import (
+    RESPONSE_COLUMNS,
+    Columns,
+    find_columns,
+    first_column,
+    match_column,
+    named_columns,
+)
 from rft.data.parsing.examples import UnusableRowError, as_json, example_from_row, output_text
 from rft.data.parsing.tool_logs import logged_reply, problems_of
 from rft.tasks.build import build_task
@@ -94,7 +101,7 @@ def _read(arguments: argparse.Namespace, needs: RowNeeds) -> tuple[Table, Column
     )
     table = read_rows(arguments.file, expected=named_columns(keys))
     usual = [arguments.response_key] if arguments.response_key else RESPONSE_COLUMNS
-    keys.attempts_key = next(filter(None, (match_column(table, name) for name in usual)), None)
+    keys.attempts_key = first_column(table, usual)
     if keys.attempts_key is None:
         raise InputError(
             f"{table.name} has no column {usual[0]!r}. Name the model's output with --response-key, "

@@ -7,6 +7,7 @@ from rft.core.errors import InputError
 
 SWEEP_FLAGS = ("--multirun", "-m")
 TRUST_FLAG = "--trust-code"
+LOADING_KEYS = ("device", "dtype", "base_model", "trust_remote_code")
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,6 +21,13 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             TRUST_FLAG, action="store_true", help="run code that the folder names and is new to you"
         )
+
+    def add_loading_flags(self) -> None:
+        """Their values are under `LOADING_KEYS`."""
+        self.add_argument("--device", default="auto", help="auto, cuda, mps or cpu")
+        self.add_argument("--dtype", help="float32, bfloat16 or float16; by default as it was measured")
+        self.add_argument("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
+        self.add_argument("--trust-remote-code", action="store_true", help="let the model's own code run")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

@@ -8,7 +8,7 @@ import socket
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from rft.cli.parser import Parser
+from rft.cli.parser import LOADING_KEYS, Parser
 from rft.core.errors import InputError, keys_known_as
 from rft.core.terminal import remark
 
@@ -52,8 +52,7 @@ def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket
         # The client has retries of its own, and is waiting.
         retries=1,
     )
-    keys = ("device", "dtype", "base_model", "trust_remote_code")
-    folder = ModelFolder(arguments.run, backend, **{key: getattr(arguments, key) for key in keys})
+    folder = ModelFolder(arguments.run, backend, **{key: getattr(arguments, key) for key in LOADING_KEYS})
     with contextlib.ExitStack() as stack:
         stack.enter_context(noise_to(None))
         stack.enter_context(keys_known_as(_FLAGS))
@@ -103,9 +102,6 @@ def _parser() -> Parser:
     add("--url", help="your own vLLM server, such as http://localhost:8001/v1; with --model, any server")
     add("--model", metavar="NAME", help="any chat model at --url, which then answers with the memory alone")
     add("--url-key-env", metavar="NAME", help="the environment variable with that server's key")
-    add("--device", default="auto", help="auto, cuda, mps or cpu")
-    add("--dtype", help="float32, bfloat16 or float16; by default as it was measured")
-    add("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
-    add("--trust-remote-code", action="store_true", help="let the model's own code run")
+    parser.add_loading_flags()
     parser.add_trust_flag()
     return parser

@@ -208,6 +208,11 @@ class Demonstration:
     """The places in the prompt of cases' responses, which are trained on too."""
     images: list[str] | None = None
 
+    @classmethod
+    def of(cls, prompt: list[Message], response: str, **fields: Any) -> "Demonstration":
+        completion = [Message(role="assistant", content=response)]
+        return cls(prompt=prompt, completion=completion, images=images_of(prompt) or None, **fields)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Case:

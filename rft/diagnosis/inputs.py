@@ -61,10 +61,8 @@ def with_run_settings(config: Config) -> Config:
         raise InputError(f"diagnose.run={run.path} is not finished. Finish it with `rft resume`.")
     if stored.model.name is None:
         raise InputError(f"{run.path} has no model. Use model.name and memory.bank={run.path} instead.")
-    recipe, own = (
-        AnswerSettings.of(run, stored),
-        chosen_values(config) | {"diagnose.run": str(run.path.resolve())},
-    )
+    recipe = AnswerSettings.of(run, stored)
+    own = chosen_values(config) | {"diagnose.run": str(run.path.resolve())}
     # Another file is read as the run's was, or the rows and groups that it trained on would go unnoticed.
     columns = COLUMN_KEYS if config.data.eval or config.data.train else ()
     merged = on_top_of(

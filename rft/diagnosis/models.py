@@ -17,8 +17,9 @@ from rft.models.generation.remote.api_key import with_own_keys
 from rft.models.generation.remote.endpoint import Endpoint
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.diagnoses.records import Answer
-from rft.runs.planning.limits import TokenLimits, thinking_tokens
+from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
+from rft.runs.planning.settling import thinking_tokens
 from rft.runs.store.folder import RunFolder
 
 _REPLY_TOKENS = 16

@@ -6,7 +6,7 @@ from rft.core.errors import InputError
 from rft.core.types import Example
 from rft.data.files.tables import read_rows
 from rft.data.parsing.cells import cell_text
-from rft.data.parsing.columns import match_column
+from rft.data.parsing.columns import first_column, match_column
 from rft.runs.results.evaluation import wilson
 from rft.tasks.judge import JudgeTask
 from rft.tasks.protocol import Task, grade_all
@@ -72,7 +72,7 @@ def agreement(source: str | None, task: Task) -> Iterator[str]:
 
 def _judged_rows(source: str) -> Iterator[tuple[Example, str, bool]]:
     table = read_rows(source, expected=tuple(_COLUMNS))
-    found = [next(filter(None, (match_column(table, n) for n in names)), None) for names in _COLUMNS.values()]
+    found = [first_column(table, names) for names in _COLUMNS.values()]
     if None in found:
         raise InputError(
             f"task.verdicts={source} needs the columns {', '.join(_COLUMNS)}. "

@@ -36,10 +36,8 @@ def sample_all(
     n: int | None = None,
 ) -> None:
     """`n` samples of each problem, or without it the greedy answer."""
-    prompt_builder, seed = (
-        context.problems.prompt_builder,
-        derive_seed(context.config.seed, "pass@k") if n else None,
-    )
+    prompt_builder = context.problems.prompt_builder
+    seed = derive_seed(context.config.seed, "pass@k") if n else None
 
     def answer(batch: list[Example], tick: Tick) -> list[Attempt]:
         if shown is None:

@@ -15,7 +15,7 @@ from rft.core.types import Attempt, Case, Example, Lesson, Reflection
 from rft.memory.memory import Memory
 from rft.memory.records import Hit, Query
 from rft.method.voting import by_vote
-from rft.tasks.presentation import Presentation
+from rft.tasks.presentation import Presentation, as_case
 from rft.tasks.protocol import HasTools, Task
 from rft.tasks.references import is_teachable, known_response
 
@@ -123,7 +123,7 @@ class Retriever:
         def drawn(query: Query) -> list[Case]:
             rng = random.Random(derive_seed(self.random_seed, query.withhold))
             some = rng.sample(lessons, min(count, len(lessons)))
-            return [as_case(lesson, None) for lesson in some if not is_own(lesson, query)]
+            return [as_case(lesson) for lesson in some if not is_own(lesson, query)]
 
         return list(map(drawn, queries))
 
@@ -168,7 +168,7 @@ class Retriever:
         near = itertools.islice(picked(), shown.k)
         first = list(itertools.islice(near, 1))
         nearest = [*(case for case in candidates if case.lesson_id in pinned and fits(case)), *first, *near]
-        allowed = (as_case(lesson, None) for lesson in background if not is_own(lesson, query))
+        allowed = (as_case(lesson) for lesson in background if not is_own(lesson, query))
         return (*nearest, *reversed([case for case in allowed if fits(case)]))
 
     def _background(self, count: int) -> list[Lesson]:
@@ -206,16 +206,4 @@ def by_word_order(question: str, hits: Sequence[Hit]) -> list[Hit]:
     """An embedding hardly sees the order of words, but a model copies the structure of its cases."""
     return sorted(
         hits, key=lambda hit: (not hit.lesson.pinned, -hit.score - same_shape(question, hit.lesson.question))
-    )
-
-
-def as_case(lesson: Lesson, similarity: float | None) -> Case:
-    return Case(
-        lesson_id=lesson.id,
-        question=lesson.question,
-        images=lesson.images,
-        answer=lesson.answer,
-        response=lesson.response or lesson.answer,
-        lesson=lesson.lesson,
-        similarity=similarity,
     )

@@ -46,10 +46,8 @@ class Draw:
         shown: Presentation,
         n: int = 1,
     ) -> "Draw":
-        messages, ids = (
-            prompt_builder.with_cases(example, cases, shown),
-            tuple(case.lesson_id for case in cases),
-        )
+        messages = prompt_builder.with_cases(example, cases, shown)
+        ids = tuple(case.lesson_id for case in cases)
         return cls(example=example, messages=messages, n=n, aid="lesson", lesson_ids=ids)
 
 

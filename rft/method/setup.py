@@ -61,7 +61,7 @@ def open_reflector(
         # The user's server holds the policy alone.
         backend = backends.pick_backend(replace(config, backend=replace(config.backend, name="auto")))
     return backends.make_policy(
-        _for_the_data(limits.reflector_model, limits),
+        _for_the_data(config.reflector_model, limits),
         replace(config.backend, name=backend),
         limits.reflector_chat,
         progress,

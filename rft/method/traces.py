@@ -10,7 +10,7 @@ from typing import Literal, Protocol, TypeVar
 
 from rft.core.identity import unit_hash
 from rft.core.trace_format import Trace, has_trace_tags, kept, parts_of
-from rft.core.types import Attempt, Demonstration, Example, Reflection, images_of
+from rft.core.types import Attempt, Demonstration, Example, Reflection
 from rft.method.pairs import cites_help, gold_is_used
 from rft.method.retry import mask_answer
 from rft.method.sampling import by_problem
@@ -68,13 +68,7 @@ def _traces(
         kinds["corrected"] = Trace(wrong.response.strip(), check, right.strip())
     for kind, made in kinds.items():
         if task.grade(example, str(made)).correct:
-            yield Demonstration(
-                prompt=prompt,
-                completion=[{"role": "assistant", "content": str(made)}],
-                example_id=example.id,
-                kind=kind,
-                images=images_of(prompt) or None,
-            )
+            yield Demonstration.of(prompt, str(made), example_id=example.id, kind=kind)
         else:
             yield "grader_refuses_trace"
 

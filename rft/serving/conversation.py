@@ -169,10 +169,8 @@ class Conversation:
     def _give_result(self, text: str) -> None:
         if not self._open_calls:
             raise InputError("No call is waiting for its result.")
-        self._history, self._open_calls = (
-            (*self._history, Message(role="tool", content=text)),
-            self._open_calls - 1,
-        )
+        self._history = (*self._history, Message(role="tool", content=text))
+        self._open_calls -= 1
         if not self._open_calls:
             self._ask("")
 

@@ -19,10 +19,10 @@ from rft.core.tools.schemas import as_tools
 from rft.core.types import Case, Example, Message, Tool, images_of, user_turn
 from rft.data.parsing.problem_ids import identified, under_system
 from rft.memory.index import CALLER
-from rft.method.retrieval import Retriever, as_case
+from rft.method.retrieval import Retriever
 from rft.models.generation.chat import ChatFormat
 from rft.serving.corrections import correction_of
-from rft.tasks.presentation import Presentation, PromptBuilder
+from rft.tasks.presentation import Presentation, PromptBuilder, as_case
 from rft.tasks.protocol import HasTools
 from rft.tasks.short.forms import constraint_for
 from rft.tasks.short.options import LETTERS

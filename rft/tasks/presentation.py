@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.tools.calls import steps_of, tools_of
-from rft.core.types import Case, Example, Message, Tool, user_turn
+from rft.core.types import Case, Example, Lesson, Message, Tool, user_turn
 from rft.tasks.protocol import HasTools, Task
 
 LEVERS = ("background", "k", "per_answer", "written", "form")
@@ -98,3 +98,15 @@ class PromptBuilder:
 
     def _asking(self, example: Example, question: str, images: Sequence[str]) -> Iterable[Message]:
         return steps_of(question, images) if self.tools(example) else [user_turn(question, images)]
+
+
+def as_case(lesson: Lesson, similarity: float | None = None) -> Case:
+    return Case(
+        lesson_id=lesson.id,
+        question=lesson.question,
+        images=lesson.images,
+        answer=lesson.answer,
+        response=lesson.response or lesson.answer,
+        lesson=lesson.lesson,
+        similarity=similarity,
+    )

@@ -1,25 +1,10 @@
 """The `data.*` config keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from rft.core.config.fields import number, one_of
 from rft.core.errors import InputError
-
-COLUMN_KEYS = tuple(
-    f"data.{role}_key"
-    for role in (
-        "question",
-        "answer",
-        "solution",
-        "options",
-        "aliases",
-        "group",
-        "image",
-        "system",
-        "history",
-    )
-)
 
 
 @dataclass
@@ -97,3 +82,10 @@ class DataSettings:
                 f"data.question_key is {self.question_key!r}. Give a column, several as Body+Question, "
                 "or a template in two pairs of quotes: \"data.question_key='{Body} {Question}'\"."
             )
+
+
+COLUMN_KEYS = tuple(
+    f"data.{one.name}"
+    for one in fields(DataSettings)
+    if one.name.endswith("_key") and one.name != "attempts_key"
+)

@@ -1,6 +1,6 @@
 """The typed config. Every key and default is here, or in a module beside this one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rft.core.config.data import DataSettings
@@ -237,6 +237,12 @@ class Config:
     @property
     def trains(self) -> bool:
         return self.traits.trains and self.model.name is not None
+
+    @property
+    def reflector_model(self) -> ModelSettings:
+        """Of `reflector=model`, which loads as the policy does."""
+        name, kwargs = self.reflector.name, self.reflector.chat_template_kwargs
+        return replace(self.model, name=name, chat_template_kwargs=kwargs, processor_kwargs={}, thinks=None)
 
     def warms_up(self, round: int) -> bool:
         return round == 1 and (self.warmup.traces or self.warmup.file is not None)

@@ -18,10 +18,8 @@ _DEPENDS_ON_THE_TEXT = ("has no element", "sequence was empty")
 
 def fault_of(environment: jinja2.Environment, source: str, shipped: str, renders: bool) -> str | None:
     """`source` may use the values that the `shipped` template does. Its other names must be guarded."""
-    known, tree = (
-        sorted(meta.find_undeclared_variables(environment.parse(shipped))),
-        environment.parse(source),
-    )
+    known = sorted(meta.find_undeclared_variables(environment.parse(shipped)))
+    tree = environment.parse(source)
     guarded = {
         one.node.name
         for one in tree.find_all((nodes.Test, nodes.Filter))

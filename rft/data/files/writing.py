@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rft.core.disk.files import inert, publish
-from rft.core.errors import InputError
+from rft.core.disk.files import drafted, inert
+from rft.core.errors import InputError, explained
 
 Rows = Sequence[dict[str, str]]
 
@@ -22,16 +22,8 @@ def writer_for(path: Path) -> Callable[[Rows], None]:
         raise InputError(f"{path} exists, and may hold someone's work. Give another name, or delete it.")
 
     def whole_or_not_at_all(rows: Rows) -> None:
-        draft = path.with_name(f".{path.name}.draft")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                write(rows, draft)
-                publish(draft, path)
-            finally:
-                draft.unlink(missing_ok=True)
-        except OSError as error:
-            raise InputError(f"{path} cannot be written: {error.strerror}. Give another name.") from error
+        with explained(f"{path} cannot be written", "Give another name."), drafted(path) as draft:
+            write(rows, draft)
 
     return whole_or_not_at_all
 

@@ -152,11 +152,6 @@ def generate(split: str, count: int, seed: int) -> list[Example]:
     return examples
 
 
-def reference_queries(seed: int) -> dict[str, str]:
-    """By question. For benchmarks that stand in for a person's corrections."""
-    return dict(_questions(seed))
-
-
 def _questions(seed: int) -> Iterator[tuple[str, str]]:
     rng = random.Random(seed)
     for query, wordings in _FORMS.items():

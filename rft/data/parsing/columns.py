@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -171,6 +171,10 @@ def match_column(table: Table, name: str) -> str | None:
         if plain_name(column) == plain_name(name) != "":
             return column
     return name if any(lookup(row.values, name) is not None for row in table.rows) else None
+
+
+def first_column(table: Table, names: Iterable[str]) -> str | None:
+    return next(filter(None, (match_column(table, name) for name in names)), None)
 
 
 def _given(table: Table, role: str, key: str | None) -> tuple[str, ...]:

@@ -2,10 +2,10 @@
 
 from rft.core.errors import InputError
 from rft.core.identity import fold
-from rft.core.types import Demonstration, Example, Message, user_turn
+from rft.core.types import Demonstration, Example, user_turn
 from rft.data.files.tables import read_rows
 from rft.data.parsing.cells import cell_text
-from rft.data.parsing.columns import match_column
+from rft.data.parsing.columns import first_column
 
 _QUESTION, _MORE, _ANSWER = ("instruction", "prompt"), ("input",), ("response", "output", "completion")
 
@@ -13,10 +13,7 @@ _QUESTION, _MORE, _ANSWER = ("instruction", "prompt"), ("input",), ("response", 
 def read_warmup(source: str, measured: list[Example]) -> tuple[list[Demonstration], list[str]]:
     """The usable rows, and a sentence about each of the others."""
     table = read_rows(source, expected=(*_QUESTION, *_ANSWER))
-    question, more, answer = (
-        next(filter(None, (match_column(table, name) for name in names)), None)
-        for names in (_QUESTION, _MORE, _ANSWER)
-    )
+    question, more, answer = (first_column(table, names) for names in (_QUESTION, _MORE, _ANSWER))
     if question is None or answer is None:
         raise InputError(
             f"warmup.file={source} needs the columns instruction and response. "
@@ -34,8 +31,7 @@ def read_warmup(source: str, measured: list[Example]) -> tuple[list[Demonstratio
         elif origin := next(filter(None, (held_out.get(fold(text)) for text in (prompt, *asked))), None):
             notes.append(f"{row.origin} is left out: it repeats the question of held-out {origin}.")
         else:
-            completion: list[Message] = [{"role": "assistant", "content": response}]
-            shown.append(Demonstration(prompt=[user_turn(prompt)], completion=completion, kind="given"))
+            shown.append(Demonstration.of([user_turn(prompt)], response, kind="given"))
     if not shown:
         raise InputError(f"warmup.file={source} has no usable rows. {notes[-1]}")
     return shown, notes

@@ -42,9 +42,7 @@ def _has_memory(round: Round) -> bool:
 
 def _validate(round: Round, arm: Arm) -> None:
     checkpoint = {"trained": round.files.checkpoint, "earlier": round.start}.get(arm.weights)
-    shown, examples = (
-        round.presentation if arm.with_memory else None,
-        round.context.problems.splits.validation,
-    )
+    shown = round.presentation if arm.with_memory else None
+    examples = round.context.problems.splits.validation
     output = round.files.validation(arm.name)
     answer_all(round.context, output, examples, checkpoint, shown, f"validate {arm.name}")

@@ -33,16 +33,14 @@ def with_cases(round: Round) -> Iterator[Demonstration]:
     count = round.plan.answer_epochs * len(round.examples) // (shown.k + 1) if shown.k else 0
     some: list[Example] = sorted(round.examples, key=lambda one: unit_hash(seed, one.id))[:count]
     for example, cases in zip(some, round.context.retriever.cases(some, shown), strict=True):
-        prompt, response = (
-            round.prompt_builder.with_cases(example, cases, shown),
-            known_response(round.task, example),
-        )
+        prompt = round.prompt_builder.with_cases(example, cases, shown)
+        response = known_response(round.task, example)
         # Each image costs as much as many rows.
         if cases and response and not images_of(prompt):
             picked = {case.question for case in cases}
-            yield Demonstration(
-                prompt=prompt,
-                completion=[{"role": "assistant", "content": response}],
+            yield Demonstration.of(
+                prompt,
+                response,
                 example_id=example.id,
                 kind="with_cases",
                 taught_turns=tuple(

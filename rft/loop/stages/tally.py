@@ -27,7 +27,7 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
     verdicts: Counter[str] = Counter()
     outcomes: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
     reflected = files.reflections.exists()
-    waves = files.exploration.read() if files.exploration.exists() else None
+    waves = files.exploration.get()
     streams = (by_problem(examples, file) for file in (files.attempts, files.retries))
     for attempts, retries, reflections in zip(*streams, by_problem(examples, files.reflections), strict=True):
         verdicts.update(attempt.grade.verdict for attempt in attempts)
@@ -57,7 +57,7 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
         reflections=screened.total(),
         screened={reason: count for reason, count in screened.items() if reason},
         pairs={source: sources[source] for source in (*SOURCES, *sources)},
-        dropped=files.dropped.read() if files.dropped.exists() else {},
+        dropped=files.dropped.get() or {},
         chosen_tokens=round(fmean([chosen for _, chosen, _ in shapes] or [0]), 1),
         rejected_tokens=round(fmean([rejected for _, _, rejected in shapes] or [0]), 1),
         trained_pairs=log.read().pairs if log.exists() else 0,

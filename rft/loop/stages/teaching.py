@@ -10,7 +10,7 @@ from typing import Any
 from rft.core.disk.files import publish, write_lines
 from rft.core.identity import unit_hash
 from rft.core.trace_format import as_trace
-from rft.core.types import Demonstration, Message, PreferencePair, images_of
+from rft.core.types import Demonstration, Message, PreferencePair
 from rft.loop.feedback import is_correction
 from rft.loop.schedule import Schedule
 from rft.loop.stages import start
@@ -197,10 +197,5 @@ def _correct_responses(round: Round) -> Iterator[Demonstration | str]:
         if response is None:
             yield "no_correct_answer"
         else:
-            yield Demonstration(
-                prompt=prompt,
-                completion=[{"role": "assistant", "content": response}],
-                example_id=example.id,
-                kind="gold" if found is None or example.response else "solved",
-                images=images_of(prompt) or None,
-            )
+            kind = "gold" if found is None or example.response else "solved"
+            yield Demonstration.of(prompt, response, example_id=example.id, kind=kind)

@@ -82,10 +82,8 @@ class Calling:
         return write_calls(calls, text.strip()) if calls else None
 
     def _passes_trial(self) -> bool:
-        called, result = (
-            Message(role="assistant", content=write_calls([_TRIAL])),
-            Message(role="tool", content=_SENTINEL),
-        )
+        called = Message(role="assistant", content=write_calls([_TRIAL]))
+        result = Message(role="tool", content=_SENTINEL)
         whole = self._apply(structured_turns([_ASKED, called, result]), True, _TOOLS)
         if "rfttool" not in whole or _SENTINEL not in whole:
             return False

@@ -12,6 +12,8 @@ import jinja2
 from rft.core.hub import local_file
 
 THINK, END_THINK = "<think>", "</think>"
+THINKING_TOKENS, HOSTED_THINKING_TOKENS = 8192, 16_384
+"""Room for it. A hosted model may reason without showing it."""
 
 _SWITCHES = {
     "enable_thinking": (True, False),

@@ -29,10 +29,8 @@ def pack_forward(model: Any) -> None:
         if not kwargs.get("fused_lm_head"):
             return padded_forward(*args, **kwargs)
         tokens, labels = kwargs["input_ids"], kwargs["labels"][:, 1:]
-        starts, lengths = (
-            kwargs["attention_mask"].argmax(1).tolist(),
-            kwargs["attention_mask"].sum(1).tolist(),
-        )
+        starts = kwargs["attention_mask"].argmax(1).tolist()
+        lengths = kwargs["attention_mask"].sum(1).tolist()
         # A row's last token is scored, but nothing is predicted from it.
         rows = [
             row[start : start + length - 1]

@@ -6,7 +6,7 @@ from typing import Any
 
 from rft.core.errors import InputError
 from rft.core.tools.calls import for_people
-from rft.core.types import Case, Lesson
+from rft.core.types import Lesson
 from rft.memory.overview.browsing import kind_of_lesson, written_first
 from rft.memory.overview.weaknesses import clusters_of, describe
 from rft.memory.records import Entry
@@ -16,7 +16,7 @@ from rft.report.run.thumbnails import Thumbnails
 from rft.report.wording import clip
 from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder
-from rft.tasks.presentation import Presentation
+from rft.tasks.presentation import Presentation, as_case
 
 _MOST_LESSONS = 20_000
 _MOST_EFFECTS = 5
@@ -100,11 +100,10 @@ def shown_cases(
     """What the model read of these lessons when the held-out set was measured."""
     now, cases, texts = {one.id: one for one in memory.lessons}, {}, []
     for one in (memory.as_measured[id] for id in dict.fromkeys(ids) if id in now):
-        response = one.response or one.answer
-        case = Case(
-            lesson_id=one.id, question=one.question, answer=one.answer, response=response, lesson=one.lesson
+        case = as_case(one)
+        texts.append(
+            {"question": one.question, "response": case.response, "lesson": presentation.advice(case)}
         )
-        texts.append({"question": one.question, "response": response, "lesson": presentation.advice(case)})
         cases[one.id] = {"images": thumbnails.places(one.images), "edited": one != now[one.id]}
     return {id: case | own for (id, case), own in zip(cases.items(), _fitted(texts), strict=True)}
 

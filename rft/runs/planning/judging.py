@@ -12,12 +12,13 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Generator, Request
 from rft.core.identity import digest
+from rft.models.generation.thinking import HOSTED_THINKING_TOKENS, THINKING_TOKENS
 from rft.models.generation.turns import take_turn
 from rft.tasks.judge import HostedJudge
 from rft.tasks.prompted import Judge
 from rft.tasks.verdicts import PaidVerdicts
 
-_VERDICT_TOKENS, _LOCAL_THINKING_TOKENS, _HOSTED_THINKING_TOKENS = 256, 8192, 16_384
+_VERDICT_TOKENS = 256
 _MOST_VERDICTS = 10_000
 
 
@@ -29,19 +30,12 @@ def judge_of(config: Config) -> Judge:
     from rft.models.generation.chat import ChatFormat
     from rft.models.generation.local.policy import TransformersPolicy
 
-    model = replace(config.model, trust_remote_code=False)
-    if reflector.kind == "model":
-        model = replace(
-            model,
-            name=reflector.name,
-            chat_template_kwargs=reflector.chat_template_kwargs,
-            processor_kwargs={},
-            thinks=None,
-        )
+    model = config.reflector_model if reflector.kind == "model" else config.model
+    model = replace(model, trust_remote_code=False)
     if not model.name:
         raise InputError("task=judge needs a model to grade. Name one with reflector=model or server.")
     chat = ChatFormat(model, "reflector.name" if reflector.kind == "model" else "model.name")
-    tokens = reflector.max_tokens or _VERDICT_TOKENS + _LOCAL_THINKING_TOKENS * chat.thinks
+    tokens = reflector.max_tokens or _VERDICT_TOKENS + THINKING_TOKENS * chat.thinks
     policy = TransformersPolicy(model, BackendSettings(), chat, lambda _: None)
     return Judge(_LocalJudge(policy), tokens, chat.thinks)
 
@@ -66,8 +60,7 @@ def _hosted(config: Config) -> HostedJudge:
         # Measuring a finished run again is work of its own.
         counts_saved=not (run / "summary.json").exists(),
     )
-    # It may reason without showing it.
-    tokens = reflector.max_tokens or _VERDICT_TOKENS + _HOSTED_THINKING_TOKENS
+    tokens = reflector.max_tokens or _VERDICT_TOKENS + HOSTED_THINKING_TOKENS
     endpoint = Endpoint(str(reflector.name), reflector, "reflector")
     return HostedJudge(endpoint, tokens, thinks=True, name=str(reflector.name), paid=paid)
 

@@ -1,12 +1,10 @@
 """Everything that can be known, and refused, before any weights load."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import jinja2
 
-from rft.core.config.model import ModelSettings
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.tools.calls import tools_of
@@ -14,22 +12,14 @@ from rft.core.types import Example, shown_images
 from rft.models.generation.chat import ChatFormat
 from rft.runs.planning.plan import Plan
 from rft.runs.planning.problems import Problems
-from rft.runs.planning.settling import THOUGHT_OUT_TOKENS, make_plan
+from rft.runs.planning.settling import make_plan, thinking_tokens
 
-_HOSTED_THINKING_TOKENS = 16_384
 _REFLECTION_TOKENS = 192
 _MEMORY_TOKENS = 1536
 # Around the cases or a reflection: headings and the like.
 _FRAME_TOKENS = 64
 _LONGEST_SHOWN_REFLECTION = 2048
 _INSTRUCTION_END = 100
-
-
-def thinking_tokens(chat: ChatFormat | None) -> int:
-    """Room for it. Without a `chat` the model is hosted, and may reason without showing it."""
-    if chat is None:
-        return _HOSTED_THINKING_TOKENS
-    return min(THOUGHT_OUT_TOKENS, chat.context_length // 2) * chat.thinks
 
 
 class TokenLimits:
@@ -53,7 +43,7 @@ class TokenLimits:
         self.chat = ChatFormat(config.model) if config.model.name else None
         self.reflector_chat = self.chat
         if self.reflects and config.reflector.kind == "model":
-            self.reflector_chat = ChatFormat(self.reflector_model, "reflector.name")
+            self.reflector_chat = ChatFormat(config.reflector_model, "reflector.name")
         elif config.reflector.kind == "server":
             self.reflector_chat = None
         self._check_images()
@@ -70,17 +60,6 @@ class TokenLimits:
     @property
     def answer_tokens(self) -> int:
         return self.plan.answer_tokens
-
-    @property
-    def reflector_model(self) -> ModelSettings:
-        reflector = self.config.reflector
-        return replace(
-            self.config.model,
-            name=reflector.name,
-            chat_template_kwargs=reflector.chat_template_kwargs,
-            processor_kwargs={},
-            thinks=None,
-        )
 
     @cached_property
     def prompt_lengths(self) -> list[int]:

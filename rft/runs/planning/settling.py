@@ -8,12 +8,11 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.generation import Constraint, Decoding
 from rft.models.generation.chat import ChatFormat
+from rft.models.generation.thinking import HOSTED_THINKING_TOKENS, THINKING_TOKENS
 from rft.runs.planning.plan import Plan
 from rft.runs.planning.problems import Problems
 from rft.tasks.kinds import kind_of
 from rft.tasks.presentation import LEVERS, Presentation
-
-THOUGHT_OUT_TOKENS = 8192
 
 _REASONING_TOKENS = 512
 _SHORT_ANSWER_MARGIN = 16
@@ -86,6 +85,11 @@ def pair_sources(config: Config, thinks: bool, reasons: bool, checker_only: bool
         # answer alone, and runs far past the longest in the data, was not.
         truncated = not (thinks or reasons or checker_only or config.sampling.max_tokens)
     return gold, truncated
+
+
+def thinking_tokens(chat: ChatFormat | None) -> int:
+    """Without a `chat` the model is hosted."""
+    return min(THINKING_TOKENS, chat.context_length // 2) * chat.thinks if chat else HOSTED_THINKING_TOKENS
 
 
 def epochs_to_see(wanted: int, rows: int) -> float:
@@ -161,7 +165,7 @@ def _shortcuts(config: Config, problems: Problems, in_waves: bool, thinks: bool)
 
 def _attempt_tokens(problems: Problems, chat: ChatFormat | None, form: Constraint | None) -> int:
     if chat and chat.thinks:
-        return min(THOUGHT_OUT_TOKENS, chat.context_length // 2)
+        return thinking_tokens(chat)
     if chat is None or problems.task.reasoning:
         return _REASONING_TOKENS
     known = (*problems.splits.train, *problems.splits.earlier)

@@ -82,7 +82,7 @@ def count_records(path: Path) -> int | None:
 
 
 def _without(run: RunFolder, parts: Parts) -> dict[str, Entry]:
-    entries = inventory_of(run).read() if run.inventory.exists() else {}
+    entries = inventory_of(run).get() or {}
     return {name: entry for name, entry in entries.items() if not within(name, parts)}
 
 

@@ -335,7 +335,7 @@ def _implied_by_results(run: RunFolder) -> Iterator[tuple[Path, int]]:
     """The files that a run's own counts speak of, and their least records."""
     if run.has_begun():
         yield run.split("train").path, 1
-    summary = run.summary.read() if run.summary.exists() else None
+    summary = run.summary.get()
     numbers = range(1, run.rounds_begun() + 1)
     stored = (file.read() for number in numbers if (file := run.round(number).result).exists())
     for result in summary.rounds if summary else stored:

@@ -7,8 +7,7 @@ from rft.core.disk.places import alias
 from rft.memory.embedders.text import SentenceEmbedder, image_embedder_of
 from rft.memory.memory import Memory
 from rft.memory.records import Entry
-from rft.method.retrieval import as_case
-from rft.tasks.presentation import Presentation
+from rft.tasks.presentation import Presentation, as_case
 
 
 def save_lessons(memory: Memory, folder: Path, shown: Presentation | None) -> int:
@@ -22,5 +21,5 @@ def save_lessons(memory: Memory, folder: Path, shown: Presentation | None) -> in
 
 
 def _as_shown(entry: Entry, shown: Presentation) -> Entry:
-    advice = shown.advice(as_case(entry.lesson, None))
+    advice = shown.advice(as_case(entry.lesson))
     return Entry(replace(entry.lesson, lesson=advice, reflection="", wrong_answer=""), vector=entry.vector)

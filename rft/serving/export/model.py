@@ -11,6 +11,7 @@ from rft.core.config.model import ModelSettings
 from rft.core.disk.files import RecordFile, write_lines
 from rft.core.disk.places import alias
 from rft.core.errors import InputError
+from rft.core.hub import local_file
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
@@ -142,13 +143,10 @@ def _save_whole(base: ModelSettings, checkpoint: Path | None, dtype: Dtype | Non
 
 
 def _save_tokenizer(chat: ChatFormat, base: str, folder: Path) -> None:
-    from huggingface_hub import try_to_load_from_cache
-
     (chat.vision.processor if chat.vision else chat.tokenizer).save_pretrained(folder)
     for name in _PROCESSOR_FILES if chat.vision else ():
         # rft loads a processor without its video part, which transformers would then miss.
-        own = str(Path(base, name)) if Path(base).is_dir() else try_to_load_from_cache(base, name)
-        if isinstance(own, str) and Path(own).exists():
+        if own := local_file(base, name):
             shutil.copyfile(own, folder / name)
 
 

@@ -111,9 +111,7 @@ class Rounds:
             if feedback.lesson:
                 wrong = Attempt(example_id=example.id, response=feedback.response, grade=Grade("wrong"))
                 turns = prepare([_asking_for_review(example, [wrong], task), *_said(feedback.lesson)])
-                texts = {"instruction": turns[0]["content"], "response": turns[1]["content"]}
-                columns = texts | {"error_type": "other", "round": 0}
-                yield Row(example=example, kind=FEEDBACK, chats={"messages": turns}, columns=columns)
+                yield _instruction(example, FEEDBACK, turns, error_type="other", round=0)
         for number, files in self._latest_first():
             streams = by_problem(train, files.attempts), by_problem(train, files.reflections)
             for example, attempts, reflections in zip(train, *streams, strict=True):
@@ -122,14 +120,8 @@ class Rounds:
                         yield flaw
                         continue
                     asked = _asking_for_review(example, failures(attempts), task)
-                    turns = prepare([asked, Message(role="assistant", content=_review(reflection))])
-                    texts = {"instruction": turns[0]["content"], "response": turns[1]["content"]}
-                    yield Row(
-                        example=example,
-                        kind=reflection.error_type,
-                        chats={"messages": turns},
-                        columns=texts | {"error_type": reflection.error_type, "round": number},
-                    )
+                    turns, kind = prepare([asked, *_said(_review(reflection))]), reflection.error_type
+                    yield _instruction(example, kind, turns, error_type=kind, round=number)
 
     def _corrections(self) -> Iterator[tuple[Example, Feedback, list[Message], str]]:
         """Users' corrections of an answer that they saw, each with its prompt and the right response."""
@@ -155,6 +147,11 @@ def _said(text: str) -> list[Message]:
     return [Message(role="assistant", content=text)]
 
 
+def _instruction(example: Example, kind: str, turns: list[Message], **columns: str | int) -> Row:
+    texts = {"instruction": turns[0]["content"], "response": turns[1]["content"]}
+    return Row(example=example, kind=kind, chats={"messages": turns}, columns=texts | columns)
+
+
 def _without_own_thinking(trace: Demonstration, example: Example, task: Task) -> Demonstration | str:
     """A thinking model's answers hold `<think>`, which would lie inside the trace's own tags."""
     parts = parts_of(trace.completion[0]["content"])
@@ -163,7 +160,7 @@ def _without_own_thinking(trace: Demonstration, example: Example, task: Task) ->
     plain = Trace(*texts)
     if plain != parts and not task.grade(example, str(plain)).correct:
         return "grader_refuses_trace"
-    return replace(trace, completion=[Message(role="assistant", content=str(plain))])
+    return replace(trace, completion=_said(str(plain)))
 
 
 def _flaw(example: Example, reflection: Reflection) -> str | None:

@@ -10,7 +10,7 @@ from rft.core.errors import InputError
 from rft.core.types import Case, Example
 from rft.tasks.custom.user_function import load_function
 from rft.tasks.protocol import Repairable, Reusable, Task
-from rft.tasks.workers.worker import Worker, WorkerError
+from rft.tasks.workers.worker import Worker
 
 _PARAMETERS = {"repair": ("question", "response"), "reuse": ("question", "case")}
 
@@ -38,11 +38,7 @@ class Shortcuts:
 
     def try_loading(self) -> None:
         for hook, worker in self._workers.items():
-            try:
-                worker.start()
-            except WorkerError as error:
-                raise InputError(f"task.{hook}={self._specs[hook]} cannot be used: {error}.") from None
-            worker.close()
+            worker.try_starting(f"task.{hook}={self._specs[hook]}")
 
     def repair(self, example: Example, response: str) -> list[str]:
         if worker := self._workers.get("repair"):

@@ -10,7 +10,7 @@ from rft.core.types import Example, Grade
 from rft.tasks.prompted import TaskSetup, brief
 from rft.tasks.reading.extraction import final_answer, unwrap
 from rft.tasks.workers.checked import CheckedTask, width
-from rft.tasks.workers.worker import Worker, WorkerError
+from rft.tasks.workers.worker import Worker
 
 
 @dataclass(kw_only=True)
@@ -31,7 +31,9 @@ class CustomTask(CheckedTask):
 def build(setup: TaskSetup) -> CustomTask:
     worker = _worker(setup.settings, setup.examples)
     if setup.grades:
-        _try_loading(worker, setup.settings.function)
+        if not setup.settings.function:
+            raise InputError("task=custom needs a grader. Name it, as in task.function=grader.py:grade.")
+        worker.try_starting(f"task.function={setup.settings.function}")
     return CustomTask(instruction=setup.instruction(), reasoning=setup.reasoning, worker=worker)
 
 
@@ -47,13 +49,3 @@ def _worker(settings: TaskSettings, examples: Sequence[Example]) -> Worker:
         calls=settings.name == "tools",
         columns=sorted({column for example in examples for column in example.columns}),
     )
-
-
-def _try_loading(worker: Worker, function: str | None) -> None:
-    if not function:
-        raise InputError("task=custom needs a grader. Name it, as in task.function=grader.py:grade.")
-    try:
-        worker.start()
-    except WorkerError as error:
-        raise InputError(f"task.function={function} cannot be used: {error}.") from None
-    worker.close()

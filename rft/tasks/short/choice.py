@@ -90,11 +90,9 @@ class ChoiceTask(PromptedTask):
         return Constraint("options", "several" * self.several)
 
     def grade(self, example: Example, response: str) -> Grade:
-        expected, options, final = (
-            self.written_answer(example),
-            options_of(example),
-            committed_answer(response),
-        )
+        expected = self.written_answer(example)
+        options = options_of(example)
+        final = committed_answer(response)
         if is_lettered(example):
             several = _chosen_letters(final, options) if self.several or ", " in expected else None
             given = several or _chosen_letter(final, options) or verdict(final, partial(_masked, options))

@@ -58,6 +58,14 @@ class Worker:
         with self._places:
             self._give_back(self._take())
 
+    def try_starting(self, setting: str) -> None:
+        """Refuses the user's `setting` if what it names does not load."""
+        try:
+            self.start()
+        except WorkerError as error:
+            raise InputError(f"{setting} cannot be used: {error}.") from None
+        self.close()
+
     def call(self, **arguments: Any) -> Any:
         with self._places:
             process = self._take()
