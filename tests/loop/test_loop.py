@@ -40,7 +40,7 @@ def test_lessons_turn_unsolved_problems_into_pairs(scripted_run, tmp_path, capsy
     assert summary.recommended == "dpo+memory"
 
     stored = json.loads((tmp_path / "run" / "summary.json").read_text())
-    assert stored["format"] == 1
+    assert stored["format"] == 2
     assert list(stored["eval"]) == ["base", "memory", "dpo", "dpo+memory"]
     assert {"sample", "reflect", "retry", "train", "evaluate"} <= stored["seconds"].keys()
     for pair in RunFolder(tmp_path / "run").round(1).pairs:
