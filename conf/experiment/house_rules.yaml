@@ -1,0 +1,13 @@
+# @package _global_
+# Questions in a firm's own words, which only a few examples explain. Sized for two cores.
+# data.train=builtin:house_rules_large has forty words over four tables.
+defaults:
+  - override /task: sql
+
+rounds: 1
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+task:
+  database: ${data.train}
+data:
+  train: builtin:house_rules
