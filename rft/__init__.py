@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Every submodule is private and 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rft.core.errors import InputError, ServerError
+from rft.core.errors import InputError, ServerError, WaitingForReplies
 from rft.core.results import Accuracy, RoundResult, RunSummary
 from rft.core.types import Attempt, Example, Grade, Lesson, PreferencePair, Reflection
 from rft.tasks.protocol import Task
@@ -34,6 +34,7 @@ __all__ = [
     "RunSummary",
     "ServerError",
     "Task",
+    "WaitingForReplies",
     "load",
     "train",
 ]

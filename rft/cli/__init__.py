@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rft.cli.parser import TRUST_FLAG
-from rft.core.errors import InputError, ServerError, nearest
+from rft.core.errors import InputError, ServerError, WaitingForReplies, nearest
 from rft.core.process import TRUST_VARIABLE
 from rft.core.terminal import printable
 
@@ -32,7 +32,7 @@ _WITHOUT_MODELS = ("review", "check", "report", "grade", "memory")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 the user's input is wrong, 1 anything else."""
+    """Exit status: 0 done, 2 the user's input is wrong, 3 waiting for replies, 1 anything else."""
     command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
         print("rft: reflection fine-tuning. A model learns from its own mistakes.\n")
@@ -64,6 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, ServerError) as error:
         print(f"rft: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except WaitingForReplies as waiting:
+        print(printable(str(waiting)), file=sys.stderr)
+        return 3
     except KeyboardInterrupt:
         return 1
     except BrokenPipeError:

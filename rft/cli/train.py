@@ -18,6 +18,7 @@ With no data it runs the quickstart. In a used run_dir it goes on where that run
   backend=server backend.url=URL                          or a vLLM server that you run
   reflector=model reflector.name=ID_OR_FOLDER             another model reflects
   reflector=server reflector.url=URL reflector.name=NAME  or an OpenAI-compatible service
+  reflector=batch reflector.name=NAME                     or one that answers files of requests
   method=reflect|memory_only|cases_only                   the method, or a control
         |plain_dpo|rejection_sampling|sft_gold|...
   data.worked=FILE                                        a few correct responses to start from

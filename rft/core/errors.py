@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 # Not a context variable, since errors are also raised in worker threads.
 _own_names: list[Mapping[str, str]] = [{}]
@@ -14,6 +15,17 @@ class InputError(Exception):
 
 class ServerError(Exception):
     """A model server, or a training process, failed in the middle of a run. The command exits with 1."""
+
+
+class WaitingForReplies(Exception):
+    """With `reflector=batch`, the run goes on once the file `replies` answers `requests`. It exits with 3."""
+
+    def __init__(self, message: str, requests: Path, replies: Path) -> None:
+        super().__init__(message, requests, replies)
+        self.requests, self.replies = requests, replies
+
+    def __str__(self) -> str:
+        return self.args[0]
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -33,6 +33,11 @@ def check_config(config: Config) -> None:
     config = with_run_settings(config)
     if config.model.name is None:
         raise InputError("There is no model to diagnose. Name one with model.name.")
+    if config.reflector.answers_later and config.diagnose.judge:
+        raise InputError(
+            "A diagnosis cannot wait for reflector=batch. Use reflector=server or reflector=model, "
+            "or diagnose.judge=false."
+        )
     asked = config.diagnose.chosen_conditions()
     if _memory(config) is None and "lessons" in asked and config.diagnose.conditions != "all":
         raise InputError("The condition lessons needs a memory. Add memory.bank or diagnose.run.")

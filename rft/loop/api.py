@@ -24,6 +24,7 @@ def train(config: ConfigSource = None) -> RunSummary:
 
     `config` is a list of overrides as on the command line, `["task=labels", "data.train=rows.csv"]`, or a
     mapping with nested or dotted keys. Without it, the quickstart runs. Bad input raises `InputError`.
+    With `reflector=batch` it raises `WaitingForReplies`; call it again once they are there.
     """
     quieten_libraries()
     return run_config(load_config(config))

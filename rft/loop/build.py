@@ -22,6 +22,7 @@ from rft.memory.memory import Memory
 from rft.method.setup import open_policy, open_reflector
 from rft.models.generation import backends
 from rft.models.generation.chat import ChatFormat
+from rft.models.generation.remote.batches import require_replies
 from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import Trainer
 from rft.runs.config.checks import to_config
@@ -50,6 +51,8 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
     """`stored` stands in for the data's files, which a run that is resumed no longer needs."""
     run = RunFolder(config.run_dir)
     run.refuse_foreign()
+    if config.reflector.answers_later and not run.summary.exists():
+        require_replies(run.batch, run.resume_command)
     if run.has_untrained_start() and changed_settings(to_config(stored_values(run)), config):
         with run.locked():
             run.drop_start()
@@ -116,7 +119,8 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
             reflector=reflector,
             trainer=make_trainer(config, limits.chat, progress) if config.trains and limits.chat else None,
             problems_per_part=PROBLEMS_PER_PART[backend],
-            swaps_slowly=backend == "vllm" and config.reflector.kind == "model",
+            swaps_slowly=config.reflector.answers_later
+            or (backend == "vllm" and config.reflector.kind == "model"),
         )
         stack.callback(context.tracker.close)
         yield context

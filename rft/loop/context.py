@@ -1,5 +1,6 @@
 """A run's parts, put together."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ class RunContext:
     problems_per_part: int
     """How much work a crash can cost."""
     swaps_slowly: bool = False
-    """Whether each turn of the reflector costs two starts of vLLM."""
+    """Whether each turn of the reflector costs two starts of vLLM, or an exchange of files."""
 
     @property
     def plan(self) -> Plan:
@@ -103,7 +104,9 @@ class RunContext:
             with self.timed(stage):
                 return list(work(batch, tick))
 
-        fill(output, items, timed, size=self.problems_per_part, progress=self.progress, title=title or stage)
+        is_one_exchange = stage == "reflect" and self.config.reflector.answers_later
+        size = sys.maxsize if is_one_exchange else self.problems_per_part
+        fill(output, items, timed, size=size, progress=self.progress, title=title or stage)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

@@ -13,11 +13,12 @@ def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | 
     instruction = "the task's instruction" + ", with the database's schema" * has_database
     images = ", images" * any(map(shown_images, problems.everything))
     asked = f"with their earlier turns, options, tools{images} and answers or references"
-    if reflector.kind == "server" and config.reflects:
+    if reflector.is_remote and config.reflects:
+        receiver = reflector.url or f"wherever you send the run's batch files for {reflector.name}"
         quoted = "rows of the database" if has_database else "the expected answer, tests and their output"
         quoted += ", or whatever your grader writes" * bool(config.task.function)
         yield from _notice(
-            f"{reflector.url}, the reflector, in at most {calls:,} calls",
+            f"{receiver}, the reflector, in at most {calls:,} calls",
             instruction,
             f"training problems, {asked}",
             "the model's responses, and any that the data has logged",

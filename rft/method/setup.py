@@ -15,6 +15,7 @@ from rft.memory.memory import Memory
 from rft.method.retrieval import Retriever
 from rft.models.generation import backends
 from rft.models.generation.remote.api_key import with_own_keys
+from rft.models.generation.remote.batches import Batches
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.store.folder import RunFolder
 
@@ -47,7 +48,7 @@ def open_policy(
 def open_reflector(
     limits: TokenLimits, policy: Generator | None, backend: str, progress: Progress, *, log: Path
 ) -> Generator | None:
-    """The policy itself, a server or another local model; None where nothing reflects."""
+    """The policy itself, a server, batches or another local model; None where nothing reflects."""
     config = limits.config
     if not limits.reflects:
         return None
@@ -55,6 +56,9 @@ def open_reflector(
         from rft.models.generation.remote.endpoint import Endpoint
 
         return Endpoint(str(config.reflector.name), with_own_keys(config).reflector, "reflector")
+    if config.reflector.kind == "batch":
+        run = RunFolder(config.run_dir)
+        return Batches(str(config.reflector.name), run.batch, run.resume_command, progress.say)
     if config.reflector.kind == "self" or limits.reflector_chat is None:
         return policy
     if backend == "server":

@@ -28,6 +28,7 @@ def test_every_shipped_config_composes(path):
     group = path.parent.name
     needs = {
         "reflector=model": ["reflector.name=other"],
+        "reflector=batch": ["reflector.name=other"],
         "reflector=server": ["reflector.name=other", "reflector.url=http://localhost:8000/v1"],
         "backend=server": ["backend.url=http://localhost:8000/v1"],
     }.get(f"{group}={path.stem}", ["data.train=rows.json"] * path.stem.startswith("reason_rft"))

@@ -19,20 +19,30 @@ _USUAL_ROUNDS, _USUAL_TEMPERATURE, _USUAL_CALLS = 2, 0.8, 2000
 
 @dataclass
 class ReflectorSettings(ServerSettings):
-    kind: str = one_of("self", "model", "server")
-    """Who reflects, written `reflector=KIND`: the policy, another local `model`, or a `server`."""
+    kind: str = one_of("self", "model", "server", "batch")
+    """Who reflects, written `reflector=KIND`: the policy, a local `model`, a `server`, or `batch` files."""
     name: str | None = None
-    """That model's Hub id or folder, or its name on the server."""
+    """That model's Hub id or folder, or its name on the server or in a batch."""
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     """For `reflector=model`: given to its chat template."""
     temperature: float = number(0.7, ge=0, le=2)
     """Of reflections and corrections."""
     max_tokens: int | None = number(None, ge=1)
-    """Of one reply; by default 192, and 8,192 more for a thinking model or 16,384 for a server."""
+    """Of one reply; by default 192, and 8,192 more for a thinking model or 16,384 for a remote one."""
     max_prompt_tokens: int = number(2048, ge=256)
     """Of one request for a reflection. Longer texts lose their middle."""
     max_calls: Any = "auto"  # int | str | None
     """Per round; null for no cap. `auto` is 2,000, or few where the policy's own lessons are not shown."""
+
+    @property
+    def is_remote(self) -> bool:
+        """It runs elsewhere, so its tokenizer is not known, and what it is asked leaves the machine."""
+        return self.kind in ("server", "batch")
+
+    @property
+    def answers_later(self) -> bool:
+        """Each call stops the run, so calls must be few and large."""
+        return self.kind == "batch"
 
     @property
     def most_calls(self) -> int | None:

@@ -19,7 +19,7 @@ from rft.method.sampling import Draw, Sampler, Tick, failures
 from rft.tasks.references import is_teachable
 
 _PROBLEMS_AT_ONCE = 16
-# vLLM takes minutes to start, and answers many problems almost as quickly as a few.
+# vLLM takes minutes to start, and a batch hours. Either answers many problems almost as quickly as a few.
 _AT_ONCE_IN_SLOW_TURNS = (128, math.inf)
 _FRUITLESS_BATCHES = 3
 

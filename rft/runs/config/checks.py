@@ -146,6 +146,13 @@ def _check_combinations(config: Config) -> None:
         raise InputError(
             "reflector=server needs reflector.url, and the model's name there as reflector.name."
         )
+    if reflector.kind == "batch" and not reflector.name:
+        raise InputError("reflector=batch needs reflector.name: the model that will answer the requests.")
+    if reflector.answers_later and kind_of(config.task.name).needs_judge:
+        raise InputError(
+            "task=judge needs each verdict at once, which reflector=batch cannot give. "
+            "Use reflector=server or reflector=model."
+        )
     if reflector.url and reflector.kind != "server":
         raise InputError("reflector.url needs reflector=server. Add it.")
     if (config.backend.name == "server") != bool(config.backend.url):

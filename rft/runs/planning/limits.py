@@ -44,7 +44,7 @@ class TokenLimits:
         self.reflector_chat = self.chat
         if self.reflects and config.reflector.kind == "model":
             self.reflector_chat = ChatFormat(config.reflector_model, "reflector.name")
-        elif config.reflector.kind == "server":
+        elif config.reflector.is_remote:
             self.reflector_chat = None
         self._check_images()
         if config.warmup.traces and self.chat and self.chat.thinks:

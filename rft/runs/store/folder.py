@@ -119,6 +119,7 @@ class RunFolder(WorkFolder):
         self.tensorboard = self.path / "tensorboard"
         self.memory = self.path / "memory"
         self.feedback = FeedbackFolder(self.path / "feedback")
+        self.batch = self.path / "batch"
         self.served = self.path / "served"
         self.bank = RecordFile(self.path / "bank.json", dict[str, int])
         self.plan = RecordFile(self.path / "plan.json", Plan)
