@@ -43,6 +43,7 @@ def problems(house: House, split: str, count: int, seed: int) -> list[Problem]:
     with closing(sqlite3.connect(house.database())) as connection:
         drawer = _Drawer(house, connection, "train", seed)
         examples = drawer.examples()
+        stream: Iterator[Problem | None]
         if split == "train":
             stream = itertools.chain(examples, drawer.more_like(examples))
         else:
@@ -91,12 +92,14 @@ class _Drawer:
         shown = {(example.rules, example.shape) for example in examples}
         rules = self._house.rules
         pairs = [pair for pair in itertools.combinations(rules, 2) if _go_together(*pair)]
+        ones: Iterator[tuple[Rule, ...]]
+        twos: Iterator[tuple[Rule, ...]]
         ones = itertools.cycle([(rule,) for rule in self._rng.sample(rules, len(rules))])
         twos = itertools.cycle(self._rng.sample(pairs, len(pairs)))
         for source in itertools.cycle((ones, ones, twos)):
             problem = None
             while not problem:
-                words: tuple[Rule, ...] = next(source)
+                words = next(source)
                 shapes = [shape for shape in self._shapes(words[0].table) if (words, shape) not in shown]
                 yield (problem := self._draw(self._tables[words[0].table], shapes, words))
 
