@@ -51,7 +51,8 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
     """`stored` stands in for the data's files, which a run that is resumed no longer needs."""
     run = RunFolder(config.run_dir)
     run.refuse_foreign()
-    if config.reflector.answers_later and not run.summary.exists():
+    is_under_way = run.batch.exists() and not run.summary.exists()
+    if is_under_way and not changed_settings(to_config(stored_values(run)), config):
         require_replies(run.batch, run.resume_command)
     if run.has_untrained_start() and changed_settings(to_config(stored_values(run)), config):
         with run.locked():

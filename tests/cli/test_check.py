@@ -140,6 +140,10 @@ def test_it_names_all_that_a_hosted_reflector_gets(check, tmp_path):
     )[2]
     for part in ("127.0.0.1:9", "at most 14 calls", "schema", "rows of the database", "mended", "memory"):
         assert part in notice
+    batch = check(*settings, "reflector=batch", "reflector.name=m", "reflector.max_calls=7", "rounds=2")[1]
+    assert batch.endswith(
+        notice.replace("http://127.0.0.1:9/v1", "wherever you send the run's batch files for m")
+    )
 
 
 @pytest.mark.parametrize(("weights", "is_advised"), [(8e9, True), (80e9, False)])

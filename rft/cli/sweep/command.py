@@ -21,7 +21,7 @@ _FOLDER = "hydra.sweep.dir="
 
 
 def run_sweep(overrides: Sequence[str], command: Command = "train") -> int:
-    """The exit status: 0 if every job finished, else 1."""
+    """The exit status: 0 if every job finished, 3 if the others wait for replies, else 1."""
     sweep, prepared, checked, task, is_grid = _composed(overrides, command)
     jobs = checked if is_grid else []
     with sweep.locked():
@@ -63,6 +63,11 @@ def _composed(overrides: Sequence[str], command: Command) -> tuple[Sweep, list[s
     ]
     if not checked:
         raise InputError("The sweep has no jobs, since one of its ranges is empty. Widen it.")
+    if not is_grid and any(to_config(job.config).reflector.answers_later for job in checked):
+        raise InputError(
+            "A search needs each job's result to choose the next, so it cannot wait for reflector=batch. "
+            "List the values to try, or use reflector=server."
+        )
     sweep = Sweep(str(settings.sweep.dir) if settings.sweep.dir else None)
     task = dataclasses.replace(_task(sweep, checked), fixed_keys=fixed_keys)
     if RunFolder(sweep.path).manifest.exists():
@@ -172,7 +177,11 @@ def _report(sweep: Sweep) -> int:
     with explained(f"Cannot write {sweep.table}", f"Mend that, then: {sweep.resume_command}"):
         write_csv(rows, sweep.table)
     show(f"The table is in {sweep.table}", closing_line(sweep.path))
-    if left := sorted(number for row in rows for number in row.jobs if number not in row.finished):
-        numbers = ", ".join(map(str, left))
+    left = sorted(number for row in rows for number in row.jobs if number not in row.finished)
+    if waiting := {number: requests for number in left if (requests := sweep.awaited(number))}:
+        remark("\n  ".join(["These requests are waiting for replies:", *map(str, waiting.values())]))
+        remark(f"Save each N.replies.jsonl beside its N.requests.jsonl, then: {sweep.resume_command}")
+    if failed := [number for number in left if number not in waiting]:
+        numbers = ", ".join(map(str, failed))
         remark(f"rft: these jobs did not finish: {numbers}. To try them again: {sweep.resume_command}")
-    return 1 if left else 0
+    return 1 if failed else 3 if waiting else 0

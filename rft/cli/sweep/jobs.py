@@ -21,7 +21,7 @@ from omegaconf import DictConfig
 
 from rft.cli.sweep.gpus import gpus_needed, taken
 from rft.core.config.schema import Config
-from rft.core.errors import InputError, ServerError
+from rft.core.errors import InputError, ServerError, WaitingForReplies
 from rft.core.terminal import remark
 from rft.runs.config.checks import flatten, refuse_idle_keys, to_config
 from rft.runs.config.compose import from_hydra
@@ -81,6 +81,8 @@ class Launch:
             status, metric = self._wait_for_child(sweep, job.number, own)
         if sweep.finished(job):
             remark(f"Job {job.number} is done.")
+        elif sweep.awaited(job.number):
+            remark(f"Job {job.number} is waiting for replies.")
         else:
             lines = sweep.log(job.number).read_text(errors="replace").splitlines()
             cause = f"Signal {-status} ended it." if status < 0 else "".join(lines[-1:])
@@ -163,6 +165,8 @@ def run_here(sweep: Sweep, job: Job, resuming: bool) -> float | None:
             metric = summary.validation[summary.recommended].accuracy if summary.recommended else None
     except (InputError, ServerError) as error:
         remark(f"rft: {path}: {error}")
+    except WaitingForReplies as waiting:
+        remark(str(waiting))
     except Exception:
         remark(traceback.format_exc().rstrip())
     if "torch" in sys.modules:

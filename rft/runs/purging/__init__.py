@@ -10,6 +10,7 @@ from rft.core.errors import explained
 from rft.core.terminal import counted
 from rft.memory.memory import Memory as Lessons
 from rft.models.checkpoint import CheckpointFolder
+from rft.runs.purging.batches import erase_from_batches
 from rft.runs.purging.files import erase_traces, files_of, has_traces
 from rft.runs.purging.traces import Traces
 from rft.runs.store.exports import is_export
@@ -64,6 +65,7 @@ def purge(memory: Lessons, lesson_ids: Sequence[str]) -> Purge:
         # A page spells its texts in many ways, and holds its images.
         had_report = run.report.exists()
         run.report.unlink(missing_ok=True)
+        in_batches = erase_from_batches(run.batch, traces)
         files, known = list(files_of(run.path)), 0
         while known != len(traces.ids):
             known = len(traces.ids)
@@ -82,7 +84,7 @@ def purge(memory: Lessons, lesson_ids: Sequence[str]) -> Purge:
             for path in filter(Path.exists, spoilt):
                 erase_traces(path, traces)
         ids = Lessons.purge(memory, *lesson_ids)
-    return Purge(ids, run.path, len(spoilt) + len(whole), traces.also_in, had_report)
+    return Purge(ids, run.path, len(spoilt) + len(whole) + in_batches, traces.also_in, had_report)
 
 
 def _traces(memory: Lessons, lesson_ids: Sequence[str], run: RunFolder | None) -> Traces:

@@ -29,7 +29,7 @@ def anchored(config: Mapping[str, Any], folder: Path, start: Sequence[str]) -> d
     if Path.cwd() in bases:
         return values
     for key, value in values.items():
-        is_served = key == "reflector.name" and values.get("reflector.url")
+        is_served = key == "reflector.name" and values.get("reflector.kind") in ("server", "batch")
         if is_path(key, value) and not is_served:
             places = (f"{base / value}" for base in bases if _is_there(key, base, value))
             values[key] = next(places, value)

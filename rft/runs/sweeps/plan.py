@@ -10,6 +10,7 @@ from filelock import FileLock
 from pydantic import BeforeValidator
 
 from rft.core.disk.files import RecordFile
+from rft.models.generation.remote.batch_files import awaited
 from rft.runs.results.caveats import is_dead_end
 from rft.runs.store import migrate
 from rft.runs.store.folder import RunFolder, WorkFolder
@@ -66,6 +67,11 @@ class Sweep(WorkFolder):
             placed = (dataclasses.replace(job, started_in=job.started_in or here) for job in jobs)
             merged = {job.number: job for job in (*self.jobs(), *placed)}
             self.plan.write([merged[number] for number in sorted(merged)])
+
+    def awaited(self, number: int) -> Path | None:
+        """The file of requests to which the job has no replies yet."""
+        exchange = awaited(self.job(number).batch)
+        return exchange.requests if exchange else None
 
     def finished(self, job: Job) -> bool:
         run = self.job(job.number)

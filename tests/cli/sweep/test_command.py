@@ -17,7 +17,8 @@ from rft.cli.sweep import run_sweep
 from rft.runs.store.folder import RunFolder
 from rft.runs.sweeps.plan import Job, Sweep
 from rft.runs.sweeps.table import Row, sweep_rows, write_csv
-from tests.scripted import MemorisingTrainer, ScriptedPolicy, topic_rows, true_label, write_rows
+from tests.models.generation.batch_service import answer
+from tests.scripted import REFLECTION, MemorisingTrainer, ScriptedPolicy, topic_rows, true_label, write_rows
 
 OPTUNA = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=0")
 
@@ -234,3 +235,16 @@ def test_the_command_line_replaces_a_sweep_in_an_experiment_file(sweep):
     )
     assert sweep("experiment=own", "dpo.beta=0.4,0.5") == 0
     assert [row.setting for row in sweep_rows("s")] == [{"dpo.beta": "0.4"}, {"dpo.beta": "0.5"}]
+
+
+def test_jobs_that_wait_for_replies_have_not_failed(sweep, capsys):
+    batch = ("method=memory_only", "reflector=batch", "reflector.name=strong")
+    assert sweep(*batch, *OPTUNA, "dpo.beta=interval(0.02,0.5)") == 2
+    assert "cannot wait for reflector=batch" in capsys.readouterr().err
+    assert sweep(*batch, "seed=0,1") == 3
+    said = capsys.readouterr().err
+    assert "  s/0/batch/1.requests.jsonl\n  s/1/batch/1.requests.jsonl\n" in said
+    assert "did not finish" not in said and "Traceback" not in said
+    for number, status in enumerate((3, 0)):
+        answer(Path(f"s/{number}/batch/1.requests.jsonl"), lambda body: REFLECTION)
+        assert (main(["resume", "s"]), finished()) == (status, list(range(number + 1)))

@@ -13,9 +13,8 @@ from typing import Any
 from rft.core.disk.encoding import decode
 from rft.core.disk.files import write_lines
 from rft.core.errors import InputError, explained
+from rft.core.terminal import remark
 from rft.models.generation.remote.wire import read_replies
-
-NO_REPLY, EMPTY, OUT_OF_TOKENS = "no reply", "an empty reply", "max_completion_tokens ran out before any text"
 
 _NAME = re.compile(r"([1-9][0-9]*)\.(?:requests|replies)\.jsonl")
 _LONGEST_REASON = 300
@@ -55,19 +54,22 @@ class Exchange:
 
     @cached_property
     def lines(self) -> list[dict[str, Any] | None]:
-        return list(read_records(self.replies))
+        """Of the replies. None for one that is no reply."""
+        return [
+            one if one and one.keys() & {"response", "error"} else None for one in read_records(self.replies)
+        ]
 
     @cached_property
     def received(self) -> dict[str, Reply]:
         """By id. Of several, the first that is an answer."""
         replies: dict[str, Reply] = {}
         for line in filter(None, self.lines):
-            if replies.get(id := line["custom_id"], Reply(fault=NO_REPLY)).fault:
+            if (id := line["custom_id"]) not in replies or replies[id].fault:
                 replies[id] = _reply(line)
         return replies
 
     def reply_to(self, id: str) -> Reply:
-        return self.received.get(id, Reply(fault=NO_REPLY))
+        return self.received.get(id, Reply(fault="no reply"))
 
     def causes(self, ids: Iterable[str]) -> str:
         faults = Counter(self.reply_to(id).fault[:_LONGEST_REASON] for id in ids)
@@ -77,6 +79,11 @@ class Exchange:
 def exchanges_in(folder: Path) -> list[Exchange]:
     numbers = {int(name[1]) for path in folder.glob("*") if (name := _NAME.fullmatch(path.name))}
     return [Exchange(folder, number) for number in sorted(numbers)]
+
+
+def awaited(folder: Path) -> Exchange | None:
+    """The latest, if it has no replies yet."""
+    return next((one for one in exchanges_in(folder)[-1:] if not one.replies.exists()), None)
 
 
 def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
@@ -91,12 +98,10 @@ def read_records(path: Path) -> Iterator[dict[str, Any] | None]:
         return
     with explained(f"Cannot read {path}", "Save it again."):
         data = path.read_bytes()
-    try:
-        text, _ = decode(data, str(path), None if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
-    except InputError:
-        # A file that is cut short can end within a character.
-        text, _ = decode(data.rpartition(b"\n")[0], str(path))
-        text += "\n{"
+    # UTF-8 that is cut short within a character would be taken for another encoding.
+    text, notes = decode(data.rstrip(bytes(range(128, 256))), str(path))
+    for note in notes:
+        remark(note)
     for line in text.split("\n"):
         # Files that are joined without a line break have two records on a line.
         while line := line.strip().removeprefix("\ufeff"):
@@ -120,7 +125,7 @@ def _reply(line: dict[str, Any]) -> Reply:
     if any(one.text.strip() for one in completions):
         return Reply(body)
     ran_out = any(choice.get("finish_reason") == "length" for choice in body["choices"])
-    return Reply(body, OUT_OF_TOKENS if ran_out else EMPTY)
+    return Reply(body, "max_completion_tokens ran out before any text" if ran_out else "an empty reply")
 
 
 def _words(error: Any) -> str:

@@ -12,9 +12,8 @@ from rft.core.errors import InputError, WaitingForReplies
 from rft.core.generation import Completion, Request
 from rft.core.identity import digest
 from rft.core.terminal import counted
-from rft.models.generation.remote.batch_files import EMPTY, OUT_OF_TOKENS, Exchange, Reply, exchanges_in
+from rft.models.generation.remote.batch_files import Exchange, Reply, exchanges_in
 from rft.models.generation.remote.wire import (
-    FILTERED,
     TOO_LONG,
     count_tokens,
     read_replies,
@@ -46,10 +45,10 @@ class Batches:
         history = _History(self._folder)
         if unanswered := {id: one for id, one in zip(ids, sent, strict=True) if id not in history.answers}:
             history.require_replies(self._resume_command)
-            self._say(*history.losses(set(unanswered)))
+            for loss in history.losses(set(unanswered)):
+                self._say(loss)
         if wanted := {id: one for id, one in unanswered.items() if id not in history.given_up}:
-            unwanted, number = _NEVER_SENT | history.unwanted, history.next_number
-            exchange = Exchange(self._folder, number)
+            exchange, unwanted = Exchange(self._folder, history.next_number), _NEVER_SENT | history.unwanted
             exchange.ask({id: request_body(self._model, one, unwanted) for id, one in wanted.items()})
             raise _waiting(exchange, self._resume_command)
         for index, (id, request) in enumerate(zip(ids, requests, strict=True)):
@@ -69,9 +68,6 @@ class Batches:
 
 def require_replies(folder: Path, resume_command: str) -> None:
     """Raises unless the latest requests have replies that the run can go on with."""
-    latest = exchanges_in(folder)[-1:]
-    if latest and not latest[0].replies.exists():
-        raise _waiting(latest[0], resume_command)
     _History(folder).require_replies(resume_command)
 
 
@@ -113,20 +109,18 @@ class _History:
         if exchange.lines and not asked.keys() & exchange.received.keys():
             cause = "is another batch's" if exchange.received else "is not a batch's output"
             return f"{exchange.replies} {cause}. Put the replies to {exchange.requests.name} in its place."
-        is_most = 2 * len(lost) > len(asked)
+        is_few, is_most = len(lost) <= max(_FEW, _SMALL_SHARE * len(asked)), 2 * len(lost) > len(asked)
         if is_most and (part := self._refused_part(exchange, lost)):
             self.unwanted.add(part)
             outcome = f"They are asked for again, without {part}."
-        elif self._failed_once.issuperset(lost) or (
-            len(lost) <= max(_FEW, _SMALL_SHARE * len(asked))
-            and (not is_most or all(_is_final(exchange.reply_to(id)) for id in lost))
-        ):
+        elif self._failed_once.issuperset(lost) or (is_few and not is_most):
             self.given_up |= {id: exchange.reply_to(id) for id in lost}
             outcome = "They count as empty replies."
-        elif is_most:
+        # One or two requests that always fail must not hold up the run for good.
+        elif is_most and not (is_few and exchange.received):
             return (
                 f"{_tally(exchange, lost)} Save the whole output there, or mend the cause and send the "
-                f"requests again. To ask for those that lack an answer alone, delete {exchange.requests}."
+                f"requests again. To ask for the rest alone, delete {exchange.requests}."
             )
         else:
             self._failed_once.update(lost)
@@ -146,13 +140,6 @@ class _History:
                 ] += 1
         named = (part for part, count in parts.items() if 2 * count > len(lost) and part not in self.unwanted)
         return next(named, None)
-
-
-def _is_final(reply: Reply) -> bool:
-    """Sending it again would come to the same."""
-    return reply.fault in (EMPTY, OUT_OF_TOKENS) or any(
-        one.search(reply.fault) for one in (FILTERED, TOO_LONG)
-    )
 
 
 def _tally(exchange: Exchange, lost: list[str]) -> str:
