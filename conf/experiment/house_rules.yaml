@@ -11,3 +11,7 @@ task:
   database: ${data.train}
 data:
   train: builtin:house_rules
+sampling:
+  max_tokens: 64  # no query about this database needs more
+pairs:
+  truncated: true

@@ -1,5 +1,6 @@
 """What a run measured: the records behind `result.json` and `summary.json`."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 FORMAT = 2
@@ -113,6 +114,27 @@ class Exploration:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PracticeMade:
+    kept: dict[str, int] = field(default_factory=dict)
+    """By source."""
+    dropped: dict[str, int] = field(default_factory=dict)
+    """By reason."""
+    calls: int = 0
+    tokens: int = 0
+    prompt_tokens: int = 0
+    """These three are the reflector's."""
+
+    def __add__(self, other: "PracticeMade") -> "PracticeMade":
+        return PracticeMade(
+            kept=dict(Counter(self.kept) + Counter(other.kept)),
+            dropped=dict(Counter(self.dropped) + Counter(other.dropped)),
+            calls=self.calls + other.calls,
+            tokens=self.tokens + other.tokens,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class RoundResult:
     round: int
     problems: int
@@ -140,6 +162,14 @@ class RoundResult:
     traces: dict[str, int] = field(default_factory=dict)
     """What a supervised round trained on in place of pairs, by kind."""
     exploration: Exploration | None = None
+    written: int = 0
+    """The different written lessons that were kept."""
+    practice: PracticeMade | None = None
+
+    @property
+    def asked(self) -> int:
+        """The mistakes that the reflector was asked about."""
+        return self.reflections - self.screened.get("not_asked", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +181,10 @@ class Start:
     validation: dict[str, Accuracy]
     delivered: bool
     """No round's pairs improved on it, so it is the `dpo` arm."""
+    reflections: int = 0
+    """The mistakes of the base model that the reflector was asked about."""
+    written: int = 0
+    practice: PracticeMade | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

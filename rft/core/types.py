@@ -7,8 +7,11 @@ from typing import Any, Literal, NotRequired
 # pydantic, which reads the files, takes no other before Python 3.12.
 from typing_extensions import TypedDict
 
+from rft.core.identity import digest
+
 Verdict = Literal["correct", "wrong", "unreadable", "truncated", "unknown"]
-Source = Literal["own", "lesson", "reflection", "gold", "correction", "worked", "mend"]
+Source = Literal["own", "lesson", "reflection", "gold", "correction", "worked", "mend", "practice"]
+PracticeSource = Literal["recombined", "written"]
 Aid = Literal["none", "lesson", "reflection", "correction", "mend", "reuse"]
 LessonStatus = Literal["active", "retired", "deleted"]
 
@@ -83,6 +86,12 @@ def shown_images(example: Example) -> list[str]:
     return [*images_of(example.context), *example.images]
 
 
+def can_be_varied(example: Example) -> bool:
+    """One question in text. Nobody could make up its picture, and earlier turns would not fit a new one."""
+    is_alone = all(turn["role"] == "system" for turn in example.context)
+    return is_alone and not example.images and not example.options
+
+
 @dataclass(frozen=True)
 class Grade:
     """A grader's judgement of one response."""
@@ -129,7 +138,7 @@ class Reflection:
     error_type: str = "other"
     first_wrong_step: str = ""
     lesson: str = ""
-    """Advice for other problems; empty if the screen refused it."""
+    """What verifying left of it, a line for each lesson; empty if it was refused."""
     screened: str | None = None
     """Why there is no written lesson."""
     tokens: int = 0
@@ -163,6 +172,38 @@ class Lesson:
     harmful: int = 0
     status: LessonStatus = "active"
     pinned: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Practice:
+    """A made-up problem. It is trained on, and never measured."""
+
+    id: str
+    question: str
+    response: str
+    answer: str
+    lesson_ids: tuple[str, ...]
+    """The lessons that it uses, and the cases that it was made from."""
+    made_from: tuple[str, ...]
+    """The source keys of the user's problems that it comes from."""
+    source: PracticeSource
+    context: tuple[Message, ...] = ()
+
+    @property
+    def entry_id(self) -> str:
+        """In the memory."""
+        return digest("practice", self.id, self.response)
+
+    def example(self, reasons: bool = False) -> Example:
+        """A model that `reasons` is taught its own working, and not the reflector's."""
+        return Example(
+            id=self.id,
+            question=self.question,
+            answer=self.answer,
+            response=None if reasons else self.response,
+            context=self.context,
+            origin="practice",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,7 +243,7 @@ class Demonstration:
     prompt: list[Message]
     completion: list[Message]
     example_id: str = ""
-    kind: Literal["corrected", "kept", "gold", "given", "solved", "with_cases"]
+    kind: Literal["corrected", "kept", "gold", "given", "solved", "with_cases", "practice"]
     """A trace that corrects or keeps its first answer, the data's answer, a user's row, or a success."""
     taught_turns: tuple[int, ...] = ()
     """The places in the prompt of cases' responses, which are trained on too."""

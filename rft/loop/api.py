@@ -1,15 +1,18 @@
 """Running the loop from Python. The command line is a thin layer on this."""
 
+import heapq
 from dataclasses import replace
 
 from rft.core.config.schema import Config
 from rft.core.disk.storage import explain_storage_errors
 from rft.core.errors import ServerError
+from rft.core.meanings import meaning_of
 from rft.core.progress import Progress, quieten_libraries
 from rft.core.results import RunSummary
 from rft.core.terminal import show
 from rft.core.types import Lesson
 from rft.data.splits import Splits
+from rft.memory.practice import is_practice
 from rft.report import closing_line
 from rft.runs.config.checks import refuse_idle_keys
 from rft.runs.config.compose import ConfigSource, load_config
@@ -17,6 +20,8 @@ from rft.runs.results.display import summary_lines
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import stored_plan
 from rft.runs.store.trust import named_code, note_as_run
+
+_LESSONS_SHOWN = 3
 
 
 def train(config: ConfigSource = None) -> RunSummary:
@@ -47,18 +52,21 @@ def run_config(config: Config, stored: Splits | None = None) -> RunSummary:
             build_context(replace(config, run_dir=str(run.path)), progress, stored) as context,
         ):
             summary = replace(run_loop(context), run_dir=str(run.path))
-            lessons = context.memory.lessons(status="active", limit=500)
+            with context.memory.indexed() as index:
+                lessons = [one for one in index.lessons if one.status == "active" and not is_practice(one)]
     except (KeyboardInterrupt, ServerError):
         if run.config.exists():
             progress.say(f"Stopped. Finished work is kept; to go on: {resume}")
         raise
+    best = heapq.nlargest(_LESSONS_SHOWN, lessons, key=_worth_showing)
+    some = [one for one in best if one.lesson] or best[:1]
     if (shown := stored_plan(run).presentation) and not shown.written:
         # Their credit was earned by their cases, since the model never saw these words.
-        lessons = [replace(one, lesson="") if one.answer else one for one in lessons]
-    sample = max(lessons, key=_worth_showing, default=None)
-    show(*summary_lines(summary, run.path, sample), f"  {closing_line(run.path)}")
+        some = [replace(one, uses=0) if one.lesson and one.response else one for one in some]
+    show(*summary_lines(summary, run.path, some), f"  {closing_line(run.path)}")
     return summary
 
 
-def _worth_showing(lesson: Lesson) -> tuple[bool, int, bool]:
-    return bool(lesson.lesson), lesson.helpful - lesson.harmful, bool(lesson.wrong_answer)
+def _worth_showing(lesson: Lesson) -> tuple[bool, bool, int, bool]:
+    is_verified = meaning_of(lesson.lesson) is not None
+    return is_verified, bool(lesson.lesson), lesson.helpful - lesson.harmful, bool(lesson.wrong_answer)

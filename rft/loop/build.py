@@ -15,6 +15,7 @@ from rft.loop.feedback import with_feedback
 from rft.loop.inheritance import inherited_splits, take_over
 from rft.loop.inputs.further_data import FurtherData
 from rft.loop.inputs.worked import only_accepted, with_worked
+from rft.loop.practice.edits import with_edits
 from rft.memory.banks import bank_path, start_from_bank
 from rft.memory.embedders import text as embedding
 from rft.memory.embedders.vectors import try_embedder
@@ -144,6 +145,8 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
     with ExitStack() as on_error:
         on_error.enter_context(problems)
         problems.shortcuts.try_loading()
+        if config.from_run:
+            problems = replace(problems, splits=with_edits(problems, RunFolder(config.from_run)))
         for source, origins in (
             (f"The feedback of {config.from_run}", corrected),
             (f"data.worked={config.data.worked}", worked),

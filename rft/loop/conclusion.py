@@ -1,5 +1,6 @@
 """After the last round: deliver the best round, measure the arms once on held-out data, and sum up."""
 
+import itertools
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -78,9 +79,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         reason=advice.reason,
         undecided=advice.undecided,
         best_round=max(1, best.round) if best else None,
-        start=Start(rows=start.traces, validation=start.validation, delivered=best is start)
-        if start
-        else None,
+        start=start and _as_start(start, delivered=best is start),
         rounds=rounds,
         lessons=len(context.memory),
         memory_head=memory_head,
@@ -100,6 +99,17 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     run.summary.write(summary)
     update_inventory(run, (*RESULTS, *MEMORY, *VALIDATION))
     return summary
+
+
+def _as_start(result: RoundResult, delivered: bool) -> Start:
+    return Start(
+        rows=result.traces,
+        validation=result.validation,
+        delivered=delivered,
+        reflections=result.asked,
+        written=result.written,
+        practice=result.practice,
+    )
 
 
 def _arms(context: RunContext, checkpoint: Path | None) -> Arms:
@@ -147,9 +157,9 @@ def _measure_delivered(
 
 def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, int], dict[str, int]]:
     """Generated and read, by stage."""
-    folders = [context.run.round(result.round) for result in rounds]
+    folders = [context.run.round(number) for number in range(len(rounds) + 1)]
     streams: dict[str, list[Iterable[Attempt]]] = {
-        "sample": [folder.attempts for folder in folders],
+        "sample": [stream for folder in folders for stream in (folder.attempts, folder.practice_attempts)],
         "retry": [stream for folder in folders for stream in (folder.retries, folder.resamples)],
         "evaluate": list(context.run.measurements()),
     }
@@ -161,9 +171,10 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
             written[by] += len(one.token_ids)
             read[by] += one.prompt_tokens * (asked != prompt)
             prompt = asked
-    for reflection in (one for folder in folders for one in folder.reflections):
-        written["reflect"] += reflection.tokens
-        read["reflect"] += reflection.prompt_tokens
+    for folder in folders:
+        for spent in itertools.chain(folder.reflections, filter(None, [folder.practice_made.get()])):
+            written["reflect"] += spent.tokens
+            read["reflect"] += spent.prompt_tokens
     stages = [stage for stage in _STAGES if stage != "train"]
     return {stage: written[stage] for stage in stages}, {stage: read[stage] for stage in stages}
 

@@ -18,6 +18,7 @@ from rft.core.types import Demonstration, Example, PreferencePair, images_of
 from rft.data.parsing.repeats import drop_overlap
 from rft.data.splits import Splits, load_splits
 from rft.loop.feedback import carry_lessons, is_correction
+from rft.loop.practice.edits import carry_over
 from rft.memory.banks import start_from_bank
 from rft.memory.memory import Memory
 from rft.method.pairs import with_replay
@@ -40,6 +41,7 @@ _UNLESS_SET: tuple[str, ...] = (
 )
 _WITH_THE_DATA = (
     "rounds",
+    "practice.",
     "sampling.",
     "pairs.truncated",
     "dpo.learning_rate",
@@ -152,6 +154,7 @@ def take_over(limits: TokenLimits, run: RunFolder, memory: Memory) -> dict[str, 
         if limits.config.traits.remembers:
             start_from_bank(str(earlier.memory.absolute()), memory, held_out, corrected)
             carry_lessons(limits.config, memory, held_out)
+            carry_over(limits.problems, earlier, run, memory, held_out)
         run.inherited.write({"pairs": sum(1 for _ in run.earlier_pairs), "lessons": len(memory)})
     return run.inherited.read()
 

@@ -25,7 +25,7 @@ def run_loop(context: RunContext) -> RunSummary:
             context.trainer.trial(*context.limits.longest_pair)
     if context.plan.starts_from_answers:
         context.progress.heading = "start:"
-        context.progress.say(round_line(start_from_answers(context)))
+        context.progress.say(round_line(run_round(context, 0)))
     rounds: list[RoundResult] = []
     while len(rounds) < last and not _is_over(context, rounds):
         context.progress.heading = f"round {len(rounds) + 1}/{last}:"
@@ -35,29 +35,22 @@ def run_loop(context: RunContext) -> RunSummary:
     return conclude(context, rounds)
 
 
-def start_from_answers(context: RunContext) -> RoundResult:
-    round = Round(context, 0)
-    if not round.files.result.exists():
-        stages.remember_answers(round)
-        stages.demonstrate(round)
-        stages.train(round, schedule_of(round))
-        stages.evaluate(round)
-    return stages.finish(round)
-
-
 def run_round(context: RunContext, number: int) -> RoundResult:
+    """Round 0 is the start from the answers."""
     round = Round(context, number)
     schedule = schedule_of(round)
-    if context.config.samples_in(number) and not round.files.steps_are_over():
+    if not round.files.steps_are_over():
+        stages.remember_answers(round)
         for step in schedule.steps():
             stages.check(round, schedule, step)
             stages.reflect(round, step)
             stages.remember(round, step)
-        stages.join(round, schedule.taken)
-        schedule.sum_up()
+        if schedule.taken:
+            stages.join(round, schedule.taken)
+            schedule.sum_up()
     if not round.files.result.exists():
         stages.measure_untrained(round)
-        if context.config.is_supervised(number):
+        if round.is_supervised:
             stages.demonstrate(round)
         else:
             stages.pair(round, schedule)

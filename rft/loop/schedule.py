@@ -11,11 +11,13 @@ from rft.core.results import Exploration, Wave
 from rft.core.types import Attempt
 from rft.loop.proposers.base import Proposer
 from rft.loop.proposers.correct import Correct
+from rft.loop.proposers.practise import Recombine, Write
+from rft.loop.proposers.reflect import Reflect
 from rft.loop.proposers.repair import Repair
 from rft.loop.proposers.resample import Resample
 from rft.loop.proposers.retry import Retry
 from rft.loop.proposers.reuse import Reuse
-from rft.loop.proposers.sample import SampleAll, SampleUnsolved
+from rft.loop.proposers.sample import Probe, SampleAll, SampleUnsolved
 from rft.loop.proposers.with_cases import WithCases
 from rft.loop.state import Round, grouped
 from rft.method.exploration import CONTROL_PROBLEMS, best_first, retries_per_problem
@@ -89,7 +91,7 @@ class Schedule(ABC):
 class OneRetry(Schedule):
     """Where the data has responses, every mistake is a case at once, and there is nothing to pass on."""
 
-    proposers = (SampleAll, Repair, Reuse, Retry)
+    proposers: ClassVar[tuple[type[Proposer], ...]] = (SampleAll, Repair, Reuse, Retry, Write, Recombine)
     unsolved_share = 0.5
 
     @staticmethod
@@ -115,10 +117,16 @@ class OneRetry(Schedule):
             yield attempts, retries
 
 
+class Rehearsal(OneRetry):
+    """Before supervised training on the answers there is nothing to retry, but there is practice to make."""
+
+    proposers = (Probe, Write, Recombine)
+
+
 class Waves(Schedule):
     """A success goes into the memory at once, and the problems nearest to it are tried again with it."""
 
-    proposers = (SampleUnsolved, Repair, Reuse, Correct, WithCases, Resample)
+    proposers = (SampleUnsolved, Repair, Reuse, Correct, WithCases, Resample, Reflect, Write, Recombine)
     rows_to_see = 400
     unsolved_share = 0.7
 
@@ -133,8 +141,8 @@ class Waves(Schedule):
 
     @staticmethod
     def most_reflector_calls(config: Config) -> int:
-        """A correction takes a call, and its lesson another. The policy does not correct itself."""
-        return 2 * (config.reflector.kind != "self")
+        """A correction takes a call, and a lesson another. The policy does not correct itself."""
+        return 1 + (config.reflector.kind != "self")
 
     def steps(self) -> Iterator[Proposer]:
         """An odd answer that is a response counts as given. Where most are, they are kept for gold."""
@@ -176,7 +184,8 @@ SCHEDULES: dict[str, type[Schedule]] = {"one_retry": OneRetry, "waves": Waves}
 
 
 def schedule_of(round: Round) -> Schedule:
-    return SCHEDULES[round.plan.schedule](round)
+    samples = round.config.samples_in(round.number) and not round.is_start
+    return SCHEDULES[round.plan.schedule](round) if samples else Rehearsal(round)
 
 
 def _one_at_a_time(attempts: Iterable[Attempt]) -> Iterator[Wave]:

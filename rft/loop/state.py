@@ -4,6 +4,7 @@ All of it is rebuilt from the files, so a run that is resumed decides the same.
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from rft.core.generation import Policy
 from rft.core.identity import derive_seed
-from rft.core.types import Attempt, Example, Reflection, Retrieval
+from rft.core.types import Attempt, Example, Practice, Reflection, Retrieval
 from rft.loop.context import RunContext
 from rft.method.exploration import Unsolved, best_first
 from rft.method.mistakes import Mistake
@@ -21,7 +22,7 @@ from rft.method.retrieval import best_success
 from rft.method.sampling import Sampler, by_problem, failures
 from rft.models.generation.journal import Journalled
 from rft.tasks.presentation import Presentation
-from rft.tasks.references import is_teachable
+from rft.tasks.references import is_teachable, known_response
 
 
 class Round:
@@ -51,11 +52,57 @@ class Round:
         self.shortcuts: dict[tuple[str, ...], list[str]] = {}
         """What each repair or reuse came to, so that it is worked out once."""
         self.failed_shortcuts: set[str] = set()
+        self.practice: list[Practice] = []
+        self.practice_calls = 0
+        self._known_responses: dict[str, str | None] = {}
 
     @property
     def is_start(self) -> bool:
         """Not a whole round, but the training on the data's answers with which the first begins."""
         return self.number == 0
+
+    @property
+    def label(self) -> int:
+        """The number that its lessons carry."""
+        return max(1, self.number)
+
+    @property
+    def is_supervised(self) -> bool:
+        return self.is_start or self.config.is_supervised(self.number)
+
+    @property
+    def trains_on_pairs(self) -> bool:
+        return self.config.trains and not self.is_supervised
+
+    @property
+    def calls_left(self) -> float:
+        """To the reflector. The start's count towards the first round's."""
+        start = self.context.run.round(0).result.get() if self.number == 1 else None
+        before = start.asked + (start.practice.calls if start.practice else 0) if start else 0
+        asked = sum(one.screened != "not_asked" for one in self.reflections.values())
+        cap = self.config.reflector.most_calls
+        return (
+            math.inf
+            if cap is None
+            else max(0, cap - before - asked - self.unsolved.calls - self.practice_calls)
+        )
+
+    @cached_property
+    def users_problems(self) -> dict[str, Example]:
+        """The round's, and those of the runs that this one builds on."""
+        return {one.id: one for one in (*self.context.problems.splits.earlier, *self.examples)}
+
+    def known_response(self, example: Example) -> str | None:
+        if self.plan.checker_only:
+            return self.given_responses.get(example.id)
+        if example.id not in self._known_responses:
+            self._known_responses[example.id] = known_response(self.task, example)
+        return self._known_responses[example.id]
+
+    def earlier_practice(self) -> Iterator[Practice]:
+        yield from self.context.run.earlier_practice
+        for number in range(self.number):
+            yield from self.context.run.round(number).practice
 
     @cached_property
     def earlier(self) -> dict[str, list[Attempt]]:
@@ -103,7 +150,7 @@ class Round:
 
     def sampler(self, stage: str) -> Sampler:
         # Before the first round's training, no response checks itself.
-        limit = self.plan.attempt_tokens if self.number == 1 and self.start is None else None
+        limit = self.plan.attempt_tokens if self.number <= 1 and self.start is None else None
         return self.context.sampler(self.start, self.seed(stage), limit)
 
     def reflector(self, journal: Path) -> Reflector:
@@ -115,11 +162,12 @@ class Round:
             context.policy.close()
         elif context.policy and settings.kind == "self":
             # Trained on bare answers, a model no longer writes anything else.
-            context.policy.use(None if self.plan.starts_from_answers else self.start)
+            context.policy.use(self.start if self.task.reasoning else None)
         return Reflector(
             model=Journalled(context.reflector, journal) if settings.kind == "server" else context.reflector,
             task=self.task,
             prompts=context.problems.prompts,
+            worked=f"reflections_{context.problems.kind.reflections}",
             max_tokens=context.limits.reflection_tokens,
             max_prompt_tokens=context.limits.reflection_prompt_tokens,
             temperature=settings.temperature,

@@ -11,6 +11,7 @@ from rft.memory.correcting import corrected_keys
 from rft.memory.crediting import counted
 from rft.memory.embedders.text import image_embedder_of
 from rft.memory.memory import Memory
+from rft.memory.practice import is_outdated
 from rft.memory.records import Entry
 from rft.memory.store import find_store
 
@@ -53,7 +54,8 @@ def start_from_bank(
 ) -> tuple[int, int]:
     """Copy a bank's lessons into `memory`, but none that came from a held-out problem or group.
 
-    Of problems whose answers are `outdated`, only the users' corrections are copied.
+    Of problems whose answers are `outdated`, only the users' corrections are copied. Practice goes
+    with its lessons.
     Returns how many were copied and how many left out; a repeat changes nothing and returns the same.
     """
     source, keys = Memory.open(bank_path(bank)), set(held_out)
@@ -63,6 +65,8 @@ def start_from_bank(
         for entry in entries
         if (keys if corrected_keys(entry.lesson) else barred).isdisjoint(entry.lesson.sources)
     ]
+    standing = {entry.lesson.id: entry.lesson for entry in kept}
+    kept = [entry for entry in kept if not is_outdated(entry.lesson, standing)]
     if source.embedder.name != memory.embedder.name:
         kept = [replace(entry, vector=None) for entry in kept]
     elif image_embedder_of(source.embedder) != image_embedder_of(memory.embedder):

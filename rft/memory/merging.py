@@ -16,6 +16,7 @@ from rft.core.identity import digest, problem_id
 from rft.core.types import Lesson
 from rft.memory.index import Index, teaching
 from rft.memory.ledger import Ledger
+from rft.memory.practice import is_practice
 from rft.memory.records import Event, storable
 
 MERGE_SIMILARITY = 0.95
@@ -105,7 +106,10 @@ def _pixels(lesson: Lesson) -> list[str]:
 def _same_problem(index: Index, lesson: Lesson) -> Lesson | None:
     """Of any status, so that a later round does not revive what was retired or deleted."""
     lessons = (index.lessons[position] for position in index.by_source.get(own_problem(lesson), ()))
-    return next((other for other in lessons if teaching(other) == teaching(lesson)), None)
+    same = (
+        other for other in lessons if teaching(other) in (teaching(lesson), ("", lesson.response.strip()))
+    )
+    return next((other for other in same if not is_practice(other)), None)
 
 
 def _fill_gaps(target: Lesson, repeat: Lesson) -> dict[str, Any]:
@@ -138,5 +142,5 @@ class _Neighbours:
         lessons = (index.lessons[positions[place]] for place in closest_first)
         # Pictures that differ in all that matters, such as one more dot, can have near-identical vectors.
         pixels = _pixels(lesson)
-        same = (other for other in lessons if _pixels(other) == pixels)
+        same = (other for other in lessons if _pixels(other) == pixels and not is_practice(other))
         return next((other for other in same if other.status == "active" and not other.pinned), None)

@@ -21,6 +21,12 @@ class Mistake:
     failures: Sequence[Attempt]
     """Distinct, the most telling first."""
     is_program: bool = False
+    missing: str = ""
+    """The pieces of the right response that the first failure lacks, and the question does not spell out."""
+    error_type: str = ""
+    """Where the task can tell."""
+    kind: tuple[str, ...] | None = ()
+    """Like mistakes share one. None if the memory has its lesson; empty if it is like no other."""
 
     @property
     def wrong_answer(self) -> str:

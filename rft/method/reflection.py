@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from rft.core.generation import Completion, Generator, Request
 from rft.core.identity import derive_seed, fold
+from rft.core.meanings import meanings_in
 from rft.core.prompts import Prompts
 from rft.core.types import ERROR_TYPES, Message, Reflection, shown_images, user_turn
 from rft.method.mistakes import Mistake, describe, fitted, named_slips, shorten
@@ -17,6 +18,7 @@ from rft.method.sampling import Tick
 from rft.tasks.protocol import Task
 
 SHOWN_ATTEMPTS = 3
+_ROOM_FOR_WORKED = 48
 _MIN_LESSON_WORDS = 3
 _MAX_LESSON_CHARACTERS = 600
 _HEADING = re.compile(
@@ -33,6 +35,8 @@ class Reflector:
     model: Generator
     task: Task
     prompts: Prompts
+    worked: str = "reflections_steps"
+    """The template with the worked reflections."""
     max_tokens: int
     max_prompt_tokens: int
     temperature: float
@@ -49,27 +53,44 @@ class Reflector:
 
     def messages(self, mistake: Mistake) -> list[Message]:
         count = self.model.count_tokens
-        example, failures = mistake.example, mistake.failures[:SHOWN_ATTEMPTS]
+        example, failures = mistake.example, mistake.failures[: 1 if mistake.missing else SHOWN_ATTEMPTS]
         responses = [attempt.response.strip() for attempt in failures]
         feedback = [
             " ".join(filter(None, [one.grade.feedback, *named_slips(one.response)])) for one in failures
         ]
 
         def write(limit: int) -> list[Message]:
-            instruction = shorten(self.task.instruction, 2 * limit, count)
-            system = self.prompts.render("reflect_system", instruction=instruction, error_types=ERROR_TYPES)
+            instruction = "" if mistake.missing else shorten(self.task.instruction, 2 * limit, count)
+            error_types = () if mistake.error_type else ERROR_TYPES
+            system = self.prompts.render("reflect_system", instruction=instruction, error_types=error_types)
             told = describe(example, responses, self.task, limit, count)
             attempts = [
                 {"response": response, "feedback": shorten(words, limit, count)}
                 for response, words in zip(told.responses, feedback, strict=True)
             ]
+            missing = shorten(mistake.missing, limit, count)
             user = self.prompts.render(
-                "reflect", question=told.question, answer=told.answer, attempts=attempts
+                "reflect", question=told.question, answer=told.answer, attempts=attempts, missing=missing
             )
             images = shown_images(example)
-            return [{"role": "system", "content": system}, user_turn(user, images)]
+            worked = worked_turns(self.prompts.render(self.worked)) if limit >= _ROOM_FOR_WORKED else []
+            return [{"role": "system", "content": system}, *worked, user_turn(user, images)]
 
         return fitted(write, self.max_prompt_tokens, count)
+
+
+def worked_turns(text: str) -> list[Message]:
+    """Each paragraph is a request, and from its line "Lesson:" on the reply."""
+    turns: list[Message] = []
+    for paragraph in re.split(r"\n\s*\n(?=Problem:)", text):
+        request, found, reply = paragraph.partition("\nLesson:")
+        if found:
+            turns += [user_turn(request), Message(role="assistant", content=f"Lesson:{reply}".strip())]
+    return turns
+
+
+def without_thinking(reply: str) -> str:
+    return _THINKING.sub("", reply).strip()
 
 
 def replies(
@@ -95,23 +116,31 @@ def read_paragraph(completion: Completion) -> str:
 
 
 def read_reflection(mistake: Mistake, prompt: Sequence[Message], completion: Completion) -> Reflection:
-    reply = _THINKING.sub("", completion.text).strip()
+    reply = without_thinking(completion.text)
     opening, *rest = _HEADING.split(reply)
     sections: dict[str, str] = {}
     for heading, body in zip(rest[::2], rest[1::2], strict=True):
         sections.setdefault(heading.lower(), " ".join(body.split()))
-    text = sections.get("reflection") or " ".join(opening.split())
+    text = sections.get("reflection") or " ".join(opening.split()) or sections.get("lesson", "")
     lesson = _before_echo(sections.get("lesson") or text, prompt)
+    # The last line of a reply that was cut off may be half a condition.
+    stated = meanings_in(reply if completion.finish == "stop" else reply.rpartition("\n")[0])
     lesson_ended = "lesson" in sections and rest[-2].lower() != "lesson"
-    screened = screen(lesson, prompt, cut_off=completion.finish != "stop" and not lesson_ended)
+    screened = (
+        None if stated else screen(lesson, prompt, cut_off=completion.finish != "stop" and not lesson_ended)
+    )
     named = re.search("|".join(ERROR_TYPES), sections.get("error type", "").lower())
     return Reflection(
         example_id=mistake.example.id,
         wrong_answer=mistake.wrong_answer,
         text=text,
-        error_type=named[0] if named else evident_error_type(mistake),
+        error_type=named[0] if named and not mistake.error_type else evident_error_type(mistake),
         first_wrong_step=sections.get("first wrong step", ""),
-        lesson="" if screened else shorten(lesson, _MAX_LESSON_CHARACTERS, len),
+        lesson="\n".join(map(str, stated))
+        if stated
+        else ""
+        if screened
+        else shorten(lesson, _MAX_LESSON_CHARACTERS, len),
         screened=screened,
         tokens=completion.tokens,
         prompt_tokens=completion.prompt_tokens,
@@ -129,8 +158,8 @@ def unreflected(mistake: Mistake) -> Reflection:
 
 
 def evident_error_type(mistake: Mistake) -> str:
-    """None for a wrong answer: `other` is for a mistake that was looked at, and fits no type."""
-    return "" if mistake.failures[0].grade.verdict == "wrong" else "format"
+    """The task's, if it can tell: `other` is for a mistake that was looked at, and fits no type."""
+    return mistake.error_type if mistake.failures[0].grade.verdict == "wrong" else "format"
 
 
 def screen(lesson: str, prompt: Sequence[Message], cut_off: bool) -> str | None:

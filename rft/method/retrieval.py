@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rft.core.identity import derive_seed
+from rft.core.meanings import meaning_of, meanings_in
 from rft.core.shape import same_shape
 from rft.core.trace_format import parts_of
 from rft.core.types import Attempt, Case, Example, Lesson, Reflection
@@ -42,9 +43,12 @@ def to_lesson(
 def to_case(
     example: Example, response: str, reflection: Reflection, task: Task, run: str, round: int
 ) -> Lesson:
-    """The reference stays out of it, since a case's answer is shown where its response is missing."""
+    """The reference stays out of it, since a case's answer is shown where its response is missing.
+
+    A lesson on a phrase stays out too: it has an entry of its own, which can be retired without the case.
+    """
     return Lesson(
-        lesson=reflection.lesson,
+        lesson="" if meanings_in(reflection.lesson) else reflection.lesson,
         question=task.ask(example),
         images=example.images,
         response=_without_working_notes(response),
@@ -117,7 +121,10 @@ class Retriever:
                 self._voted(hits) if shown.by_vote else by_word_order(query.text, hits)
                 for query, hits in zip(queries, found, strict=True)
             )
-            return [[as_case(hit.lesson, hit.similarity) for hit in hits] for hits in ranked]
+            return [
+                [as_case(hit.lesson, hit.similarity) for hit in _by_lesson(query.text, hits, shown)]
+                for query, hits in zip(queries, ranked, strict=True)
+            ]
         lessons = self.memory.lessons(status="active")
 
         def drawn(query: Query) -> list[Case]:
@@ -183,6 +190,21 @@ class Retriever:
         with self.memory.indexed() as index:
             active = (lesson for lesson in index.lessons if lesson.status == "active")
             return list(itertools.islice(active, _BACKGROUND_POOL))
+
+
+def _by_lesson(question: str, hits: list[Hit], shown: Presentation) -> list[Hit]:
+    """A lesson on a phrase repeats its case, so it is shown only with its words, and where they apply."""
+    meanings = {
+        hit.lesson.id: meaning_of(hit.lesson.lesson)
+        for hit in hits
+        if hit.lesson.run and not hit.lesson.pinned
+    }
+    applying = [
+        hit for hit in hits if shown.written and (own := meanings.get(hit.lesson.id)) and own.is_in(question)
+    ]
+    repeated = {hit.lesson.question for hit in applying}
+    rest = (hit for hit in hits if not meanings.get(hit.lesson.id) and hit.lesson.question not in repeated)
+    return [*applying, *rest]
 
 
 def _varied(cases: Sequence[Case], seen: Set[str], count: int) -> list[Case]:

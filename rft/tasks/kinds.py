@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 from rft.core.config.task import CustomKeys, JsonKeys, JudgeKeys, SqlKeys, TaskSettings, ToolsKeys
 from rft.core.errors import InputError, nearest
@@ -10,11 +11,13 @@ from rft.core.types import Example
 from rft.tasks import judge
 from rft.tasks.custom import task as custom
 from rft.tasks.maths import task as maths
+from rft.tasks.parts import Fields, Label, Parts
 from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import Task
 from rft.tasks.python import task as python
 from rft.tasks.short import choice, exact, label_sets, labels, options, transform
 from rft.tasks.sql import task as sql
+from rft.tasks.sql.parts import QueryParts
 from rft.tasks.structured import json_fields
 from rft.tasks.tools import task as tools
 
@@ -41,6 +44,10 @@ class TaskKind:
     """The reflector's model grades."""
     response_tokens: int = 0
     """The least room for a response, where the answer column need not show how long one is."""
+    parts: Callable[[Any], Parts] = lambda task: Parts()
+    """How lessons and practice take its responses apart."""
+    reflections: str = "steps"
+    """Its worked reflections are in the template `reflections_` and this."""
 
     @property
     def keys(self) -> list[str]:
@@ -67,6 +74,8 @@ TASKS = {
         needs=RowNeeds(vet=label_sets.vet),
         few_answers=True,
         has_labels=True,
+        parts=lambda task: Label(),
+        reflections="labels",
     ),
     "math": TaskKind(maths.build, needs=RowNeeds(lists="joined", vet=maths.vet), reasons=True),
     "choice": TaskKind(choice.build, needs=RowNeeds(shows_options=True, vet=options.vet), few_answers=True),
@@ -77,12 +86,16 @@ TASKS = {
         needs=RowNeeds(vet=_row_by_row(json_fields.find_keys)),
         own_keys=JsonKeys,
         own_format=True,
+        parts=lambda task: Fields(),
+        reflections="fields",
     ),
     "transform": TaskKind(
         transform.build,
         transform.find_signatures,
         needs=RowNeeds(lists="joined", vet=_row_by_row(transform.find_signatures)),
         fits_calls=True,
+        parts=lambda task: Fields(),
+        reflections="fields",
     ),
     "sql": TaskKind(
         sql.build,
@@ -91,6 +104,8 @@ TASKS = {
         needs=RowNeeds(verbatim=True),
         own_format=True,
         response_tokens=192,
+        parts=lambda task: QueryParts(task.worker),
+        reflections="sql",
     ),
     "python": TaskKind(
         python.build,
@@ -98,6 +113,7 @@ TASKS = {
         needs=RowNeeds(whole_rows=True, verbatim=True),
         own_format=True,
         response_tokens=384,
+        reflections="python",
     ),
     "tools": TaskKind(
         tools.build,
@@ -105,6 +121,8 @@ TASKS = {
         own_keys=ToolsKeys,
         needs=RowNeeds(calls=True, answer_optional=True, vet=_row_by_row(tools.check_answers)),
         own_format=True,
+        parts=lambda task: Fields(),
+        reflections="fields",
     ),
     "judge": TaskKind(
         judge.build,

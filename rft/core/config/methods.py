@@ -9,6 +9,8 @@ class Method:
     """Keeps cases in a memory, and retries with them."""
     reflects: bool = False
     """Has the reflector write lessons."""
+    practises: bool = False
+    """Makes up problems, and trains on them too."""
     retrieves_at_random: bool = False
     trains: bool = True
     imitates_answers: bool = False
@@ -27,6 +29,11 @@ class Method:
         return self.imitates_answers or self.imitates_successes
 
     @property
+    def practises_blind(self) -> bool:
+        """Without mistakes or lessons to go by."""
+        return self.practises and not self.remembers
+
+    @property
     def retries_with_memory(self) -> bool:
         return self.remembers and not self.retries_unaided
 
@@ -41,12 +48,13 @@ class Method:
 
 
 METHODS = {
-    "reflect": Method(remembers=True, reflects=True),
-    "memory_only": Method(remembers=True, reflects=True, trains=False),
-    "cases_only": Method(remembers=True),
+    "reflect": Method(remembers=True, reflects=True, practises=True),
+    "memory_only": Method(remembers=True, reflects=True, practises=True, trains=False),
+    "cases_only": Method(remembers=True, practises=True),
     "plain_dpo": Method(),
-    "random_lessons": Method(remembers=True, reflects=True, retrieves_at_random=True),
+    "random_lessons": Method(remembers=True, reflects=True, practises=True, retrieves_at_random=True),
     "sft_gold": Method(imitates_answers=True),
+    "blind_practice": Method(imitates_answers=True, practises=True),
     "rejection_sampling": Method(imitates_successes=True),
     "rejection_repair": Method(imitates_successes=True, repairs_alone=True),
     "cases_sft": Method(remembers=True, imitates_successes=True),

@@ -32,7 +32,7 @@ class ReflectorSettings(ServerSettings):
     max_prompt_tokens: int = number(2048, ge=256)
     """Of one request for a reflection. Longer texts lose their middle."""
     max_calls: Any = "auto"  # int | str | None
-    """Per round; null for no cap. `auto` is 2,000, or few where the policy's own lessons are not shown."""
+    """Per round, practice included; null for no cap. `auto` is 2,000, but mostly 64 for the policy itself."""
 
     @property
     def is_remote(self) -> bool:
@@ -100,6 +100,12 @@ class MemorySettings:
     """A sentence-transformers model. It runs on the CPU."""
     image_embedder: str = "facebook/dinov2-small"
     """An image encoder, loaded only for problems with images."""
+
+
+@dataclass
+class PracticeSettings:
+    count: int = number(320, ge=0, le=100_000)
+    """The most made-up problems in a round, and in the start from the answers; 0 turns practice off."""
 
 
 @dataclass
@@ -207,6 +213,7 @@ class Config:
     data: DataSettings = field(default_factory=DataSettings)
     sampling: SamplingSettings = field(default_factory=SamplingSettings)
     memory: MemorySettings = field(default_factory=MemorySettings)
+    practice: PracticeSettings = field(default_factory=PracticeSettings)
     pairs: PairSettings = field(default_factory=PairSettings)
     lora: LoraSettings = field(default_factory=LoraSettings)
     dpo: DpoSettings = field(default_factory=DpoSettings)
@@ -235,6 +242,16 @@ class Config:
     @property
     def reflects(self) -> bool:
         return self.traits.reflects and self.remembers
+
+    @property
+    def writes_practice(self) -> bool:
+        """What a model writes for itself it cannot check. As a control, it may try."""
+        has_writer = self.reflects and self.reflector.kind != "self"
+        return self.practice.count > 0 and (has_writer or self.traits.practises_blind)
+
+    @property
+    def has_reflector(self) -> bool:
+        return self.reflects or self.writes_practice
 
     @property
     def remembers(self) -> bool:

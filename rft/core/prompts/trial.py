@@ -7,9 +7,10 @@ _CASE = dict.fromkeys(("lesson_id", "question", "answer", "response", "lesson"),
 # Any other value is text.
 _VALUES: dict[str, object] = {
     "attempts": [{"response": "text", "feedback": "text"}] * 2,
+    "examples": [_CASE] * 2,
     "notes": [{"advice": "text", "case": _CASE | {"images": (), "similarity": 1.0}}] * 2,
-    **dict.fromkeys(("error_types", "slips", "negative_samples"), ("text", "text")),
-    **dict.fromkeys(("step", "image_count"), 1),
+    **dict.fromkeys(("error_types", "slips", "negative_samples", "lessons", "questions"), ("text", "text")),
+    **dict.fromkeys(("step", "image_count", "count"), 1),
 }
 _GUARDS = ("defined", "undefined", "default", "d")
 # Real text may well have the part that made-up text lacks.

@@ -5,7 +5,7 @@ policy's attempt, which misleads a small reflector.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rft.core.identity import unit_hash
@@ -13,10 +13,7 @@ from rft.core.results import Wave
 from rft.core.types import Attempt, Retrieval
 from rft.loop.proposers.wave import WaveStep
 from rft.loop.state import Round
-from rft.method.exploration import best_first
-from rft.method.mistakes import Mistake
-from rft.method.sampling import Draw, Sampler, Tick, failures
-from rft.tasks.references import is_teachable
+from rft.method.sampling import Draw, Sampler, Tick
 
 _PROBLEMS_AT_ONCE = 16
 # vLLM takes minutes to start, and a batch hours. Either answers many problems almost as quickly as a few.
@@ -46,14 +43,6 @@ class Correct(WaveStep):
         untried.sort(key=lambda problem: unit_hash(seed, problem.example.id))
         return self.retrieve(untried[: corrections_wanted(self.round)])
 
-    def mistakes(self) -> Iterator[Mistake]:
-        for attempt in filter(is_teachable, self.attempts):
-            if failed := failures(best_first(self.round.record[attempt.example_id])):
-                example = replace(
-                    self.round.by_id[attempt.example_id], answer=attempt.response, solution=None
-                )
-                yield self.round.mistake(example, failed)
-
     @property
     def tally(self) -> Wave:
         return replace(super().tally, by_reflector=True)
@@ -82,8 +71,7 @@ def corrections_wanted(round: Round) -> int:
         if turns >= len(_AT_ONCE_IN_SLOW_TURNS) or unsolved.fruitless_corrections:
             return 0
         at_once = _AT_ONCE_IN_SLOW_TURNS[turns]
-    spent = unsolved.calls + len(round.reflections)
-    calls_left = math.inf if settings.most_calls is None else settings.most_calls - spent
     untried = sum(not problem.corrected for problem in unsolved.open.values())
-    # Each may take a second call, for its lesson.
-    return int(min(at_once, untried, calls_left / 2))
+    # The rest are for lessons and practice.
+    share = math.inf if settings.most_calls is None else settings.most_calls // 2 - unsolved.calls
+    return int(min(at_once, untried, share, round.calls_left))

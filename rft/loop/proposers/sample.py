@@ -1,10 +1,12 @@
 """A round's first step: the policy tries the training problems unaided, or its logged outputs stand in."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from rft.core.errors import InputError
+from rft.core.identity import unit_hash
 from rft.core.types import Attempt, Example, Lesson
 from rft.loop.feedback import is_correction
 from rft.loop.proposers.base import Proposer
@@ -15,6 +17,7 @@ from rft.method.sampling import Draw, Tick, by_problem, failures, logged_attempt
 from rft.runs.store.folder import StepFolder
 
 _ENOUGH_TO_JUDGE_LIMIT = 16
+_PROBED = 512
 
 
 class Sample(Proposer):
@@ -27,6 +30,10 @@ class Sample(Proposer):
     @property
     def is_first(self) -> bool:
         return not any(map(self.config.samples_in, range(1, self.round.number)))
+
+    @property
+    def samples(self) -> int:
+        return self.config.sampling.n
 
     def problems(self) -> list[Example]:
         return self.round.examples
@@ -57,7 +64,7 @@ class Sample(Proposer):
         fresh = [one for one in batch if not is_first or not one.attempts or is_correction(one)]
         drawn = []
         if fresh and self.context.policy:
-            draws = [Draw.bare(round.prompt_builder, example, self.config.sampling.n) for example in fresh]
+            draws = [Draw.bare(round.prompt_builder, example, self.samples) for example in fresh]
             drawn = round.sampler("sample").run(draws, tick)
             if is_first and batch[0] is round.examples[0]:
                 self._refuse_mostly_cut_off(drawn)
@@ -81,16 +88,35 @@ class SampleAll(Sample):
     """The data has the right answers, so every mistake is reflected on, and is a case, at once."""
 
     def mistakes(self) -> Iterator[Mistake]:
-        for example in self.round.examples:
+        for example in self.problems():
             if failed := failures(self.round.record[example.id]):
                 yield self.round.mistake(example, failed)
 
     def cases(self) -> Iterator[Lesson]:
         round, run_id = self.round, self.context.run_id
         for id, reflection in round.reflections.items():
-            case = to_lesson(round.by_id[id], reflection, round.record[id], round.task, run_id, round.number)
+            case = to_lesson(round.by_id[id], reflection, round.record[id], round.task, run_id, round.label)
             if case.response or case.lesson:
                 yield case
+
+
+class Probe(SampleAll):
+    """Before the start, which leaves few mistakes on the user's rows: what does the base model not know?"""
+
+    def is_due(self) -> bool:
+        return self.config.reflects and bool(self.round.plan.practice) and super().is_due()
+
+    @property
+    def samples(self) -> int:
+        return 1
+
+    def problems(self) -> list[Example]:
+        examples, seed = self.round.examples, self.round.seed("probe")
+        some = {one.id for one in heapq.nsmallest(_PROBED, examples, key=lambda one: unit_hash(seed, one.id))}
+        return [one for one in examples if one.id in some]
+
+    def _refuse_mostly_cut_off(self, attempts: list[Attempt]) -> None:
+        """The start is about to teach the answers' length."""
 
 
 class SampleUnsolved(Sample):

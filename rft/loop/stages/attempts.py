@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rft.core.results import PracticeMade
 from rft.core.types import FAILURES
 from rft.loop.proposers.base import Proposer
 from rft.loop.schedule import Schedule
@@ -22,7 +23,7 @@ def check(round: Round, schedule: Schedule, step: Proposer) -> None:
             [(round.by_id[one.example_id], one) for one in fresh],
             problems=round.examples,
             earlier={id: [*round.earlier.get(id, ()), *round.checked.get(id, ())] for id in ids},
-            passed={id for id in round.by_id if round.has_passed(id)},
+            passed={one.id for one in round.examples if round.has_passed(one.id)},
             trusted=round.trusted_responses(),
             counted=schedule.counted(fresh),
             policy=round.policy,
@@ -36,7 +37,7 @@ def check(round: Round, schedule: Schedule, step: Proposer) -> None:
 
 def join(round: Round, steps: Sequence[Proposer]) -> None:
     """In the order of the problems, so that all that follows can read them side by side."""
-    files, places = round.files, {id: place for place, id in enumerate(round.by_id)}
+    files, places = round.files, {one.id: place for place, one in enumerate(round.examples)}
     retries = (step.in_order() for step in steps)
     files.retries.write(heapq.merge(*retries, key=lambda one: places[one.example_id]))
     latest = {found.example_id: found for step in steps for found in step.files.retrieved}
@@ -46,4 +47,9 @@ def join(round: Round, steps: Sequence[Proposer]) -> None:
         files.reflections.write(
             round.reflection(id) for id in places if id in failed or id in round.reflections
         )
+    if round.config.remembers and not round.is_start:
         files.lessons.write(lesson for step in steps for lesson in step.files.lessons)
+    if practised := [step.files for step in steps if step.files.practice.exists()]:
+        files.practice_made.write(sum((one.made.read() for one in practised), PracticeMade()))
+        files.practice_attempts.write(attempt for one in practised for attempt in one.attempts)
+        files.practice.write(round.practice)

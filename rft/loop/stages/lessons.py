@@ -1,71 +1,77 @@
 """The stages that write a step's lessons, and store them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from rft.core.disk.files import RecordStream
 from rft.core.identity import unit_hash
+from rft.core.meanings import meanings_in
 from rft.core.types import Lesson, Reflection
+from rft.loop.practice.knowledge import Knowledge
 from rft.loop.proposers.base import Proposer
 from rft.loop.state import Round
 from rft.method.mistakes import Mistake
+from rft.method.practice.grouping import examined, one_of_each_kind
 from rft.method.reflection import unreflected
 from rft.method.sampling import Tick
 from rft.runs.store.folder import StepFolder
 
-_PROBLEMS_PER_UNUSED_LESSON, _FEWEST_CALLS = 16, 8
+_OWN_CALLS = 64
 
 
 def reflect(round: Round, step: Proposer) -> None:
     files = step.files
     if round.config.remembers and not files.reflections.exists() and (mistakes := list(step.mistakes())):
         _write_reflections(round, files, mistakes)
+    files.unverified.remove()
     files.replies.unlink(missing_ok=True)
     round.reflections |= {one.example_id: one for one in files.reflections}
 
 
 def _write_reflections(round: Round, files: StepFolder, mistakes: list[Mistake]) -> None:
-    context = round.context
+    context, knowledge = round.context, Knowledge(round)
+    evidence, meanings = knowledge.evidence, list(knowledge.meanings)
+    mistakes = [examined(one, evidence, meanings) for one in mistakes]
     seen = {
         (reflection.example_id, reflection.wrong_answer): replace(reflection, tokens=0, prompt_tokens=0)
-        for earlier in range(1, round.number)
+        for earlier in range(round.number)
         for reflection in context.run.round(earlier).reflections
         if not reflection.screened
     }
-    new = [one.example.id for one in mistakes if (one.example.id, one.wrong_answer) not in seen]
-    new.sort(key=lambda example_id: unit_hash(round.seed("reflect"), example_id))
-    asked = set(new[: _most_calls(round)] if context.reflector else ())
+    new = [one for one in mistakes if (one.example.id, one.wrong_answer) not in seen]
+    new.sort(key=lambda one: unit_hash(round.seed("reflect"), one.example.id))
+    # A problem that is retried with its own reflection needs one of its own.
+    worth_asking = new if context.problems.answers_can_be_masked else one_of_each_kind(new)
+    asked = worth_asking[: _most_calls(round)] if context.reflector else []
 
-    def work(batch: list[Mistake], tick: Tick) -> Iterator[Reflection]:
-        chosen = [one for one in batch if one.example.id in asked]
-        written = iter(round.reflector(files.replies).reflect(chosen, tick) if chosen else ())
-        for mistake in batch:
-            if mistake.example.id in asked:
-                yield next(written)
-            else:
-                tick()
-                yield seen.get((mistake.example.id, mistake.wrong_answer)) or unreflected(mistake)
+    def work(batch: list[Mistake], tick: Tick) -> list[Reflection]:
+        return round.reflector(files.replies).reflect(batch, tick)
 
-    context.run_stage("reflect", files.reflections, lambda: mistakes, work)
-    round.warn_of_silence(
-        [not (one.text or one.lesson) for one in files.reflections if one.example_id in asked]
+    context.run_stage("reflect", files.unverified, lambda: asked, work)
+    written = {one.example_id: one for one in evidence.verified(list(files.unverified), meanings)}
+    round.warn_of_silence([not one.text for one in written.values()])
+    files.reflections.write(
+        written.get(one.example.id) or seen.get((one.example.id, one.wrong_answer)) or unreflected(one)
+        for one in mistakes
     )
 
 
 def _most_calls(round: Round) -> int | None:
-    """A few are enough for the reader where the lessons are switched off, or the answers are trained in."""
-    settings, written = round.config.reflector, round.config.memory.written
-    is_wanted = not round.plan.starts_from_answers if written is None else written
-    may_be_used = is_wanted or round.context.problems.answers_can_be_masked
-    if may_be_used or settings.kind != "self" or settings.max_calls != "auto":
-        return settings.most_calls
-    few = max(_FEWEST_CALLS, len(round.examples) // _PROBLEMS_PER_UNUSED_LESSON)
-    return min(few, settings.most_calls or few)
+    """The policy reflects on the device that samples and trains, so it takes only the commonest kinds."""
+    settings, left = round.config.reflector, round.calls_left
+    is_sparing = settings.kind == "self" and settings.max_calls == "auto"
+    if is_sparing and not round.config.memory.written and not round.context.problems.answers_can_be_masked:
+        return int(min(left, _OWN_CALLS))
+    # Half are for the practice.
+    return None if left == math.inf else math.ceil(left / (1 + round.plan.writes_practice))
 
 
 def remember(round: Round, step: Proposer) -> None:
-    if round.config.remembers and not step.files.lessons.exists() and (cases := list(step.cases())):
-        store(round, step.files.lessons, cases)
+    if round.config.remembers and not step.files.lessons.exists():
+        stated = [one for one in step.files.reflections if meanings_in(one.lesson)]
+        if lessons := [*step.cases(), *(Knowledge(round).new_lessons(stated) if stated else ())]:
+            store(round, step.files.lessons, lessons)
 
 
 def store(round: Round, output: RecordStream[Lesson], lessons: list[Lesson]) -> None:

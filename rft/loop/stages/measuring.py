@@ -10,7 +10,7 @@ from rft.runs.store.inventory import take_stock_of_round
 
 def measure_untrained(round: Round) -> None:
     """Done before training, while the first round's model is still loaded."""
-    if round.context.policy is None:
+    if round.context.policy is None or round.is_start:
         return
     if round.number == 1:
         if round.config.from_run and round.start:

@@ -16,7 +16,7 @@ from rft.tasks.references import known_response
 
 
 def remember_answers(round: Round) -> None:
-    if round.config.remembers and not round.files.lessons.exists():
+    if round.is_start and round.config.remembers and not round.files.lessons.exists():
         # The run has then begun, so that one with other data cannot inherit these cases.
         round.files.path.mkdir(parents=True, exist_ok=True)
         run_id = round.context.run_id
@@ -31,7 +31,10 @@ def with_cases(round: Round) -> Iterator[Demonstration]:
     # Background cases are the same in every prompt, so they would cost much and teach little.
     shown, seed = replace(round.presentation, background=0), round.seed("with cases")
     count = round.plan.answer_epochs * len(round.examples) // (shown.k + 1) if shown.k else 0
-    some: list[Example] = sorted(round.examples, key=lambda one: unit_hash(seed, one.id))[:count]
+    rows = [*round.examples, *(one.example() for one in round.files.practice)]
+    some: list[Example] = sorted(rows, key=lambda one: unit_hash(seed, one.id))[
+        : min(count, len(round.examples))
+    ]
     for example, cases in zip(some, round.context.retriever.cases(some, shown), strict=True):
         prompt = round.prompt_builder.with_cases(example, cases, shown)
         response = known_response(round.task, example)

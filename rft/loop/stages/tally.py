@@ -69,6 +69,8 @@ def tally_round(number: int, files: RoundFolder, examples: list[Example], proble
         by_error_type={name: _fixes(own) for name, own in sorted(outcomes.items()) if name and not waves},
         traces=dict(Counter(trace.kind for trace in files.traces)),
         exploration=waves,
+        written=len({line for one in files.reflections for line in one.lesson.splitlines()}),
+        practice=files.practice_made.get(),
     )
 
 

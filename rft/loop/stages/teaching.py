@@ -10,7 +10,7 @@ from typing import Any
 from rft.core.disk.files import publish, write_lines
 from rft.core.identity import unit_hash
 from rft.core.trace_format import as_trace
-from rft.core.types import Demonstration, Message, PreferencePair
+from rft.core.types import Demonstration, Message, Practice, PreferencePair
 from rft.loop.feedback import is_correction
 from rft.loop.schedule import Schedule
 from rft.loop.stages import start
@@ -26,6 +26,8 @@ from rft.tasks.references import known_response
 
 _PROMPTS_AT_ONCE = 256
 _REMINDERS_PER_PAIR = 2
+# In supervised training, one of the user's rows is seen this many times as often as a made-up one.
+_USERS_WEIGHT = 3
 
 
 def pair(round: Round, schedule: Schedule) -> None:
@@ -54,6 +56,10 @@ def pair(round: Round, schedule: Schedule) -> None:
             else:
                 yield from made
         round.files.dropped.write(dict(dropped))
+        tried = grouped(round.files.practice_attempts)
+        for example in (one.example(round.task.reasoning) for one in round.files.practice):
+            made = pairer.pair(example, round.prompt_builder.bare(example), tried[example.id], ())
+            yield from () if isinstance(made, str) else (replace(one, source="practice") for one in made)
 
     found = pairs()
     if first := next(found, None):
@@ -84,6 +90,8 @@ def demonstrate(round: Round) -> None:
         shown = list(usable(itertools.chain(_correct_responses(round), start.with_cases(round))))
     else:
         shown = list(usable(_correct_responses(round) if config.traits.imitates else round.context.run.given))
+    if not config.warms_up(round.number):
+        shown += usable(_demonstrations(round, round.files.practice))
     if config.warmup.traces:
         made = round_traces(round.files, round.examples, round.context.problems, round.plan.gold)
         traces = list(usable(made))
@@ -122,8 +130,9 @@ def _what_to_train(round: Round, schedule: Schedule) -> dict[str, Any]:
     """A job's rows, with its epochs and learning rate where they are not DPO's."""
     config, traces, epochs = round.config, round.files.traces, round.plan.answer_epochs
     warm_up = {"demonstrations": traces, "learning_rate": config.warmup.learning_rate}
-    if round.is_start:
-        repeated = [one for one in traces for _ in range(1 if one.kind == "with_cases" else epochs)]
+    if round.is_start or config.traits.practises_blind:
+        times = {"with_cases": 1, "practice": max(1, epochs // _USERS_WEIGHT)}
+        repeated = [one for one in traces for _ in range(times.get(one.kind, epochs))]
         return warm_up | {"demonstrations": repeated, "epochs": 1}
     if config.warms_up(round.number):
         return warm_up | {"epochs": config.warmup.epochs or 1}
@@ -142,32 +151,45 @@ def _pairs(round: Round) -> list[PreferencePair]:
     run, settings = round.context.run, round.config.pairs
     rounds = [run.round(number).pairs for number in range(1, round.number + 1)]
     pairs = with_replay([run.earlier_pairs, *rounds], settings.replay, round.seed("replay"))
+    practice = {one.id: one for one in round.files.practice}
+    made_up = [one for one in pairs if one.example_id in practice]
     times = {one.id: settings.correction_repeats for one in round.examples if is_correction(one)}
-    repeated = [one for one in pairs for _ in range(times.get(one.example_id, 1))]
-    return [*repeated, *_reminders(round, repeated)]
+    own = [one for one in pairs if one.source != "practice" for _ in range(times.get(one.example_id, 1))]
+    own += _reminders(round, [*own, *made_up])
+    for pair in made_up:
+        practice.pop(pair.example_id, None)
+    if round.config.dpo.sft_weight:
+        made_up += map(_with_itself, _demonstrations(round, practice.values()))
+    return [*own * (2 if len(made_up) > len(own) else 1), *made_up]
+
+
+def _demonstrations(round: Round, practice: Iterable[Practice]) -> Iterator[Demonstration]:
+    for example in (one.example(round.task.reasoning and not round.is_supervised) for one in practice):
+        if example.response:
+            prompt = round.prompt_builder.bare(example)
+            yield Demonstration.of(prompt, example.response, example_id=example.id, kind="practice")
 
 
 def _reminders(round: Round, pairs: list[PreferencePair]) -> list[PreferencePair]:
-    """Some of the answers that the start taught, so that a few mistakes do not pull the model off them.
-
-    Each is a pair of the answer with itself, on which only the likelihood term has a gradient.
-    """
+    """Some of the answers that the start taught, so that a few mistakes do not pull the model off them."""
     run, config, seed = round.context.run, round.config, round.seed("remind")
     paired = {pair.example_id for pair in pairs}
     taught = itertools.chain(run.earlier_answers, run.round(0).traces)
     rest = [one for one in taught if one.kind == "gold" and one.example_id not in paired]
     count = int(_REMINDERS_PER_PAIR * len(pairs) * config.pairs.replay) if config.dpo.sft_weight else 0
-    return [
-        PreferencePair(
-            prompt=one.prompt,
-            chosen=one.completion,
-            rejected=one.completion,
-            example_id=one.example_id,
-            source="gold",
-            images=one.images,
-        )
-        for one in sorted(rest, key=lambda one: unit_hash(seed, one.example_id))[:count]
-    ]
+    return list(map(_with_itself, sorted(rest, key=lambda one: unit_hash(seed, one.example_id))[:count]))
+
+
+def _with_itself(one: Demonstration) -> PreferencePair:
+    """A pair on which only the likelihood term has a gradient."""
+    return PreferencePair(
+        prompt=one.prompt,
+        chosen=one.completion,
+        rejected=one.completion,
+        example_id=one.example_id,
+        source="practice" if one.kind == "practice" else "gold",
+        images=one.images,
+    )
 
 
 def _training_prompts(round: Round) -> Iterator[list[Message]]:

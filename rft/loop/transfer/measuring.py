@@ -86,7 +86,7 @@ def other_folder(run: RunFolder, name: str) -> RunFolder:
 
 def table_lines(result: RunSummary, folder: RunFolder) -> list[str]:
     """The table that a run ends with, without its advice."""
-    return list(itertools.takewhile(bool, summary_lines(result, folder.path, None)))
+    return list(itertools.takewhile(bool, summary_lines(result, folder.path, ())))
 
 
 def measurement_fingerprint(context: RunContext, examples: Sequence[Example]) -> str:

@@ -16,6 +16,7 @@ from rft.runs.planning.settling import make_plan, thinking_tokens
 
 _REFLECTION_TOKENS = 192
 _MEMORY_TOKENS = 1536
+_PRACTICE_TOKENS = 3072
 # Around the cases or a reflection: headings and the like.
 _FRAME_TOKENS = 64
 _LONGEST_SHOWN_REFLECTION = 2048
@@ -35,7 +36,7 @@ class TokenLimits:
         remembers: bool | None = None,
     ) -> None:
         """Whether to allow for a reflector and for a memory is by default the method's to say."""
-        self.reflects = config.reflects if reflects is None else reflects
+        self.reflects = config.has_reflector if reflects is None else reflects
         self.remembers = config.remembers if remembers is None else remembers
         self.config = config
         self.problems = problems
@@ -96,11 +97,18 @@ class TokenLimits:
         shown = map(shown_images, self.problems.splits.train)
         images = max(sum(map(chat.count_image_tokens, own)) for own in shown)
         needed = self.reflection_prompt_tokens + images + self.reflection_tokens
+        if self.plan.writes_practice:
+            needed = max(needed, self.reflection_prompt_tokens + self.practice_tokens)
         if self.plan.schedule == "waves" and self.config.reflector.kind != "self":
             # A correction is asked for as a retry is.
             retry = self._longest_prompt + self.memory_tokens + _FRAME_TOKENS
             needed = max(needed, retry + self.correction_tokens)
         return min(needed, chat.context_length)
+
+    @property
+    def practice_tokens(self) -> int:
+        """Of one reply with several problems. A limit that the user set stands."""
+        return self.config.reflector.max_tokens or self.reflection_tokens + _PRACTICE_TOKENS
 
     @property
     def correction_tokens(self) -> int:

@@ -39,6 +39,10 @@ class Plan:
     truncated: bool
     """Whether a cut-off response may be the rejected side."""
     sampled_in_4bit: bool
+    practice: int = 0
+    """The most made-up problems in a round."""
+    recombines: bool = False
+    writes_practice: bool = False
 
     @property
     def audits_answers(self) -> bool:
@@ -68,6 +72,7 @@ class Plan:
         shortcuts = ", ".join(["repair"] * self.repairs + ["reuse"] * self.reuses)
         answers = self.decoding.temperature
         gold = "chosen where no response is right" + ", if it has a solution" * (self.gold == "with_solution")
+        makers = " and ".join(["written"] * self.writes_practice + ["recombined"] * self.recombines)
         rows = {
             "schedule": self.schedule.replace("_", " ") + (f", with {shortcuts}" if shortcuts else ""),
             "start": f"from the answers; epochs: {self.answer_epochs}"
@@ -77,6 +82,7 @@ class Plan:
             "answers": f"at temperature {answers:g}" if answers else "greedy",
             "decoding": "in the answers' form" if self.form else "free",
             "memory": self.presentation or "none",
+            "practice": f"up to {self.practice:,} a round, {makers}" if self.practice else "none",
             "gold": gold if self.gold else "never chosen",
             "cut off": "may be rejected" if self.truncated else "not used",
         }

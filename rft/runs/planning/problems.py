@@ -20,6 +20,7 @@ from rft.runs.planning.judging import judge_of
 from rft.tasks.build import build_task
 from rft.tasks.custom.shortcuts import Shortcuts
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
+from rft.tasks.parts import Parts
 from rft.tasks.presentation import PromptBuilder
 from rft.tasks.protocol import HasConstraint, HasTools, Task, close_task
 from rft.tasks.references import answers_are_responses
@@ -98,6 +99,10 @@ class Problems(AbstractContextManager):
     @property
     def kind(self) -> TaskKind:
         return kind_of(self.task_name)
+
+    @cached_property
+    def parts(self) -> Parts:
+        return self.kind.parts(self.task)
 
     @cached_property
     def checker_only(self) -> bool:

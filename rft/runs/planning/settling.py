@@ -7,6 +7,7 @@ from typing import Any
 from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.generation import Constraint, Decoding
+from rft.core.types import can_be_varied
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.thinking import HOSTED_THINKING_TOKENS, THINKING_TOKENS
 from rft.runs.planning.plan import Plan
@@ -43,6 +44,7 @@ def make_plan(config: Config, problems: Problems, chat: ChatFormat | None) -> Pl
         decoding = replace(decoding, temperature=config.evaluation.temperature)
     repairs, reuses = _shortcuts(config, problems, in_waves, thinks)
     is_searching = starts and sampling.temperature is None
+    recombines, writes = _practice(config, problems, thinks)
     return Plan(
         checker_only=problems.checker_only,
         schedule="waves" if in_waves else "one_retry",
@@ -59,6 +61,9 @@ def make_plan(config: Config, problems: Problems, chat: ChatFormat | None) -> Pl
         gold=gold,
         truncated=truncated,
         sampled_in_4bit=bool(config.model.quantization) and config.backend.name != "server",
+        practice=config.practice.count * (recombines or writes),
+        recombines=recombines,
+        writes_practice=writes,
     )
 
 
@@ -161,6 +166,26 @@ def _shortcuts(config: Config, problems: Problems, in_waves: bool, thinks: bool)
             "or switch the thinking off, as with model.chat_template_kwargs.enable_thinking=false."
         )
     return is_on and repairs, is_on and reuses
+
+
+def _practice(config: Config, problems: Problems, thinks: bool) -> tuple[bool, bool]:
+    """Whether it is recombined, and whether it is written."""
+    obstacles = {
+        "there is no model to practise": not config.model.name,
+        "a made-up response would teach this model to leave out its thinking": thinks,
+        "every check of a made-up problem would be a call to the judge": problems.kind.needs_judge,
+        "no problem is a single question in text": not any(map(can_be_varied, problems.splits.train)),
+        "practice.count is 0": not config.practice.count,
+    }
+    obstacle = next(filter(obstacles.get, obstacles), None)
+    if obstacle and config.traits.practises_blind:
+        raise InputError(
+            f"method={config.method} cannot make up problems, as {obstacle}. Use another method."
+        )
+    if obstacle or not config.traits.practises:
+        return False, False
+    can_recombine = problems.parts.recombines and not problems.task.reasoning
+    return can_recombine and config.remembers, config.writes_practice
 
 
 def _attempt_tokens(problems: Problems, chat: ChatFormat | None, form: Constraint | None) -> int:

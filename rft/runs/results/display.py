@@ -2,11 +2,12 @@
 
 import shlex
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rft.core.arms import ARMS, DELIVERED, DPO
 from rft.core.results import Accuracy, Comparison, Exploration, RoundResult, RunSummary, without_answer
+from rft.core.terminal import counted
 from rft.core.types import Lesson
 from rft.data.splits import Splits
 from rft.runs.results.caveats import copying_wins, format_doubts, rivals, training_doubts
@@ -28,12 +29,17 @@ def round_line(result: RoundResult) -> str:
     pieces = [f"{result.unsolved} of {result.problems} unsolved"] if result.samples else []
     if result.exploration:
         pieces = [exploration_line(result.exploration, result.problems)]
-    elif pieces and result.validation:
+    elif pieces and result.validation and result.round:
         pieces[0] += (
             f", {result.solved_on_retry} solved on retry ({result.solved_on_resampling} by resampling)"
         )
     if cut := result.verdicts.get("truncated"):
         pieces.append(f"{cut:,} of {result.samples:,} samples cut off")
+    if result.asked:
+        pieces.append(f"{counted(result.asked, 'reflection')} gave {counted(result.written, 'lesson')}")
+    if result.practice:
+        ways = ", ".join(f"{count:,} {way}" for way, count in result.practice.kept.items())
+        pieces.append(f"practice: {ways or 'none passed its checks'}")
     pieces.append(f"{sum(rows.values())} {name}" + (f" ({sources})" if sources else ""))
     if result.validation:
         scores = ", ".join(f"{arm} {score.correct}/{score.total}" for arm, score in result.validation.items())
@@ -62,7 +68,7 @@ def exploration_line(found: Exploration, problems: int) -> str:
     return line + (f"; {found.doubtful:,} doubtful, and not taught" if found.doubtful else "")
 
 
-def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> Iterator[str]:
+def summary_lines(summary: RunSummary, folder: Path, lessons: Sequence[Lesson]) -> Iterator[str]:
     if summary.undecided:
         yield f"\n{summary.reason}"
     if summary.eval:
@@ -83,15 +89,17 @@ def summary_lines(summary: RunSummary, folder: Path, lesson: Lesson | None) -> I
     if summary.possibly_mislabelled:
         listed = folder / "possibly_mislabelled.jsonl"
         yield f"On {summary.possibly_mislabelled} rows the model insists on another answer; see {listed}."
-    if lesson:
-        record = f" (helped: {lesson.helpful}, harmed: {lesson.harmful})" if lesson.uses else ""
-        yield f"\nOne of {summary.lessons} lessons{record}:"
+    if lessons:
+        yield f"\nFrom the memory's {summary.lessons:,} entries:"
+    for place, lesson in enumerate(lessons):
         texts = {
             "problem": lesson.question,
             "wrong": lesson.wrong_answer,
             "right": lesson.answer or lesson.response,
             "lesson": lesson.lesson,
+            "record": f"helped: {lesson.helpful}, harmed: {lesson.harmful}" if lesson.uses else "",
         }
+        yield from [""] * bool(place)
         yield from (f"  {name:<9}{textwrap.shorten(text, 200)}" for name, text in texts.items() if text)
     run = shlex.quote(str(folder))
     yield "\nNext:"

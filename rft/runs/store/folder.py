@@ -12,8 +12,17 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rft.core.disk.files import ImageFolder, RecordFile, RecordStream, write_lines
 from rft.core.errors import InputError
-from rft.core.results import Exploration, RoundResult, RunSummary
-from rft.core.types import Attempt, Demonstration, Example, Lesson, PreferencePair, Reflection, Retrieval
+from rft.core.results import Exploration, PracticeMade, RoundResult, RunSummary
+from rft.core.types import (
+    Attempt,
+    Demonstration,
+    Example,
+    Lesson,
+    Practice,
+    PreferencePair,
+    Reflection,
+    Retrieval,
+)
 from rft.runs.planning.plan import Plan
 from rft.runs.store.feedback import FeedbackFolder
 
@@ -35,6 +44,19 @@ class StepFolder:
         return RecordStream(self.attempts.path.with_suffix(".graded"), Attempt)
 
     @property
+    def unverified(self) -> RecordStream[Reflection]:
+        """The reflections until all of them are there, and have been verified."""
+        return RecordStream(self.path / "reflections.unverified", Reflection)
+
+    @property
+    def practice(self) -> RecordStream[Practice]:
+        return RecordStream(self.path / "made.jsonl", Practice)
+
+    @property
+    def made(self) -> RecordFile[PracticeMade]:
+        return RecordFile(self.path / "made.json", PracticeMade)
+
+    @property
     def replies(self) -> Path:
         return self.path / "replies.partial"
 
@@ -49,6 +71,9 @@ class RoundFolder:
         self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
         self.retries = RecordStream(path / "retries.jsonl", Attempt)
         self.resamples = RecordStream(path / "resamples.jsonl", Attempt)
+        self.practice = RecordStream(path / "practice.jsonl", Practice)
+        self.practice_attempts = RecordStream(path / "practice_attempts.jsonl", Attempt)
+        self.practice_made = RecordFile(path / "practice.json", PracticeMade)
         self.exploration = RecordFile(path / "exploration.json", Exploration)
         self.credited = RecordFile(path / "credited.json", dict[str, int])
         self.dropped = RecordFile(path / "dropped.json", dict[str, int])
@@ -114,6 +139,7 @@ class RunFolder(WorkFolder):
         self.earlier_answers = RecordStream(
             self.path / "previous" / "answers.jsonl", Demonstration, self.images
         )
+        self.earlier_practice = RecordStream(self.path / "previous" / "practice.jsonl", Practice)
         self.earlier_checkpoint = self.path / "previous" / "checkpoint"
         self.inherited = RecordFile(self.path / "previous" / "inherited.json", dict[str, int])
         self.tensorboard = self.path / "tensorboard"
@@ -158,6 +184,12 @@ class RunFolder(WorkFolder):
                     for one in RecordStream(path, Attempt)
                     if one.grade.doubt and one.aid in ("mend", "reuse")
                 )
+
+    def all_practice(self) -> Iterator[Practice]:
+        """What the run was handed, and what its rounds have made so far."""
+        yield from self.earlier_practice
+        for number in range(self.rounds_begun() + 1):
+            yield from self.round(number).practice
 
     def rounds_begun(self) -> int:
         return len(list(self.path.glob("rounds/[0-9][0-9][0-9]")))

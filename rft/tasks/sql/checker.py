@@ -19,6 +19,7 @@ from rft.tasks.sql.luck.examiner import Examiner, Finding
 from rft.tasks.sql.luck.support import Support
 from rft.tasks.sql.luck.wording import Wording
 from rft.tasks.sql.mending import Mender
+from rft.tasks.sql.parts.composer import Composer
 from rft.tasks.sql.rows import Comparison, Row, nearness, written_rows
 from rft.tasks.sql.syntax import operands, sorts, statements, text_of, user_of
 from rft.tasks.sql.text import is_query
@@ -104,6 +105,9 @@ class Checker:
             seconds=2 * self._seconds,
         )
         return examiner.compare(trees[0], trees[1]) if other else examiner.examine(trees[0])
+
+    def compose(self, edit: str, **arguments: Any) -> Any:
+        return getattr(Composer(self._catalog), edit)(**arguments)
 
     def finds_its_values(self, query: str) -> bool:
         """Whether each text that it looks up is stored where it looks."""

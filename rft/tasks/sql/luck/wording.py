@@ -8,8 +8,9 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-import snowballstemmer
 from text_to_num import alpha2digit
+
+from rft.core.meanings import stem
 
 _HIGH = "highest largest biggest greatest longest tallest heaviest widest densest most maximum max".split()  # noqa: SIM905
 _LOW = "lowest smallest shortest fewest cheapest lightest sparsest least minimum min".split()  # noqa: SIM905
@@ -43,7 +44,6 @@ FRAMING = frozenset(
 _SHORTEST_PREFIX, _LONGEST_PHRASE, _FEWEST_WORDS, _LONGEST_QUESTION = 4, 6, 3, 4000
 _SMALLER_UNITS = {"minute": (60,), "hour": (60, 3600), "day": (24, 86_400), "week": (7,), "year": (12, 365)}
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
-_stem = functools.lru_cache(maxsize=100_000)(snowballstemmer.stemmer("english").stemWord)
 
 
 def words_of(text: str) -> list[str]:
@@ -94,7 +94,7 @@ class Wording:
 
     def spells(self, name: str) -> set[int]:
         """Where the name stands as it is, but for its endings."""
-        stems, parts = list(map(_stem, self.words)), list(map(_stem, parts_of(name)))
+        stems, parts = list(map(stem, self.words)), list(map(stem, parts_of(name)))
         starts = (start for start in range(len(stems)) if stems[start : start + len(parts)] == parts)
         return {start + step for start in starts for step in range(len(parts))}
 
@@ -130,12 +130,12 @@ class Wording:
     def _words_like(self, part: str) -> set[int]:
         def is_like(word: str) -> bool:
             # As in "indep" for "independence", "dense" for "density", and "language" in "countrylanguage".
-            pairs = ((part, word), (_stem(word), part))
+            pairs = ((part, word), (stem(word), part))
             is_short_for = any(
                 len(short) >= _SHORTEST_PREFIX and long.startswith(short) for short, long in pairs
             )
-            is_inside = len(_stem(word)) > _SHORTEST_PREFIX and _stem(word) in part
-            return _stem(word) == _stem(part) or ((is_short_for or is_inside) and word not in FRAMING)
+            is_inside = len(stem(word)) > _SHORTEST_PREFIX and stem(word) in part
+            return stem(word) == stem(part) or ((is_short_for or is_inside) and word not in FRAMING)
 
         return {place for place, word in enumerate(self.words) if is_like(word)}
 

@@ -1,0 +1,83 @@
+"""The lessons that can be checked and practised: `"late" means days_to_ship > 5`.
+
+One is stored as that line and nothing else, so whoever edits the line has changed the lesson.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import snowballstemmer
+
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_LINE = re.compile(r"""["“'`](?P<phrase>[^"“”`\n]{1,200}?)["”'`]\**\s+means?:?\s+(?P<piece>[^\n]+)""")
+_NEGATIONS = frozenset({"not", "non", "no", "never", "t", "except", "without", "neither", "nor"})
+_NEGATION_REACH = 3
+stem = functools.lru_cache(maxsize=100_000)(snowballstemmer.stemmer("english").stemWord)
+
+
+class Word(NamedTuple):
+    stem: str
+    start: int
+    end: int
+
+
+@functools.lru_cache(maxsize=2**15)
+def words_in(text: str) -> tuple[Word, ...]:
+    """Each character of a script without spaces counts as a word."""
+    return tuple(Word(stem(one[0].casefold()), *one.span()) for one in _WORD.finditer(text))
+
+
+@functools.lru_cache(maxsize=2**15)
+def stems(text: str) -> tuple[str, ...]:
+    return tuple(word.stem for word in words_in(text))
+
+
+def places(phrase: str, text: str) -> Iterator[range]:
+    """Where `text` has the phrase, but for case and endings; counted in words."""
+    wanted, found = stems(phrase), stems(text)
+    starts = (start for start, word in enumerate(found) if wanted and word == wanted[0])
+    return (range(at, at + len(wanted)) for at in starts if found[at : at + len(wanted)] == wanted)
+
+
+def text_at(place: range, text: str) -> str:
+    words = words_in(text)
+    return text[words[place.start].start : words[place[-1]].end] if place else ""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    phrase: str
+    """Words of a question."""
+    piece: str
+    """What they call for in the response."""
+
+    def __str__(self) -> str:
+        return f'"{self.phrase}" means {self.piece}'
+
+    def is_in(self, question: str) -> bool:
+        return any(places(self.phrase, question))
+
+    def is_asked_by(self, question: str) -> bool:
+        """Of "orders that are not late", the lesson on "late" says nothing."""
+        before = stems(question)
+        return any(
+            _NEGATIONS.isdisjoint(before[max(0, place.start - _NEGATION_REACH) : place.start])
+            for place in places(self.phrase, question)
+        )
+
+
+def meanings_in(text: str) -> list[Meaning]:
+    found = (
+        Meaning(one["phrase"].strip(), one["piece"].strip().removesuffix(".").strip("`*; "))
+        for one in _LINE.finditer(text)
+    )
+    return [one for one in found if stems(one.phrase) and one.piece]
+
+
+def meaning_of(lesson: str) -> Meaning | None:
+    """None for a lesson of another kind."""
+    return next(iter(meanings_in(lesson)), None) if _LINE.fullmatch(lesson.strip()) else None

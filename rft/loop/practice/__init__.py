@@ -1,0 +1,1 @@
+"""What a round knows when it makes practice, and what an earlier run hands on."""

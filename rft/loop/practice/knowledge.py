@@ -1,0 +1,90 @@
+"""A round's solved problems and the memory's lessons, as they stand before a step."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from rft.core.identity import digest
+from rft.core.meanings import Meaning, meaning_of, meanings_in, stems
+from rft.core.types import Example, Lesson, Practice, Reflection, can_be_varied
+from rft.loop.state import Round
+from rft.memory.practice import is_practice
+from rft.method.practice.vetting import Draft, Vetter
+from rft.method.retrieval import best_success, to_case
+from rft.method.verifying import Evidence, Solved
+
+
+class Knowledge:
+    def __init__(self, round: Round) -> None:
+        self._round, self._parts = round, round.context.problems.parts
+        with round.context.memory.indexed() as index:
+            stored = [one for one in index.lessons if not is_practice(one)]
+        self._written = {meaning: one for one in stored if (meaning := meaning_of(one.lesson))}
+        plain = (one for one in reversed(stored) if not meaning_of(one.lesson))
+        self._cases = {source: one for one in plain for source in one.sources}
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        round = self._round
+
+        def solved() -> Iterator[Solved]:
+            for id, example in round.users_problems.items():
+                found = best_success([*round.earlier.get(id, ()), *round.record.get(id, ())])
+                response = round.known_response(example) or (found and found.response)
+                if response and (id not in self._cases or self._cases[id].status == "active"):
+                    yield Solved(example, response)
+
+        return Evidence(solved(), self._parts)
+
+    @cached_property
+    def sources(self) -> Evidence:
+        """The solved problems that practice may be made from."""
+        usable = (
+            one
+            for one in self.evidence.solved.values()
+            if can_be_varied(one.example) and not any(gone.is_in(one.question) for gone in self.retired)
+        )
+        return Evidence(usable, self._parts)
+
+    @cached_property
+    def meanings(self) -> dict[Meaning, Lesson]:
+        """Those in force. The user's problems outweigh any that they contradict."""
+        active = ((meaning, one) for meaning, one in self._written.items() if one.status == "active")
+        return {meaning: one for meaning, one in active if self.evidence.support(meaning) is not None}
+
+    @cached_property
+    def retired(self) -> list[Meaning]:
+        in_force = {stems(one.phrase) for one in self.meanings}
+        gone = (meaning for meaning, one in self._written.items() if one.status != "active")
+        return [one for one in gone if stems(one.phrase) not in in_force]
+
+    def new_lessons(self, reflections: Iterable[Reflection]) -> Iterator[Lesson]:
+        """One for each phrase. A phrase that has had a lesson keeps it, be it edited or retired."""
+        round, known = self._round, {stems(one.phrase) for one in self._written}
+        for reflection in reflections:
+            for meaning in meanings_in(reflection.lesson):
+                problem = self.evidence.solved.get(reflection.example_id)
+                if problem and stems(meaning.phrase) not in known:
+                    known.add(stems(meaning.phrase))
+                    case = to_case(*problem, reflection, round.task, round.context.run_id, round.label)
+                    id = digest("meaning", stems(meaning.phrase))
+                    yield replace(case, id=id, lesson=str(meaning))
+
+    def vetter(self) -> Vetter:
+        round, problems = self._round, self._round.context.problems
+        taken: list[Example | Practice] = [*problems.everything, *problems.splits.earlier]
+        taken += [*round.earlier_practice(), *round.practice]
+        taken += [one for name in round.config.evaluation.sets for one in round.context.run.other_set(name)]
+        return Vetter(
+            round.task,
+            self.evidence,
+            list(self.meanings),
+            self.retired,
+            taken=(one.question for one in taken),
+            check_answers=problems.kind.check_answers,
+        )
+
+    def owners(self, draft: Draft) -> list[Lesson]:
+        """The lessons that it uses, and the cases that it was made from."""
+        used = [one for meaning, one in self.meanings.items() if meaning.is_in(draft.question)]
+        return [*used, *(self._cases[one.id] for one in draft.sources if one.id in self._cases)]

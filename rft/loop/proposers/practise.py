@@ -1,0 +1,229 @@
+"""Made-up problems that use the lessons. The policy tries them, and so makes fresh mistakes to train on."""
+
+import itertools
+import math
+import random
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import ClassVar
+
+from rft.core.generation import Completion
+from rft.core.identity import derive_seed
+from rft.core.meanings import Meaning
+from rft.core.results import PracticeMade, Wave
+from rft.core.types import FAILURES, Attempt, Lesson, Message, Practice, PracticeSource
+from rft.loop.practice.knowledge import Knowledge
+from rft.loop.proposers.base import Proposer
+from rft.memory.practice import practice_sources
+from rft.method.practice.recombining import Recombiner
+from rft.method.practice.vetting import Draft, Vetter
+from rft.method.practice.writing import PROBLEMS_PER_CALL, Target, Writer
+from rft.method.reflection import replies
+from rft.method.sampling import Draw, failures
+
+_SAMPLES = 2
+_DRAFTS_PER_PROBLEM, _FRUITLESS_DRAFTS = 12, 200
+# A lesson that the policy always fails gets this many times the practice of one that it has learned.
+_MOST_WEIGHT = 4
+
+
+class Practise(Proposer):
+    source: ClassVar[PracticeSource]
+
+    @abstractmethod
+    def drafts(self, vetter: Vetter) -> list[Draft]:
+        """Those that `vetter` has accepted."""
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        return Knowledge(self.round)
+
+    @cached_property
+    def spent(self) -> Counter[str]:
+        return Counter()
+
+    @property
+    def room(self) -> int:
+        return self.round.plan.practice - len(self.round.practice)
+
+    def is_due(self) -> bool:
+        return self.room > 0 and super().is_due() and bool(self.knowledge.sources.solved)
+
+    def propose(self) -> Iterable[Attempt]:
+        round = self.round
+        if not self.files.practice.exists():
+            self._make()
+        examples = [one.example(round.task.reasoning) for one in self.files.practice]
+        round.by_id |= {one.id: one for one in examples}
+        if not round.trains_on_pairs:
+            return []
+        draws = [Draw.bare(round.prompt_builder, one, _SAMPLES) for one in examples]
+        return self.in_parts(
+            "practice", lambda: draws, lambda batch, tick: round.sampler(self.name).run(batch, tick)
+        )
+
+    def record(self) -> None:
+        self.round.steps.append(self.name)
+        self.round.practice += self.files.practice
+
+    def for_the_record(self) -> Iterable[Attempt]:
+        return ()
+
+    @property
+    def tally(self) -> Wave:
+        """It solves none of the user's problems."""
+        return Wave(by_reflector=False, problems=0, samples=0, solved=0)
+
+    def cases(self) -> Iterable[Lesson]:
+        round = self.round
+        with self.context.memory.indexed() as index:
+            owners = {id: index.get(id) for one in self.files.practice for id in one.lesson_ids}
+        return [
+            Lesson(
+                id=one.entry_id,
+                lesson="",
+                question=round.task.ask(one.example()),
+                answer="" if round.plan.checker_only else one.answer,
+                response=one.response,
+                error_type="",
+                run=self.context.run_id,
+                round=round.label,
+                sources=(*practice_sources(filter(None, map(owners.get, one.lesson_ids))), *one.made_from),
+            )
+            for one in self.files.practice
+        ]
+
+    def weights(self) -> dict[Meaning, float]:
+        """By how often the policy fails where a lesson is used: in this round, and on the last practice."""
+        round = self.round
+        last = round.context.run.round(max(0, round.number - 1))
+        asked = {one.id: one.question for one in (*round.examples, *last.practice)}
+        unaided = (one for own in round.record.values() for one in own if one.aid == "none")
+        tries, failed = Counter[str](), Counter[str]()
+        for attempt in itertools.chain(unaided, last.practice_attempts):
+            tries[attempt.example_id] += 1
+            failed[attempt.example_id] += attempt.grade.verdict in FAILURES
+
+        def weight(meaning: Meaning) -> float:
+            own = [id for id in tries if meaning.is_in(asked[id])]
+            rate = sum(failed[id] for id in own) / sum(tries[id] for id in own) if own else 1
+            return 1 + (_MOST_WEIGHT - 1) * rate
+
+        return {one: weight(one) for one in self.knowledge.meanings}
+
+    def _make(self) -> None:
+        vetter = self.knowledge.vetter()
+        made = [
+            Practice(
+                id=draft.example.id,
+                question=draft.question,
+                response=draft.response,
+                answer=draft.example.answer,
+                context=draft.example.context,
+                lesson_ids=tuple(one.id for one in self.knowledge.owners(draft)),
+                made_from=tuple(key for one in draft.sources for key in one.source_keys),
+                source=self.source,
+            )
+            for draft in self.drafts(vetter)
+        ]
+        kept = {self.source: len(made)}
+        self.files.made.write(PracticeMade(kept=kept, dropped=dict(+vetter.dropped), **self.spent))
+        self.files.practice.write(made)
+        self.files.replies.unlink(missing_ok=True)
+
+
+class Recombine(Practise):
+    name, source = "recombine", "recombined"
+
+    def is_due(self) -> bool:
+        return self.round.plan.recombines and super().is_due()
+
+    def drafts(self, vetter: Vetter) -> list[Draft]:
+        made: list[Draft] = []
+        with self.context.timed("practice"), self.context.progress.stage("recombine", self.room) as tick:
+            drafts = Recombiner(self.knowledge.sources, self.weights(), self.round.seed(self.name)).drafts()
+            for count, draft in enumerate(drafts):
+                if len(made) == self.room or count > _FRUITLESS_DRAFTS + _DRAFTS_PER_PROBLEM * len(made):
+                    break
+                if vetter.accepts(draft):
+                    made.append(draft)
+                    tick()
+        return made
+
+
+class Write(Practise):
+    name, source = "write", "written"
+
+    @property
+    def calls(self) -> int:
+        """For writing. As many again are for the second answers. Recombination fills up the rest."""
+        wanted = self.room / (2 if self.round.plan.recombines else 1) / PROBLEMS_PER_CALL
+        return int(min(math.ceil(wanted), self.round.calls_left / 2))
+
+    def is_due(self) -> bool:
+        return self.round.plan.writes_practice and self.calls > 0 and super().is_due()
+
+    def record(self) -> None:
+        super().record()
+        self.round.practice_calls += self.files.made.read().calls
+
+    def drafts(self, vetter: Vetter) -> list[Draft]:
+        round, knowledge = self.round, self.knowledge
+        writer = Writer(
+            reflector=round.reflector(self.files.replies),
+            evidence=knowledge.sources,
+            meanings=list(knowledge.meanings),
+            needs_answers=round.task.reasoning or self.context.problems.kind.needs.whole_rows,
+            ask=self._ask,
+            seed=round.seed(self.name),
+        )
+        drafts = list(filter(vetter.accepts, writer.drafts(self._targets())))
+        confirmed = writer.confirmed(drafts[: self.room])
+        vetter.dropped["second_answer_differs"] = len(drafts[: self.room]) - len(confirmed)
+        return confirmed
+
+    def _targets(self) -> list[Target]:
+        """Each lesson by its weight, and each mistake that no lesson covers. Without any, every problem."""
+        round, sources, rng = self.round, self.knowledge.sources, random.Random(self.round.seed("targets"))
+        wrong = {id: own[0].response for id, tried in round.record.items() if (own := failures(tried))}
+        weights, aims = self.weights(), dict[tuple[str, str], tuple[float, list[Target]]]()
+        for meaning, weight in weights.items():
+            own = [
+                Target(one, str(meaning), wrong.get(one.example.id, ""))
+                for one in sources.support(meaning) or ()
+            ]
+            # Lessons that call for the same piece share its practice.
+            _, others = aims.get(("lesson", meaning.piece), (0, []))
+            aims["lesson", meaning.piece] = weight, others + own
+        for id, problem in sources.solved.items():
+            if (id in wrong or not wrong) and not any(one.is_in(problem.question) for one in weights):
+                target = Target(problem, round.reflection(id).lesson, wrong.get(id, ""))
+                is_taught = ("lesson", problem.response) in aims
+                aims.setdefault(("lesson" if is_taught else "case", problem.response), (1, []))[1].append(
+                    target
+                )
+        # In turns, so that few calls still reach every aim.
+        turns = sorted(
+            ((turn + rng.random()) / weight, key)
+            for key, (weight, own) in aims.items()
+            for turn in range(self.calls if own else 0)
+        )
+        return [rng.choice(aims[key][1]) for _, key in turns[: self.calls]]
+
+    def _ask(self, prompts: list[list[Message]]) -> list[Completion]:
+        reflector, context = self.round.reflector(self.files.replies), self.context
+        longest = max(
+            reflector.model.count_tokens(f"{one.question} {one.response}")
+            for one in self.knowledge.sources.solved.values()
+        )
+        room = min(context.limits.practice_tokens, reflector.max_tokens + 2 * PROBLEMS_PER_CALL * longest)
+        seeds = [derive_seed(reflector.seed, self.spent["calls"] + at) for at in range(len(prompts))]
+        found = {}
+        with context.timed("reflect"), context.progress.stage("write practice", len(prompts)) as tick:
+            for index, reply in replies(reflector.model, prompts, seeds, room, reflector.temperature):
+                found[index] = reply
+                self.spent.update(calls=1, tokens=reply.tokens, prompt_tokens=reply.prompt_tokens)
+                tick()
+        return [found[index] for index in range(len(prompts))]

@@ -1,0 +1,1 @@
+"""From mistakes to practice: made-up problems in which the lessons are used."""

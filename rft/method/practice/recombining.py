@@ -1,0 +1,176 @@
+"""Practice that needs no model: the pieces of solved problems, put together anew.
+
+Every step changes the question and the response together, or neither.
+"""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rft.core.meanings import Meaning, places, stems, text_at
+from rft.method.practice import phrasing
+from rft.method.practice.phrasing import Wording
+from rft.method.practice.vetting import Draft
+from rft.method.verifying import Evidence, Solved
+from rft.tasks.parts import Piece
+
+# How often each step is taken. What has no lesson keeps the model from forgetting the rest.
+_WITH_LESSON, _WITH_SECOND, _PLAINER, _OTHER_VALUE, _NESTED = 0.8, 0.45, 0.7, 0.5, 0.4
+_MOST_CONDITIONS, _MOST_SOURCES, _TRIES = 3, 2000, 8
+_NOUN_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Part:
+    """A piece of a response, with the words that call for it."""
+
+    piece: Piece
+    meaning: Meaning | None
+    wording: Wording | None
+
+
+class Recombiner:
+    def __init__(self, evidence: Evidence, meanings: Mapping[Meaning, float], seed: int) -> None:
+        """`meanings` come with their weights."""
+        self._evidence, self._parts, self._weights = evidence, evidence.parts, meanings
+        self._rng = random.Random(seed)
+        solved = list(evidence.solved.values())
+        # What nothing explains may depend on the very words that are changed.
+        self._sources = [
+            one
+            for one in self._rng.sample(solved, min(len(solved), _MOST_SOURCES))
+            if not evidence.unexplained(one.question, one.response, meanings)
+        ]
+        self._stock = [part for one in self._sources for part in self._parts_of(one.question, one.response)]
+
+    def drafts(self) -> Iterator[Draft]:
+        """Without end, and with repeats."""
+        rng, taught = self._rng, [one for one in self._weights if self._usable(one)]
+        while self._sources:
+            source = rng.choice(self._sources)
+            draft = Draft(source.question, source.response, (source.example,))
+            if rng.random() < _PLAINER:
+                draft = self._plainer(draft) or draft
+            wanted = []
+            if taught and rng.random() < _WITH_LESSON:
+                (meaning,) = rng.choices(taught, [self._weights[one] for one in taught])
+                wanted.append(rng.choice(self._usable(meaning)))
+            if self._addable and rng.random() < _WITH_SECOND:
+                wanted += rng.choices(self._addable, k=1)
+            for part in wanted:
+                draft = self._with(draft, part) or draft
+            for part in self._parts_of(draft.question, draft.response):
+                if not part.meaning and part.piece.kind and rng.random() < _OTHER_VALUE:
+                    draft = self._varied(draft, part.piece) or draft
+            if self._inner and rng.random() < _NESTED * (1 if not taught else 1 - _WITH_LESSON):
+                draft = self._nested(draft) or draft
+            yield draft
+
+    def _parts_of(self, question: str, response: str) -> list[Part]:
+        pieces = self._parts.pieces(question, response)
+        found: list[tuple[Piece, Meaning | None]] = [(one, None) for one in pieces if one.said]
+        for meaning in self._weights:
+            if meaning.is_asked_by(question) and (piece := self._piece_of(meaning, pieces)):
+                said = text_at(next(places(meaning.phrase, question)), question)
+                found.append((replace(piece, said=said), meaning))
+        spans = [next(places(piece.said, question), range(0)) for piece, _ in found]
+        parts = []
+        for (piece, meaning), place in zip(found, spans, strict=True):
+            wording, taken = None, {at for other in spans if other != place for at in other}
+            if piece.subject and place:
+                wording = phrasing.wording_of(question, place, self._nouns[piece.subject], taken)
+            parts.append(Part(piece, meaning, wording))
+        return parts
+
+    def _piece_of(self, meaning: Meaning, pieces: list[Piece]) -> Piece | None:
+        """None unless whole pieces, about one subject, make up the lesson."""
+        own = [one for one in pieces if not one.said and self._parts.has(meaning.piece, one.text)]
+        own = [one for one in own if one.is_secret] or own
+        text = self._parts.joined([one.text for one in own])
+        is_whole = len({one.subject for one in own}) == 1 and self._parts.has(text, meaning.piece)
+        return replace(own[0], text=text) if is_whole else None
+
+    def _usable(self, meaning: Meaning) -> list[Part]:
+        return [
+            one for one in self._stock if one.meaning == meaning and (one.piece.subject or one.piece.kind)
+        ]
+
+    def _plainer(self, draft: Draft) -> Draft | None:
+        worded = [one for one in self._parts_of(draft.question, draft.response) if one.wording]
+        if not worded or not (wording := (part := self._rng.choice(worded)).wording):
+            return None
+        question = phrasing.taken_out(draft.question, wording)
+        return draft.changed(question, self._parts.widened(draft.response, part.piece))
+
+    def _with(self, draft: Draft, new: Part) -> Draft | None:
+        own = self._parts_of(draft.question, draft.response)
+        if any(places(new.piece.said, draft.question)):
+            return None
+        if not new.piece.subject:
+            same = [one.piece for one in own if one.piece.kind == new.piece.kind]
+            return self._swapped(draft, self._rng.choice(same), new.piece) if same else None
+        taken = {at for one in own for place in places(one.piece.said, draft.question) for at in place}
+        noun = phrasing.noun_in(draft.question, self._nouns[new.piece.subject], taken)
+        if noun is None or sum(bool(one.piece.subject) for one in own) >= _MOST_CONDITIONS:
+            return None
+        wording = new.wording or Wording(new.piece.said, "before")
+        response = self._parts.narrowed(draft.response, new.piece, first=wording.side != "after")
+        return draft.changed(phrasing.put_in(draft.question, noun, wording), response)
+
+    def _varied(self, draft: Draft, old: Piece) -> Draft | None:
+        new = self._rng.choice(self._by_kind[old.kind] or [old])
+        if new == old or self._rng.random() < _OTHER_VALUE:
+            new = self._parts.alike(new, self._rng) or new
+        return None if any(places(new.said, draft.question)) else self._swapped(draft, old, new)
+
+    def _swapped(self, draft: Draft, old: Piece, new: Piece) -> Draft | None:
+        question = phrasing.with_words(draft.question, old.said, new.said)
+        return draft.changed(question, self._parts.swapped(draft.response, old, new))
+
+    def _nested(self, draft: Draft) -> Draft | None:
+        pieces = self._parts.pieces(draft.question, draft.response)
+        names = [one for one in pieces if one.subject and one.said]
+        names = [one for one in names if phrasing.stands_alone(draft.question, one.said)]
+        for phrase, inner in self._rng.choices(self._inner, k=_TRIES) if len(names) == 1 else ():
+            question = phrasing.with_words(draft.question, names[0].said, phrase)
+            if made := draft.changed(question, self._parts.nested(draft.response, names[0], inner.response)):
+                return replace(made, sources=(*made.sources, inner.example))
+        return None
+
+    @cached_property
+    def _addable(self) -> list[Part]:
+        return [one for one in self._stock if one.piece.subject and (one.wording or one.meaning)]
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Piece]]:
+        found = defaultdict(list)
+        for piece in dict.fromkeys(one.piece for one in self._stock if not one.meaning):
+            found[piece.kind].append(piece)
+        return found
+
+    @cached_property
+    def _inner(self) -> list[tuple[str, Solved]]:
+        nouns = set().union(*self._nouns.values())
+        return [(text, one) for one in self._sources if (text := phrasing.noun_phrase(one.question, nouns))]
+
+    @cached_property
+    def _nouns(self) -> dict[str, set[str]]:
+        """What questions call each subject: by its name, or else by the word that most of them have."""
+        about: dict[str, list[set[str]]] = defaultdict(list)
+        for one in self._sources:
+            pieces = self._parts.pieces(one.question, one.response)
+            words = set(stems(one.question)).difference(
+                phrasing.FILLERS, *(stems(own.said) for own in pieces)
+            )
+            for subject in {own.subject for own in pieces if own.subject}:
+                about[subject].append(words)
+        nouns: dict[str, set[str]] = defaultdict(set)
+        for subject, questions in about.items():
+            counts = Counter(word for words in questions for word in sorted(words))
+            common = {
+                word for word, count in counts.most_common(1) if count > max(2, _NOUN_SHARE * len(questions))
+            }
+            nouns[subject] = counts.keys() & set(stems(subject)) or common
+        return nouns

@@ -1,0 +1,126 @@
+"""A response as pieces that a question's words call for, and how a task puts pieces together anew."""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+_TOKEN = re.compile(r"\d+(?:\.\d+)?|\w+|[<>=!]+|[^\w\s\"'`]")
+_VALUE = re.compile(
+    r"""(?P<key>\w+)["']?\s*[:=]\s*(?P<value>"[^"]*"|'[^']*'|[\w.-]+(?![\w.-]*\s*\()|\[[^\]]*\])"""
+)
+_CALLED = re.compile(r"(\w+)\(")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    text: str
+    """Spelled alike in every response."""
+    noun: str
+    """What an error type calls it."""
+    said: str = ""
+    """The question's own words for it, where it is copied from there."""
+    is_secret: bool = False
+    """It holds a constant that the question does not give, so only a lesson can explain it."""
+    kind: str = ""
+    """Pieces of one kind can stand in for each other. Empty for one that nothing can."""
+    subject: str = ""
+    """What it narrows down, such as a table. It can be added to other responses about that."""
+
+
+class Parts:
+    """For responses of which nothing is known. A method that cannot do as it is asked returns None."""
+
+    recombines = False
+
+    def pieces(self, question: str, response: str) -> list[Piece]:
+        return []
+
+    def has(self, response: str, piece: str) -> bool:
+        return is_within(tokens(piece), tokens(response))
+
+    def joined(self, pieces: Sequence[str]) -> str:
+        return ", ".join(pieces)
+
+    def flaw(self, response: str) -> str:
+        """What shows, without any reference, that it is no use as practice."""
+        return ""
+
+    def alike(self, piece: Piece, rng: random.Random) -> Piece | None:
+        """One of its kind that no solved problem need have."""
+        return None
+
+    def swapped(self, response: str, old: Piece, new: Piece) -> str | None:
+        return self.redefined(response, old.text, new.text)
+
+    def redefined(self, response: str, old: str, new: str) -> str | None:
+        return response.replace(old, new) if response.count(old) == 1 else None
+
+    def narrowed(self, response: str, piece: Piece, *, first: bool) -> str | None:
+        return None
+
+    def widened(self, response: str, piece: Piece) -> str | None:
+        """Without the piece."""
+        return None
+
+    def nested(self, response: str, piece: Piece, inner: str) -> str | None:
+        """With whatever `inner` comes to in place of the piece's value."""
+        return None
+
+
+class Label(Parts):
+    def pieces(self, question: str, response: str) -> list[Piece]:
+        return [Piece(text=response.strip(), noun="label", is_secret=True)]
+
+    def has(self, response: str, piece: str) -> bool:
+        return tokens(piece) == tokens(response)
+
+
+class Fields(Parts):
+    """Objects and calls, whose values are mostly copied from the question."""
+
+    recombines = True
+
+    def pieces(self, question: str, response: str) -> list[Piece]:
+        found = []
+        for field in _VALUE.finditer(response):
+            value = field["value"].strip("\"'")
+            is_copied = len(re.findall(rf"(?<!\w){re.escape(value)}(?!\w)", question)) == 1 and bool(value)
+            called = "".join(_CALLED.findall(response, 0, field.start())[-1:])
+            is_quoted = value != field["value"]
+            found.append(
+                Piece(
+                    text=response[field.start() - (response[field.start() - 1] in "\"'") : field.end()],
+                    noun="value",
+                    said=value * is_copied,
+                    is_secret=not is_copied,
+                    kind=f"{called} {field['key']} {is_quoted}" * is_copied,
+                )
+            )
+        return found
+
+    def alike(self, piece: Piece, rng: random.Random) -> Piece | None:
+        """No digit rises, so a time or a date stays one."""
+        said = re.sub(r"[2-9]", lambda digit: str(rng.randint(1, int(digit[0]))), piece.said)
+        before, _, after = piece.text.rpartition(piece.said)
+        return replace(piece, text=before + said + after, said=said) if said != piece.said else None
+
+
+def tokens(text: str) -> tuple[str, ...]:
+    return tuple(_TOKEN.findall(text.casefold()))
+
+
+def is_within(part: Sequence[str], whole: Sequence[str]) -> bool:
+    return bool(part) and "\0{}\0".format("\0".join(part)) in "\0{}\0".format("\0".join(whole))
+
+
+def error_type(right: Sequence[Piece], wrong: Sequence[Piece]) -> str:
+    """Such as "dropped condition". Empty where the pieces do not tell."""
+    lacking = [one for one in right if one.text not in {other.text for other in wrong}]
+    extra = [one for one in wrong if one.text not in {other.text for other in right}]
+    if not lacking:
+        return f"extra {extra[0].noun}" if extra else ""
+    noun = max(lacking, key=lambda one: one.is_secret).noun
+    if noun == "label":
+        return "confused label"
+    return f"{'wrong' if any(one.noun == noun for one in extra) else 'dropped'} {noun}"

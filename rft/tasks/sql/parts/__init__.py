@@ -1,0 +1,90 @@
+"""A query's conditions, columns and formulas as pieces. What needs the database is done in the worker."""
+
+import functools
+import random
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlglot
+from sqlglot.tokens import TokenType
+
+from rft.tasks.parts import Parts, Piece, is_within
+from rft.tasks.sql.parts.composer import unqualified, written
+from rft.tasks.sql.syntax import parsed
+from rft.tasks.sql.text import find_query
+from rft.tasks.workers.worker import Worker, WorkerError
+
+_LONGEST = 4000
+
+
+class QueryParts(Parts):
+    recombines = True
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._pieces = functools.lru_cache(maxsize=2**15)(self._read_pieces)
+
+    def pieces(self, question: str, response: str) -> list[Piece]:
+        return self._pieces(question, response)
+
+    def has(self, response: str, piece: str) -> bool:
+        """Conditions may come in any order, and under any alias."""
+        whole = [token for run in _runs(find_query(response) or response) for token in (*run, "and")]
+        return bool(runs := _runs(piece)) and all(is_within(run, whole) for run in runs)
+
+    def joined(self, pieces: Sequence[str]) -> str:
+        return " AND ".join(pieces)
+
+    def flaw(self, response: str) -> str:
+        found = self._ask("flaw", response)
+        return "does_not_run" if found is None else found
+
+    def alike(self, piece: Piece, rng: random.Random) -> Piece | None:
+        found = self._call("alike", piece=asdict(piece), draw=rng.random())
+        return Piece(**found) if found else None
+
+    def swapped(self, response: str, old: Piece, new: Piece) -> str | None:
+        return self._ask("swapped", response, old=old.text, new=new.text)
+
+    def redefined(self, response: str, old: str, new: str) -> str | None:
+        return self._ask("redefined", response, old=old, new=new)
+
+    def narrowed(self, response: str, piece: Piece, *, first: bool) -> str | None:
+        return self._ask("narrowed", response, table=piece.subject, condition=piece.text, first=first)
+
+    def widened(self, response: str, piece: Piece) -> str | None:
+        return self._ask("redefined", response, old=piece.text, new="")
+
+    def nested(self, response: str, piece: Piece, inner: str) -> str | None:
+        return self._ask("nested", response, condition=piece.text, inner=find_query(inner) or "")
+
+    def _read_pieces(self, question: str, response: str) -> list[Piece]:
+        return [Piece(**one) for one in self._ask("pieces", response, question=question) or ()]
+
+    def _ask(self, edit: str, response: str, **arguments: Any) -> Any:
+        query = find_query(response)
+        return self._call(edit, query=query, **arguments) if query and len(query) <= _LONGEST else None
+
+    def _call(self, edit: str, **arguments: Any) -> Any:
+        try:
+            return self._worker.call(action="compose", edit=edit, **arguments)
+        except WorkerError:
+            return None
+
+
+@functools.lru_cache(maxsize=2**15)
+def _runs(text: str) -> list[list[str]]:
+    """The tokens between one AND and the next."""
+    tree = parsed(text, "sqlite") if len(text) <= _LONGEST else None
+    try:
+        found = sqlglot.tokenize(written(unqualified(tree), "sqlite") if tree else text, read="sqlite")
+    except sqlglot.errors.SqlglotError:
+        return []
+    runs: list[list[str]] = [[]]
+    for token in found:
+        if token.token_type == TokenType.AND:
+            runs.append([])
+        else:
+            runs[-1].append(token.text if token.token_type == TokenType.STRING else token.text.casefold())
+    return list(filter(None, runs))

@@ -1,0 +1,247 @@
+"""Taking queries apart and putting them together. This runs in the worker, beside the database."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+from sqlglot import exp
+
+from rft.core.identity import fold
+from rft.core.meanings import places, stems, text_at
+from rft.tasks.parts import Piece
+from rft.tasks.sql.catalog import Catalog, Place
+from rft.tasks.sql.database import QueryError
+from rft.tasks.sql.luck.wording import Wording, parts_of
+
+_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div)
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
+# A stored "A" is not the question's "a".
+_SHORTEST_IN_ANY_CASE = 3
+_NOTHING = (None, "", "0")
+
+
+class Composer:
+    """Its methods take and give plain values, and None for what cannot be done safely."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def pieces(self, query: str, question: str) -> list[dict]:
+        if not (tree := self._catalog.parse(query)):
+            return []
+        conditions = [piece for one in _conditions(tree) if (piece := self._condition(one, question))]
+        measures = [piece for one in _measures(tree) if (piece := self._measure(one, question))]
+        return [asdict(one) for one in dict.fromkeys([*conditions, *measures])]
+
+    def flaw(self, query: str) -> str:
+        try:
+            rows = self._catalog.database.run(query).rows
+        except QueryError:
+            return "does_not_run"
+        return "" if any(cell not in _NOTHING for row in rows for cell in row) else "returns_nothing"
+
+    def alike(self, piece: dict, draw: float) -> dict | None:
+        """With another stored value, or another column of the same table and type."""
+        old, tree = Piece(**piece), self._catalog.parse(piece["text"])
+        table = old.kind.partition("\n")[0]
+        if isinstance(tree, _COMPARISONS) and (place := self._catalog.place_in(table, tree.this.name)):
+            values = sorted(self._catalog.values(place).values())
+            if not values:
+                return None
+            value = values[int(draw * len(values))]
+            said = value.lower() if old.said.islower() else value
+            tree.set("expression", exp.Literal(this=value, is_string=tree.expression.is_string))
+            return asdict(replace(old, text=self._text(tree), said=said))
+        others = [one for one in self._catalog.places(table) if self._kind(one) == old.kind]
+        if not others or old.noun != "column":
+            return None
+        name = others[int(draw * len(others))].column
+        text = self._text(exp.Column(this=self._catalog.name(name)))
+        return asdict(replace(old, text=text, said=" ".join(parts_of(name))))
+
+    def swapped(self, query: str, old: str, new: str) -> str | None:
+        tree, before, after = map(self._catalog.parse, (query, old, new))
+        if not (tree and before and after):
+            return None
+        if isinstance(before, _COMPARISONS):
+            for literal in [one for one in tree.find_all(exp.Literal) if one == before.expression]:
+                literal.replace(after.expression.copy())
+            return self._write(tree)
+        used = {self._key(one) for one in tree.find_all(exp.Column)}
+        is_taken = isinstance(after, exp.Column) and self._key(after) in used
+        return None if is_taken else self.redefined(query, old, new)
+
+    def redefined(self, query: str, old: str, new: str) -> str | None:
+        """`old` is a formula, or conditions joined by AND. An empty `new` takes those out."""
+        tree, before, after = map(self._catalog.parse, (query, old, new))
+        if not tree or not before or (new and not after):
+            return None
+        nodes = [*_conditions(tree), *_measures(tree)]
+        found = [[one for one in nodes if self._key(one) == self._key(part)] for part in _conjuncts(before)]
+        if not all(found):
+            return None
+        for index, own in enumerate(found):
+            for node in own:
+                if after and not index:
+                    node.replace(_qualified(after, _prefix(node)))
+                else:
+                    _remove(node)
+        return self._write(tree)
+
+    def narrowed(self, query: str, table: str, condition: str, first: bool) -> str | None:
+        tree, test = self._catalog.parse(query), self._catalog.parse(condition)
+        if not tree or not test or any(one.side for one in tree.find_all(exp.Join)):
+            return None
+        # Read twice, a table may need the condition in one place or in both.
+        reads = [one for one in tree.find_all(exp.Table) if self._catalog.table(one.name, one.db) == table]
+        if len(reads) != 1 or not (select := reads[0].parent_select):
+            return None
+        own = select.args.get("where")
+        if own and _names(own) & _names(test):
+            return None
+        prefix = reads[0].alias_or_name if reads[0].alias or select.args.get("joins") else ""
+        tests = [_qualified(test, prefix), *(_conjuncts(own.this) if own else ())]
+        select.set(
+            "where", exp.Where(this=exp.and_(*(tests if first else [*tests[1:], tests[0]]), wrap=False))
+        )
+        return self._write(tree)
+
+    def nested(self, query: str, condition: str, inner: str) -> str | None:
+        """Only where `inner` returns values that the condition's column holds."""
+        tree, test, subquery = map(self._catalog.parse, (query, condition, inner))
+        if not tree or not isinstance(test, exp.EQ) or not isinstance(subquery, exp.Select):
+            return None
+        try:
+            rows = self._catalog.run(subquery)
+        except QueryError:
+            return None
+        for node in [one for one in _conditions(tree) if one.args.get("expression") == test.expression]:
+            place = self._catalog.place(node.this)
+            stored = self._catalog.values(place) if place and isinstance(node, exp.EQ) else {}
+            if 2 * sum(len(row) == 1 and fold(row[0] or "") in stored for row in rows) <= len(rows):
+                return None
+            node.replace(exp.In(this=node.this.copy(), query=subquery.subquery()))
+        return self._write(tree)
+
+    def _condition(self, test: exp.Expr, question: str) -> Piece | None:
+        """None for one that joins tables, or that compares with a subquery."""
+        owners = {place and place.table for place in map(self._catalog.place, test.find_all(exp.Column))}
+        literals, wording = list(test.find_all(exp.Literal)), Wording(question)
+        if test.find(exp.Select) or (len(owners) > 1 and not literals):
+            return None
+        is_addable = len(owners) == 1 and not test.find(exp.AggFunc)
+        table = (owners.pop() or "") if is_addable else ""
+        piece = Piece(text=self._text(test), noun="condition", subject=table)
+        is_simple = isinstance(test, _COMPARISONS) and isinstance(test.this, exp.Column)
+        is_simple = is_simple and isinstance(test.expression, exp.Literal)
+        if table and is_simple and (said := _copied(test.expression, question)):
+            # "Orders over 20" would lose the words that say of what.
+            subject = table if isinstance(test, exp.EQ) else ""
+            return replace(piece, said=said, subject=subject, kind=f"{table}\n{test.this.name}\n{test.key}")
+        is_given = bool(literals) and all(
+            len(one.name) >= _SHORTEST_IN_ANY_CASE or not one.is_string for one in literals
+        )
+        is_given = is_given and all(wording.mentions(one.name.strip("%")) for one in literals)
+        return replace(piece, subject="") if is_given else replace(piece, is_secret=True)
+
+    def _measure(self, node: exp.Expr, question: str) -> Piece | None:
+        found = [self._catalog.place(one) for one in node.find_all(exp.Column)]
+        if not found or not (place := found[0]):
+            return None
+        if not isinstance(node, exp.Column):
+            is_given = all(one and Wording(question).names_whole(one.column) for one in found)
+            is_of_one_table = all(one and one.table == place.table for one in found)
+            kind = f"{place.table}\nnumber" if is_of_one_table and not node.find(exp.AggFunc) else ""
+            return Piece(text=self._text(node), noun="formula", is_secret=not is_given, kind=kind)
+        name, tree = " ".join(parts_of(place.column)), node.root()
+        said = [text_at(one, question) for one in places(name, question)]
+        is_tested = any(fold(place.column) in _names(one) for one in tree.find_all(exp.Where, exp.Join))
+        kind = "" if is_tested else self._kind(place)
+        return Piece(text=self._text(node), noun="column", said=said[0] if len(said) == 1 else "", kind=kind)
+
+    def _kind(self, place: Place) -> str:
+        """A key or a name stands for the row itself, and so no other column can take its place."""
+        names = {"id", "name", *(word for table in self._catalog.database.tables for word in stems(table))}
+        is_own = place in self._catalog.keys or names & set(stems(" ".join(parts_of(place.column))))
+        return "" if is_own else f"{place.table}\n{self._catalog.kind(place)}"
+
+    def _write(self, tree: exp.Expr) -> str:
+        return written(tree, self._catalog.database.grammar)
+
+    def _text(self, node: exp.Expr) -> str:
+        return self._write(unqualified(node))
+
+    def _key(self, node: exp.Expr) -> str:
+        return fold(self._text(node.unnest()))
+
+
+def written(tree: exp.Expr, grammar: str) -> str:
+    """With `x IS NOT NULL`, as people write it, for sqlglot's `NOT x IS NULL`."""
+
+    def turned(node: exp.Expr) -> exp.Expr:
+        if isinstance(node, exp.Not) and isinstance(node.this, exp.Is):
+            return exp.Is(this=node.this.this, expression=exp.Not(this=node.this.expression))
+        return node
+
+    return tree.transform(turned).sql(grammar)
+
+
+def unqualified(node: exp.Expr) -> exp.Expr:
+    return node.transform(lambda one: exp.Column(this=one.this) if isinstance(one, exp.Column) else one)
+
+
+def _qualified(node: exp.Expr, prefix: str) -> exp.Expr:
+    """In brackets if it has an OR, which would otherwise take in its neighbours."""
+    node = exp.paren(node) if isinstance(node, exp.Or) else node.copy()
+    for column in node.find_all(exp.Column) if prefix else ():
+        if not column.parent_select:
+            column.set("table", exp.to_identifier(prefix))
+    return node
+
+
+def _prefix(node: exp.Expr) -> str:
+    return next((one.table for one in node.find_all(exp.Column)), "")
+
+
+def _names(node: exp.Expr) -> set[str]:
+    return {fold(one.name) for one in node.find_all(exp.Column)}
+
+
+def _conjuncts(test: exp.Expr) -> list[exp.Expr]:
+    inner = test.unnest()
+    if not isinstance(inner, exp.And):
+        return [test]
+    return [*_conjuncts(inner.this), *_conjuncts(inner.expression)]
+
+
+def _conditions(tree: exp.Expr) -> list[exp.Expr]:
+    return [one for clause in tree.find_all(exp.Where, exp.Having) for one in _conjuncts(clause.this)]
+
+
+def _measures(tree: exp.Expr) -> Iterator[exp.Expr]:
+    """The columns and whole formulas that are returned, grouped or sorted by."""
+    for node in tree.find_all(exp.Column, *_ARITHMETIC):
+        clause = node.find_ancestor(exp.Select, exp.Where, exp.Having, exp.Join, *_ARITHMETIC)
+        if isinstance(clause, exp.Select) and not node.is_star:
+            yield node
+
+
+def _remove(test: exp.Expr) -> None:
+    while isinstance(test.parent, exp.Paren):
+        test = test.parent
+    if isinstance(parent := test.parent, exp.And):
+        parent.replace(parent.expression if parent.this is test else parent.this)
+    elif parent:
+        parent.pop()
+
+
+def _copied(literal: exp.Literal, question: str) -> str:
+    """The question's words for a value that it has once, and that the query only compares with."""
+    uses = Counter(
+        isinstance(one.parent, _COMPARISONS) for one in literal.root().find_all(exp.Literal) if one == literal
+    )
+    flags = re.I if len(literal.name) >= _SHORTEST_IN_ANY_CASE else 0
+    found = re.findall(rf"(?<![\w.]){re.escape(literal.name)}(?![\w]|\.\d)", question, flags)
+    is_sole = not uses[False] and (literal.is_string or uses[True] == 1)
+    return found[0] if len(found) == 1 and is_sole else ""
