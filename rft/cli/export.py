@@ -7,13 +7,14 @@ from rft.core.errors import InputError
 from rft.core.terminal import show, tallied
 
 _MODELS = ("adapter", "merged")
-_DATA = ("pairs", "reflection-tuning", "instructions")
+_DATA = ("pairs", "reflection-tuning", "instructions", "practice")
 _KINDS = """kinds:
   adapter            for PEFT, with the prompt, the decoding settings, any lessons and a model card
   merged             the same as one whole model, for transformers or vLLM
   pairs              prompt, chosen, rejected: for TRL's DPOTrainer
   reflection-tuning  responses that answer, check and correct: for TRL's SFTTrainer
-  instructions       instruction, response: how to think through a mistake"""
+  instructions       instruction, response: how to think through a mistake
+  practice           the made-up problems with their responses: for TRL's SFTTrainer"""
 
 
 def main(argv: list[str]) -> None:

@@ -93,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--url", help="an OpenAI-compatible server to ask; its key is read from RFT_API_KEY")
     add("--trust_remote_code", action="store_true", help="allow the model's own code to run")
     add("--prompt", type=Path, metavar="FILE", help="a Jinja template of your own")
+    add("--worked", type=Path, metavar="FILE", help="your own worked reflections, shown as earlier turns")
     add("--seed", type=int, help="for repeatable samples")
     return parser
 

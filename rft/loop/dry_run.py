@@ -14,6 +14,7 @@ from rft.loop.forecast import forecast, trained_weights
 from rft.loop.inheritance import with_inherited_settings
 from rft.loop.inputs.further_data import FurtherData
 from rft.loop.notice import what_leaves
+from rft.loop.proposers.bounds import PracticeBounds
 from rft.loop.schedule import SCHEDULES
 from rft.memory.banks import bank_path
 from rft.models.generation import backends
@@ -101,39 +102,64 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
     sampled = problems // rounds * sum(map(config.samples_in, range(1, rounds + 1)))
     yield f"\nPlanned, at most, over {counted(rounds, 'round')} on {backend}:"
     generated = records = calls = 0
-    schedule = SCHEDULES[limits.plan.schedule]
+    plan = limits.plan
+    schedule, practice = SCHEDULES[plan.schedule], PracticeBounds(config, plan, problems // rounds)
     if limits.chat:
-        arms = (1 + config.measures_memory) * (1 + config.trains)
+        arms = (1 + config.measures_memory) * (1 + config.trains + bool(config.from_run))
+        # The start is validated too, and so is the memory that is delivered.
+        validations = rounds + plan.starts_from_answers + config.measures_memory
         stages = {
-            "sample": sampled * sampling.n,
+            "sample": sampled * sampling.n + practice.probed,
+            **({"practice": practice.samples} if practice.samples else {}),
             "retry": schedule.most_retries(config, sampled, problems // rounds),
-            "evaluate": arms * len(splits.eval) + arms * rounds * len(splits.validation),
+            "evaluate": arms
+            * (
+                len(splits.eval) * (1 + (config.evaluation.pass_at or 0))
+                + validations * len(splits.validation)
+            ),
         }
         for stage, samples in stages.items():
             yield f"  {stage:<9}{samples:>11,} samples {samples * limits.answer_tokens:>14,} tokens"
         records = sum(stages.values())
         generated = records * limits.answer_tokens
-    if config.reflects:
-        cap = config.reflector.most_calls
-        calls = sampled * schedule.most_reflector_calls(config)
-        calls = calls if cap is None else min(calls, rounds * cap)
+    if config.has_reflector:
+        calls, written = _reflector_work(limits, practice, sampled)
         yield (
-            f"  {'reflect':<9}{calls:>11,} calls   {calls * limits.reflection_tokens:>14,} tokens, "
+            f"  {'reflect':<9}{calls:>11,} calls   {written:>14,} tokens, "
             f"reading up to {limits.reflection_prompt_tokens:,}, by {config.reflector.name or 'the policy'}"
         )
-        generated += calls * limits.reflection_tokens
+        generated += written
     # The judge also tries the data's own answers, so only the cap bounds its calls.
     verdicts = most_verdicts(config) if config.reflector.kind == "server" else None
     if limits.problems.kind.needs_judge:
         judged = records if verdicts is None else min(records, verdicts)
         yield f"  {'judge':<9}{judged:>11,} calls, by {config.reflector.name or 'the base model'}"
     # Each problem is also stored as a pair, a lesson with its vector, and a retrieval.
-    disk = generated * _BYTES_PER_TOKEN + (records + 20 * problems) * _BYTES_PER_RECORD
+    disk = generated * _BYTES_PER_TOKEN + (records + 20 * (problems + practice.made)) * _BYTES_PER_RECORD
     if limits.plan.starts_from_answers:
         yield f"  {'start':<9}{problems // rounds:>11,} answers, trained on first"
+    if practice.made:
+        yield f"  {'make up':<9}{practice.made:>11,} practice problems"
     if config.trains and limits.chat:
-        yield f"  {'train':<9}{problems * config.pairs.per_problem:>11,} new pairs"
+        yield f"  {'train':<9}{(problems + practice.tried) * config.pairs.per_problem:>11,} new pairs"
         # A checkpoint per round, the delivered copy, and a snapshot with Adam's two moments.
         disk += (rounds + 4) * 4 * trained_weights(limits)
     yield f"  {'disk':<9}{disk / 1e6:>11,.0f} MB, roughly"
     yield from what_leaves(config, limits.problems, calls, verdicts)
+
+
+def _reflector_work(limits: TokenLimits, practice: PracticeBounds, sampled: int) -> tuple[int, int]:
+    """Calls, and the tokens of their replies. Under a cap, the longest replies are counted first."""
+    config = limits.config
+    reflected = sampled * config.reflects
+    corrections = reflected * (SCHEDULES[limits.plan.schedule].most_reflector_calls(config) - 1)
+    kinds = [
+        (limits.reflection_tokens, reflected + practice.probed),
+        (limits.correction_tokens if corrections else 0, corrections),
+        (limits.practice_tokens, practice.calls),
+    ]
+    cap, calls, tokens = config.reflector.most_calls, 0, 0
+    for length, wanted in sorted(kinds, reverse=True):
+        allowed = wanted if cap is None else min(wanted, config.last_round * cap - calls)
+        calls, tokens = calls + allowed, tokens + allowed * length
+    return calls, tokens

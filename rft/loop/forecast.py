@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from rft.core.config.schema import Config
+from rft.loop.proposers.bounds import PracticeBounds
 from rft.loop.schedule import SCHEDULES
 from rft.models import sizing, support
 from rft.models.prefix_tree import common_length
@@ -101,4 +102,11 @@ def _operations(limits: TokenLimits, shares_prefixes: bool) -> float:
     if limits.plan.starts_from_answers:
         each_row = _PASSES * (question + answer + shared / config.dpo.batch_size)
         tokens += 2 * limits.plan.answer_epochs * rows * each_row
+    practice = PracticeBounds(config, limits.plan, rows)
+    tokens += practice.probed * (question + answer)
+    tokens += practice.tried * question + practice.samples * answer
+    tokens += practice.tried * _PAIR_PASSES * (question + 2 * answer + shared / config.dpo.batch_size)
+    # About a third as often as one of the user's rows.
+    shown_once = config.trains * (practice.made - practice.tried) * max(1, limits.plan.answer_epochs // 3)
+    tokens += shown_once * _PASSES * (question + answer + shared / config.dpo.batch_size)
     return 2 * sizing.count_weights(chat.config, config.model) * tokens

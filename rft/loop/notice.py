@@ -13,18 +13,27 @@ def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | 
     instruction = "the task's instruction" + ", with the database's schema" * has_database
     images = ", images" * any(map(shown_images, problems.everything))
     asked = f"with their earlier turns, options, tools{images} and answers or references"
-    if reflector.is_remote and config.reflects:
+    if reflector.is_remote and config.has_reflector:
         receiver = reflector.url or f"wherever you send the run's batch files for {reflector.name}"
         quoted = "rows of the database" if has_database else "the expected answer, tests and their output"
         quoted += ", or whatever your grader writes" * bool(config.task.function)
-        yield from _notice(
-            f"{receiver}, the reflector, in at most {calls:,} calls",
-            instruction,
+        to_reflect = [
             f"training problems, {asked}",
             "the model's responses, and any that the data has logged",
             f"the grader's feedback, which can quote {quoted}",
             "cases and lessons from the memory, those of a bank, an earlier run and users' feedback included",
             "queries that were mended or reused, which hold values from the database" * has_database,
+        ]
+        to_practise = [
+            "solved training problems, also an earlier run's, with their system turns, tools, right "
+            f"responses and answers{', and the lessons' * config.reflects}, to write practice from",
+            "the questions that it made up, with more of the same, for a second answer",
+        ]
+        yield from _notice(
+            f"{receiver}, the reflector, in at most {calls:,} calls",
+            instruction,
+            *to_reflect * config.reflects,
+            *to_practise * config.writes_practice,
         )
     if reflector.kind == "server" and problems.kind.needs_judge:
         cap = "with no cap on calls" if verdicts is None else f"in at most {verdicts:,} calls"
@@ -39,8 +48,10 @@ def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | 
         yield from _notice(
             f"{config.backend.url}, which runs the model",
             f"every prompt: {instruction}; problems of all three sets; cases and lessons from the memory",
+            "practice, which is made from the training problems and lessons"
+            * (config.traits.practises and config.practice.count > 0),
             "all that a reflector is asked: answers, responses and the grader's feedback"
-            * (config.reflects and reflector.kind == "self"),
+            * (config.has_reflector and reflector.kind == "self"),
             "the path of each trained adapter" * config.trains,
         )
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from rft.core.types import Lesson
+from rft.memory.practice import is_outdated, practice_sources, practised_ids
 from rft.memory.ranking import record_term
 from rft.memory.records import Hit, Query
 from rft.memory.schema import Row
@@ -41,6 +42,7 @@ class Index:
         self.by_teaching: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
         self.callers: set[str] = set()
         self.pinned: set[int] = set()
+        self._practice: defaultdict[str, set[int]] = defaultdict(set)
         self._created: list[int] = []
         self._vectors = np.empty((0, 0), np.float32)
         self._lifts = np.empty(0, np.float32)
@@ -75,9 +77,27 @@ class Index:
                 self.callers.add(source)
         self.lessons[position] = lesson
         self._vectors[position] = row.vector
-        lift = record_term(lesson) + _PINNED_LEAD * lesson.pinned
         (self.pinned.add if lesson.pinned else self.pinned.discard)(position)
-        self._lifts[position] = lift if lesson.status == "active" else -np.inf
+        for owner in practised_ids(lesson):
+            self._practice[owner].add(position)
+        self._rank(position)
+        own = self._practice.get(lesson.id, ())
+        if own and (old is None or _standing(old) != _standing(lesson)):
+            for place in own:
+                self._rank(place)
+
+    def practice_of(self, lesson_id: str) -> list[Lesson]:
+        """Oldest first, and without what is deleted."""
+        own = (self.lessons[position] for position in sorted(self._practice.get(lesson_id, ())))
+        return [one for one in own if one.status != "deleted"]
+
+    def is_outdated(self, lesson: Lesson) -> bool:
+        return is_outdated(lesson, {one.id: one for one in map(self.get, practised_ids(lesson)) if one})
+
+    def _rank(self, position: int) -> None:
+        lesson = self.lessons[position]
+        is_shown = lesson.status == "active" and not self.is_outdated(lesson)
+        self._lifts[position] = record_term(lesson) + _PINNED_LEAD * lesson.pinned if is_shown else -np.inf
 
     def search(
         self, queries: Sequence[Query], vectors: np.ndarray, k: int, min_similarity: float
@@ -109,6 +129,11 @@ class Index:
             if size:
                 vectors[:size], lifts[:size] = self._vectors, self._lifts
             self._vectors, self._lifts = vectors, lifts
+
+
+def _standing(lesson: Lesson) -> tuple[str, ...]:
+    """All that its practice depends on."""
+    return lesson.status, *practice_sources([lesson])
 
 
 def withheld(index: Index, keys: Iterable[str]) -> list[int]:

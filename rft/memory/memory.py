@@ -19,7 +19,7 @@ from rft.memory.embedders.vectors import embed_queries
 from rft.memory.index import Index
 from rft.memory.ledger import Ledger
 from rft.memory.merging import add_lessons, stamped
-from rft.memory.purging import purge_lessons
+from rft.memory.purging import purge_lessons, with_practice
 from rft.memory.records import Entry, Hit, Query, image_paths, storable
 from rft.memory.schema import Header
 from rft.memory.store import Store, create_store, find_store
@@ -183,13 +183,13 @@ class Memory:
         return self._set_status(lesson_ids, "active")
 
     def purge(self, *lesson_ids: str) -> list[str]:
-        """Erase lessons' text and images, old versions included, for good. Returns their whole ids."""
+        """Erase lessons for good, with their old versions, images and practice. Returns their whole ids."""
         with self._ledger.transaction():
             # Purged ids count too, so that a purge that was interrupted can be run again.
             known = [*self._ledger.index.positions, *self._ledger.purged]
             ids = [self._complete(lesson_id, known) for lesson_id in lesson_ids]
             if ids:
-                purge_lessons(self._ledger.store, set(ids))
+                purge_lessons(self._ledger.store, with_practice(ids, self._ledger.index.lessons))
             return ids
 
     def reembed(self, embedder: Embedder) -> None:

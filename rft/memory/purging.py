@@ -1,12 +1,48 @@
 """Removing a lesson's text and images from the disk. Hashes stay, so that a replay cannot bring it back."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rft.core.identity import digest, fold, problem_id
+from rft.core.meanings import Meaning, meaning_of, meanings_in
 from rft.core.types import Lesson
 from rft.memory.merging import CONTENT, case_id, own_problem
+from rft.memory.practice import is_practice, practised_ids
 from rft.memory.records import Event
 from rft.memory.store import Store
+
+
+class Wordings:
+    """A lesson on a phrase is also in the reflections that it was cut from, in their own words."""
+
+    def __init__(self, lessons: Iterable[Lesson]) -> None:
+        written = [(meaning, one) for one in lessons if (meaning := meaning_of(one.lesson))]
+        self._meanings = {meaning for meaning, _ in written}
+        self._reflections = {one.reflection for _, one in written} - {""}
+
+    def are_in(self, reflection: str) -> bool:
+        return reflection in self._reflections or any(
+            one.is_in(stated.phrase) for one in self._meanings for stated in _stated(reflection)
+        )
+
+
+def _stated(text: str) -> Iterator[Meaning]:
+    """A reflection is stored on one line, however many lessons it has."""
+    for one in meanings_in(text):
+        yield one
+        yield from _stated(one.piece)
+
+
+def with_practice(ids: Iterable[str], lessons: Sequence[Lesson]) -> set[str]:
+    """These, and the practice that uses one of them or was made from the problem of a case among them."""
+    named = set(ids)
+    cases = (one for one in lessons if one.id in named and not (is_practice(one) or meaning_of(one.lesson)))
+    problems = {source for one in cases for source in one.sources if not source.startswith("group:")}
+    return named | {
+        one.id
+        for one in filter(is_practice, lessons)
+        if named.intersection(practised_ids(one)) or problems.intersection(one.sources)
+    }
 
 
 def purge_lessons(store: Store, ids: set[str]) -> None:
@@ -26,7 +62,14 @@ def purge_lessons(store: Store, ids: set[str]) -> None:
     # A question that is asked of other pictures too is not this lesson's alone.
     shared = {fold(row.lesson.question) for row in kept if row.lesson.images}
     questions = {fold(lesson.question) for _, lesson in cases} - shared
-    events = [(sequence, _unquoted(event, questions)) for sequence, event in events]
+    wordings = Wordings(lesson for _, lesson in cases)
+    events = [(sequence, _unquoted(event, questions, wordings)) for sequence, event in events]
+    kept = [
+        replace(row, lesson=replace(row.lesson, reflection=""))
+        if wordings.are_in(row.lesson.reflection)
+        else row
+        for row in kept
+    ]
     events += enumerate(marks, head + 1)
 
     store.replace_events(events)
@@ -41,8 +84,10 @@ def _offered(event: Event) -> tuple[str, Lesson]:
     return event.example_id or problem_id(event.question), lesson
 
 
-def _unquoted(event: Event, questions: set[str]) -> Event:
-    """Other lessons' histories quote the questions that they were used on."""
+def _unquoted(event: Event, questions: set[str], wordings: Wordings) -> Event:
+    """Other lessons' histories quote the questions that they were used on, and their reflections."""
+    if wordings.are_in(event.details.get("reflection", "")):
+        return replace(event, details=event.details | {"reflection": ""})
     quotes = event.kind == "credited" and fold(event.question) in questions
     return replace(event, question="") if quotes else event
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from rft.core import arms
 from rft.core.arms import BASE, DPO, PREVIOUS
 from rft.core.config.methods import Method
-from rft.core.results import RoundResult, RunSummary
+from rft.core.results import PracticeMade, RoundResult, RunSummary
 from rft.core.terminal import counted
 from rft.report.wording import (
     ARMS,
@@ -23,6 +23,7 @@ from rft.report.wording import (
 from rft.runs.results.caveats import Answers, copying_wins, format_doubts, rivals, training_doubts
 from rft.runs.results.display import exploration_line
 from rft.runs.results.evaluation import compare
+from rft.runs.results.practice import all_made, practice_behind_weights
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,22 @@ class Made:
     pairs: int
     reflections: int
     supervised_rows: int
+    on_practice: int
+    """Among those pairs and rows."""
+    practice: PracticeMade
+
+    @property
+    def practised(self) -> int:
+        return sum(self.practice.kept.values())
 
     @classmethod
     def of(cls, results: Sequence[RoundResult]) -> "Made":
         return cls(
             sum(sum(one.pairs.values()) for one in results),
-            sum(one.reflections - one.screened.get("not_asked", 0) for one in results),
+            sum(one.asked for one in results),
             sum(sum(one.traces.values()) for one in results),
+            sum(rows.get("practice", 0) for one in results for rows in (one.pairs, one.traces)),
+            all_made(results),
         )
 
 
@@ -46,6 +56,12 @@ def finished(summary: RunSummary, answers: Answers, made: Made, method: Method) 
     found = _verdict(summary, answers, made)
     if summary.undecided:
         found = replace(found, headline=f"{UNDECIDED}. {found.headline}")
+    if method.practises_blind:
+        control = (
+            "This is a control, with no reflection and no pair: it trained on the data's answers and on "
+            f"{counted(made.practised, 'practice problem')}, made up without sight of the model's mistakes."
+        )
+        return replace(found, lede=f"{found.lede} {control}")
     # A control that leaves out one of the two does so on purpose.
     neither = not made.pairs and not made.reflections
     lacks = {
@@ -57,11 +73,15 @@ def finished(summary: RunSummary, answers: Answers, made: Made, method: Method) 
     said = []
     verdicts = {verdict for one in summary.rounds for verdict, count in one.verdicts.items() if count}
     if verdicts == {"correct"}:
-        said.append("Every sample of the training problems was right, which left no mistake to learn from.")
+        every = "After the start, every" if summary.start else "Every"
+        said.append(
+            f"{every} sample of the training problems was right, which left no mistake to learn from."
+        )
     if lacks["no pair"] and summary.best_round:
         said.append(f"The arm named {DPO.name} is {trained_by(summary)}.")
     if lacks["no reflection"] and summary.lessons:
-        said.append("What it put in the memory are plain cases, with no written lesson.")
+        practice = " and practice" * bool(made.practised)
+        said.append(f"What it put in the memory are plain cases{practice}, with no written lesson.")
     notice = f"This run made {' and '.join(filter(lacks.get, lacks))}"
     return replace(found, headline=f"{notice}. {found.headline}", lede=" ".join([*said, found.lede]))
 
@@ -77,7 +97,9 @@ def trained_by(summary: RunSummary) -> str:
     if summary.best_round is None:
         return "unchanged, as nothing was trained"
     if summary.start and summary.start.delivered:
-        return "from the start, supervised on the data's answers, with no DPO"
+        count = practice_behind_weights(summary)
+        practice = f" and {counted(count, 'practice problem')}" * bool(count)
+        return f"from the start, supervised on the data's answers{practice}, with no DPO"
     if any(one.trained_pairs and not one.traces for one in summary.rounds if one.round <= summary.best_round):
         return f"from DPO, round {summary.best_round}"
     return f"from supervised training in round {summary.best_round}, with no DPO"

@@ -14,6 +14,17 @@ IF_STOPPED = "If it has stopped, go on with: rft resume FOLDER"
 ARMS = {name: arm.description for name, arm in arms.ARMS.items()} | {
     "nearest_copy": "copying the nearest training row's answer"
 }
+WHY_DROPPED = {
+    "repeat": "It repeated a problem or a response",
+    "retired_lesson": "It used the phrase of a retired lesson",
+    "against_a_lesson": "Its response went against a lesson",
+    "does_not_run": "Its query did not run",
+    "returns_nothing": "Its query returned nothing",
+    "not_asked_for": "Its response held something that the question did not ask for",
+    "cannot_be_graded": "The grader could not tell its response from a wrong one",
+    "second_answer_differs": "A second, independent answer did not agree",
+}
+"""Of practice."""
 BEFORE_AND_AFTER_TRAINING = [
     *((arm.untrained.name, arm.name) for arm in arms.ARMS.values() if arm.is_trained),
     (arms.PREVIOUS.name, arms.DPO.name),

@@ -37,7 +37,7 @@ OPTIONS = [
 
 
 def names_the_answer(request, rng):
-    correct = request.messages[0]["content"].split("Correct answer: ")[1].splitlines()[0]
+    correct = request.messages[-1]["content"].split("Correct answer: ")[1].splitlines()[0]
     return f"They all miss {correct}.\n\nLook twice before naming anything."
 
 
@@ -76,7 +76,7 @@ def test_the_prompt_numbers_every_sample_and_keeps_it_text(policy, tiny_model):
     create_reflection_agent(tiny_model()).generate_reflection(
         **CASE | {"negative_samples": samples}, question="How?"
     )
-    text = policy.requests[0].messages[0]["content"]
+    text = policy.requests[0].messages[-1]["content"]
     for part in (*(f"{n}: {one}" for n, one in enumerate(samples, 1)), "How?", "spatial trans", "English"):
         assert part in text
 
@@ -95,7 +95,7 @@ def test_an_image_in_any_form(policy, tiny_model, red):
     agent, blue = create_reflection_agent(tiny_model("idefics3")), save_picture("blue.png", "blue")
     forms = [red, Path(red), Image.open(red), [Image.open(blue), red], None, "", []]
     agent.generate_batch_reflections([CASE | {"image_path": form} for form in forms])
-    shown = [list(map(image_id, one.messages[0].get("images", []))) for one in policy.requests]
+    shown = [list(map(image_id, one.messages[-1].get("images", []))) for one in policy.requests]
     assert shown == [[image_id(red)]] * 3 + [[image_id(blue), image_id(red)]] + [[]] * 3
 
 
@@ -139,7 +139,7 @@ def test_bad_settings(settings, message):
 
 
 def test_a_prompt_of_ones_own(policy, tiny_model, tmp_path):
-    policy.script = lambda request, rng: request.messages[0]["content"]
+    policy.script = lambda request, rng: request.messages[-1]["content"]
     (tmp_path / "own.txt").write_text(
         template := "{{ negative_samples | join('/') }} is not {{ correct_answer }}"
     )
@@ -253,7 +253,7 @@ def test_a_file_of_cases_goes_on_after_a_failure(policy, tiny_model, red, capsys
     command = ["reflect", "--model_name_or_path", tiny_model("idefics3"), *options]
 
     def fails_on_the_third(request, rng):
-        if "001" in request.messages[0]["content"]:
+        if "001" in request.messages[-1]["content"]:
             raise ServerError("It stopped.")
         return names_the_answer(request, rng)
 
@@ -263,7 +263,7 @@ def test_a_file_of_cases_goes_on_after_a_failure(policy, tiny_model, red, capsys
     policy.script, policy.requests = names_the_answer, []
     assert main(command) == 0
     assert len(policy.requests) == 2
-    assert "1: a; b" in policy.requests[0].messages[0]["content"]
+    assert "1: a; b" in policy.requests[0].messages[-1]["content"]
     saved = json.loads(Path("out.json").read_text())
     assert [(row["id"], row["reflection"][:17]) for row in saved] == [
         (str(n), f"They all miss 00{n}") for n in range(4)
@@ -344,3 +344,18 @@ def test_python_and_both_commands_from_the_wheel(tiny_model, tmp_path, red):
     )
     assert all(python)
     assert python == script + command
+
+
+def test_worked_reflections_come_first_unless_the_prompt_is_the_users(policy, tiny_model):
+    def sent(**settings):
+        create_reflection_agent(tiny_model(), **settings).generate_reflection(**CASE)
+        return [(turn["role"], turn["content"]) for turn in policy.requests[-1].messages]
+
+    shipped, own = sent(), "Correct answer: 7\n{{ negative_samples }}"
+    assert [role for role, _ in shipped] == ["user", "assistant", "user", "assistant", "user"]
+    assert all(text.startswith("Both answers") and "\n" not in text for _, text in shipped[1::2])
+    assert sent(worked="") == shipped[-1:] and len(sent(prompt=own)) == 1
+    replaced = sent(prompt=own, worked="Problem: 1 + 1?\nLesson: Count.")
+    assert replaced[:-1] == [("user", "Problem: 1 + 1?"), ("assistant", "Count.")]
+    with pytest.raises(InputError, match="has no worked reflection"):
+        sent(worked="Be wise.")

@@ -72,6 +72,7 @@ def test_every_method_has_a_page(scripted_run, tmp_path, settings, lacks):
     page = Page(write_report(tmp_path / "run"))
     for arm, score in summary.eval.items():
         assert f"{score.correct}/{score.total}" in page.row(f"{arm} ")
+    lacks = lacks - {"#weaknesses"} if summary.possibly_mislabelled else lacks
     assert {"#training", "#memory", "#weaknesses", "#rounds"} - set(page.links()) == lacks
 
 
@@ -95,7 +96,7 @@ def test_a_run_without_a_model(scripted_run, tmp_path, tiny_model):
         reflector__name=tiny_model(),
     )
     page = Page(write_report(tmp_path / "run"))
-    assert f"This run made {summary.lessons} reflections and {summary.lessons} pairs" in page.text
+    assert f"This run made {summary.rounds[0].asked} reflections and {summary.lessons} pairs" in page.text
 
 
 def test_a_diagnosis_has_its_tables_and_curve(diagnose, tmp_path, watch):  # noqa: F811

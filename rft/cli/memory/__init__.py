@@ -35,7 +35,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print JSON, for scripts")
         return command
 
-    command = action("list", "list written lessons, then plain cases; in JSON, oldest first")
+    command = action("list", "list written lessons, then plain cases, then practice; in JSON, oldest first")
+    command.add_argument("--kind", choices=("written", "case", "practice"), help="only entries of this kind")
     _add_filters(command)
     command.add_argument("--limit", type=_count, help="0 for all (default: 50 in a table, all in JSON)")
 
@@ -44,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_images(command)
     command.add_argument("-k", "--k", type=_count, default=5, help="how many (default: 5)")
 
-    command = action("show", "trace a lesson to its mistakes, and to where it helped and harmed")
+    command = action("show", "trace a lesson to its mistakes, its practice, and where it helped and harmed")
     command.add_argument("id", metavar="ID", help="a lesson's id, or its first characters")
 
     _add_filters(action("stats", "show the model's weaknesses, by error type and by cluster"))
@@ -63,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary in {
         "delete": "hide lessons; restore brings them back",
         "restore": "make deleted or retired lessons active again",
-        "purge": "erase lessons' text and images for good, from the store and its run's files",
+        "purge": "erase lessons and their practice for good, from the store and its run's files",
     }.items():
         action(name, summary).add_argument("ids", metavar="ID", nargs="+")
 

@@ -17,7 +17,7 @@ from rft.memory.files.exporting import entry_json, write_entries
 from rft.memory.files.importing import import_lessons, read_lessons
 from rft.memory.memory import Memory
 from rft.memory.merging import apart
-from rft.memory.overview.browsing import count_kinds, written_first
+from rft.memory.overview.browsing import count_kinds, kind_of_lesson, practice_outlook, written_first
 from rft.memory.overview.weaknesses import summarize
 from rft.memory.store import find_store
 
@@ -26,12 +26,15 @@ _TEXTS = ("lesson", "question", "answer", "response", "error_type")
 
 
 def do_list(args: Namespace) -> None:
-    memory = _open(args)
+    limit = args.limit or None
+    found = _open(args).lessons(**_filters(args), limit=limit if args.json and not args.kind else None)
+    found = [one for one in found if args.kind in (None, kind_of_lesson(one))]
     if args.json:
-        views.print_json(memory.lessons(**_filters(args), limit=args.limit or None))
+        views.print_json(found[:limit])
     else:
-        found = written_first(memory.lessons(**_filters(args)))
-        views.print_lessons(found, _TABLE_ROWS if args.limit is None else args.limit or len(found))
+        views.print_lessons(
+            written_first(found), _TABLE_ROWS if args.limit is None else args.limit or len(found)
+        )
 
 
 def do_search(args: Namespace) -> None:
@@ -43,11 +46,14 @@ def do_search(args: Namespace) -> None:
 
 
 def do_show(args: Namespace) -> None:
-    entry = _open(args).get(args.id)
+    memory = _open(args)
+    entry = memory.get(args.id)
+    practice = _practice(memory, entry.lesson)
     if args.json:
-        print(json.dumps(entry_json(entry)))
+        print(json.dumps(entry_json(entry) | ({"practice": list(map(vars, practice))} if practice else {})))
     else:
         views.print_trace(entry)
+        views.print_practice(entry.lesson, practice)
 
 
 def do_stats(args: Namespace) -> None:
@@ -82,13 +88,17 @@ def do_edit(args: Namespace) -> None:
     texts = _texts(args)
     if not texts and args.pin is None:
         raise InputError("Nothing to change. Give --lesson, --answer or another option of `edit --help`.")
-    lesson = _open(args).edit(args.id, pinned=args.pin, **texts)
-    _report(args, vars(lesson), f"Edited lesson {lesson.id}, which is {views.state(lesson)}.")
+    memory = _open(args)
+    lesson = memory.edit(args.id, pinned=args.pin, **texts)
+    message = f"Edited lesson {lesson.id}, which is {views.state(lesson)}."
+    _report(args, vars(lesson), message + _outlooks(memory, [lesson]))
 
 
 def do_delete(args: Namespace) -> None:
     advice = " `rft memory restore` undoes this; `purge` erases the text."
-    _report_all(args, _open(args).delete(*args.ids), "Deleted", advice)
+    memory = _open(args)
+    deleted = memory.delete(*args.ids)
+    _report_all(args, deleted, "Deleted", advice + _outlooks(memory, deleted))
 
 
 def do_restore(args: Namespace) -> None:
@@ -127,10 +137,12 @@ def do_import(args: Namespace) -> None:
     if file.ignored_keys:
         remark(f"Ignoring keys that lessons do not have: {', '.join(file.ignored_keys)}.")
     done = import_lessons(_open_or_create(args, [entry.lesson for entry in file.entries]), file)
-    message = f"Imported {counted(done.imported, 'lesson')}, and took {counted(done.edited, 'edit')}."
+    practice = f" and {counted(done.practice, 'practice problem')}" * bool(done.practice)
+    lessons = counted(done.imported - done.practice, "lesson")
+    message = f"Imported {lessons}{practice}, and took {counted(done.edited, 'edit')}."
     if done.skipped:
         message += f" Skipped {done.skipped:,} that the store already has or has purged."
-    _report(args, vars(done), message)
+    _report(args, {name: getattr(done, name) for name in ("imported", "edited", "skipped")}, message)
 
 
 def do_reembed(args: Namespace) -> None:
@@ -144,6 +156,16 @@ def do_reembed(args: Namespace) -> None:
     names = {"embedder": embedder.name, "image_embedder": embedder.image_embedder}
     chosen = " and ".join(filter(None, [args.embedder, args.image_embedder]))
     _report(args, names, f"{memory.path} now uses {chosen}.")
+
+
+def _practice(memory: Memory, lesson: Lesson) -> list[Lesson]:
+    with memory.indexed() as index:
+        return index.practice_of(lesson.id)
+
+
+def _outlooks(memory: Memory, lessons: Sequence[Lesson]) -> str:
+    outlooks = ((one.id, practice_outlook(one, _practice(memory, one))) for one in lessons)
+    return "".join(f"\n{id}: {outlook}" for id, outlook in outlooks if outlook)
 
 
 def _filters(args: Namespace) -> dict:

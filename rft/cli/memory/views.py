@@ -15,14 +15,15 @@ from rich.text import Text
 
 from rft.core.terminal import counted, printable
 from rft.core.types import Lesson
-from rft.memory.overview.browsing import Kind, count_kinds, kind_of_lesson
+from rft.memory.overview.browsing import Kind, count_kinds, kind_of_lesson, practice_outlook
+from rft.memory.practice import PRACTICE, practised_ids
 from rft.memory.records import Entry, Event, Hit
 
 _CELL_CHARACTERS = 120
 _JSON_ROWS_AT_ONCE = 500
 _SHORT_ID = 8
-_USES_SHOWN = 10
-_PROSE_COLUMNS = ("question", "lesson", "typical question")
+_USES_SHOWN = _PRACTICE_SHOWN = 10
+_PROSE_COLUMNS = ("question", "lesson", "response", "typical question")
 _TOTALS = {
     "mistakes": "mistakes",
     "lessons": "entries",
@@ -38,7 +39,12 @@ def state(lesson: Lesson) -> str:
 
 
 def tally(kinds: Counter[Kind]) -> str:
-    return f"{counted(kinds['written'], 'written lesson')} and {counted(kinds['case'], 'plain case')}"
+    *first, last = [
+        counted(kinds["written"], "written lesson"),
+        counted(kinds["case"], "plain case"),
+        *[counted(kinds["practice"], "practice problem")] * bool(kinds["practice"]),
+    ]
+    return f"{', '.join(first)} and {last}"
 
 
 def print_lessons(lessons: Sequence[Lesson], limit: int) -> None:
@@ -82,12 +88,14 @@ def print_hits(hits: Sequence[Hit]) -> None:
 
 def print_trace(entry: Entry) -> None:
     lesson = entry.lesson
-    _print(f"Lesson {lesson.id} ({kind_of_lesson(lesson)}, {state(lesson)})", "bold")
+    kind = kind_of_lesson(lesson)
+    _print(f"{'Entry' if kind == 'practice' else 'Lesson'} {lesson.id} ({kind}, {state(lesson)})", "bold")
     _print_fields(
         {"question": lesson.question, "images": "\n".join(lesson.images)}
         | {name: getattr(lesson, name) for name in (*_CASE, "error_type")}
         | {"record": f"used {lesson.uses}, helped {lesson.helpful}, harmed {lesson.harmful}"}
-        | {"withheld_from": ", ".join(lesson.sources)}
+        | {"practice_of": ", ".join(practised_ids(lesson))}
+        | {"withheld_from": ", ".join(one for one in lesson.sources if not one.startswith(PRACTICE))}
     )
     for event in entry.history:
         if event.kind == "credited":
@@ -106,6 +114,15 @@ def print_trace(entry: Entry) -> None:
             _print(f"\n{title} on {counted(len(uses), 'problem')}{latest}", "bold")
             rows = [[use.round, use.example_id, use.question] for use in uses[-_USES_SHOWN:]]
             _print_table(["round", "problem", "question"], rows)
+
+
+def print_practice(lesson: Lesson, practice: Sequence[Lesson]) -> None:
+    if practice:
+        first = f", the first {_PRACTICE_SHOWN} (--json has all)" * (len(practice) > _PRACTICE_SHOWN)
+        _print(f"\n{counted(len(practice), 'practice problem')}{first}", "bold")
+        rows = [[one.id[:_SHORT_ID], one.question, one.response] for one in practice[:_PRACTICE_SHOWN]]
+        _print_table(["id", "question", "response"], rows)
+        _print(practice_outlook(lesson, practice))
 
 
 def print_stats(summary: dict[str, Any]) -> None:
@@ -133,7 +150,7 @@ def _question(lesson: Lesson) -> str:
 
 
 def _advice(lesson: Lesson) -> str:
-    return lesson.lesson.strip() or f"(case) {lesson.answer or lesson.response}"
+    return lesson.lesson.strip() or f"({kind_of_lesson(lesson)}) {lesson.answer or lesson.response}"
 
 
 def _record(lesson: Lesson) -> str:

@@ -16,6 +16,7 @@ from rft.core.errors import InputError
 from rft.core.types import Lesson, LessonStatus
 from rft.memory.files.edits import take_edits
 from rft.memory.memory import Memory
+from rft.memory.practice import is_practice
 from rft.memory.records import Entry, Event, EventKind, encodable
 
 _EXPECTED = 'Each line must be a JSON object such as {"lesson": "...", "question": "..."}.'
@@ -46,6 +47,8 @@ class Import:
     imported: int
     edited: int
     skipped: int
+    practice: int = 0
+    """Among the imported."""
 
 
 def import_lessons(memory: Memory, file: LessonFile) -> Import:
@@ -54,7 +57,9 @@ def import_lessons(memory: Memory, file: LessonFile) -> Import:
     copies = zip(file.entries, file.given_keys, strict=True)
     edited = sum(take_edits(memory, stored, entry, keys) for entry, keys in copies)
     imported = memory.adopt(file.entries)
-    return Import(imported, edited, len(file.entries) - imported - edited)
+    with memory.indexed() as index:
+        practice = sum(is_practice(one) for one in index.lessons if one.id not in stored)
+    return Import(imported, edited, len(file.entries) - imported - edited, practice)
 
 
 def read_lessons(path: Path) -> LessonFile:

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from rft.core.meanings import meaning_of
+from rft.memory.practice import is_practice
 from rft.memory.records import Entry
 
 _MAX_CLUSTERS = 10
 
 
 def summarize(entries: Sequence[Entry]) -> dict[str, Any]:
-    """What `rft memory stats` prints. Deleted lessons count only under `status`."""
-    visible = [entry for entry in entries if entry.lesson.status != "deleted"]
-    by_type = _grouped(visible, (entry.lesson.error_type for entry in visible))
+    """What `rft memory stats` prints. Deleted lessons and practice count only under `status`."""
+    visible = [one for one in entries if one.lesson.status != "deleted" and not is_practice(one.lesson)]
+    by_type = _grouped(visible, map(_error_type, visible))
     by_round = _grouped(visible, (entry.lesson.round for entry in visible))
     error_types = [{"error_type": name} | _totals(group) for name, group in by_type.items()]
     clusters = [describe(group) | _totals(group) for group in clusters_of(visible)]
@@ -28,9 +30,17 @@ def summarize(entries: Sequence[Entry]) -> dict[str, Any]:
     }
 
 
+def _error_type(entry: Entry) -> str:
+    """A case from the data's answer has none, until a mistake on its problem is merged into it."""
+    merged = (one.details.get("error_type", "") for one in entry.history if one.kind == "merged")
+    return entry.lesson.error_type or next(filter(None, merged), "")
+
+
 def _totals(entries: Sequence[Entry]) -> dict[str, Any]:
     """`mistakes` counts merged repeats too: a problem failed in three rounds is one lesson, but three."""
-    offered = (one.details for entry in entries for one in entry.history if one.kind in ("added", "merged"))
+    # A run's lesson on a phrase repeats the mistake of its case.
+    own = (one for one in entries if not (one.lesson.run and meaning_of(one.lesson.lesson)))
+    offered = (one.details for entry in own for one in entry.history if one.kind in ("added", "merged"))
     # A case that is only the data's answer came from no mistake.
     mistakes = sum(bool(details.get("wrong_answer") or details.get("lesson")) for details in offered)
     record = {
@@ -55,7 +65,7 @@ def clusters_of(entries: Sequence[Entry]) -> list[Sequence[Entry]]:
 def describe(cluster: Sequence[Entry]) -> dict[str, Any]:
     vectors = _vectors(cluster)
     central = cluster[int(np.argmax(vectors @ vectors.mean(axis=0)))].lesson
-    error_type = Counter(entry.lesson.error_type for entry in cluster).most_common(1)[0][0]
+    error_type = Counter(map(_error_type, cluster)).most_common(1)[0][0]
     return {"central_id": central.id, "central_question": central.question, "error_type": error_type}
 
 

@@ -36,9 +36,10 @@ class ReflectionAgent:
         url: str | None = None,
         trust_remote_code: bool = False,
         prompt: str | os.PathLike[str] | None = None,
+        worked: str | os.PathLike[str] | None = None,
         seed: int | None = None,
     ) -> None:
-        """`url` is an OpenAI-compatible server's. `prompt` is a Jinja template, or the `Path` of one."""
+        """`url` is an OpenAI-compatible server's. `prompt` and `worked` are Jinja templates, or `Path`s."""
         self.model_name_or_path = model_name_or_path = os.fspath(model_name_or_path or "")
         self._critic = Critic(checked(AgentSettings, locals()))
         # Most programs never close their agent, and vLLM must not outlive it.

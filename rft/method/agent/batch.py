@@ -31,7 +31,7 @@ def finish_replies(
     settings, stream = critic.settings, RecordStream(partial, _Saved)
     sampling = settings.model_name_or_path, settings.temperature, settings.max_tokens, settings.seed
     keys = [
-        digest(sampling, index, mistake.example.id, prompt[0]["content"])
+        digest(sampling, index, mistake.example.id, *(turn["content"] for turn in prompt))
         for index, (mistake, prompt) in enumerate(zip(mistakes, prompts, strict=True))
     ]
     try:

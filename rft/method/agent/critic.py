@@ -21,7 +21,7 @@ from rft.core.progress import Progress, quieten_libraries
 from rft.core.prompts import Prompts
 from rft.core.types import Message, user_turn
 from rft.method.mistakes import Mistake, describe, fitted, shorten
-from rft.method.reflection import read_paragraph, replies
+from rft.method.reflection import read_paragraph, replies, worked_turns
 from rft.models.generation import backends
 from rft.models.generation.chat import ChatFormat
 from rft.runs.config.checks import check_url
@@ -32,6 +32,8 @@ BACKENDS = get_args(Backend)
 _TEXT_TOKENS = 8192
 # Pixtral's largest image, which no other family's defaults exceed.
 _IMAGE_TOKENS = 4160
+# Where a case's texts must be cut below this, their room is worth more than worked reflections.
+_ROOM_FOR_WORKED = 256
 _SENTINEL = "rftprobe"
 # Shared code names the loop's config keys. The agent has nothing in place of those left empty.
 _OWN_NAMES = {
@@ -55,6 +57,7 @@ class AgentSettings:
     url: str | None = None
     trust_remote_code: StrictBool = False
     prompt: str | os.PathLike[str] | None = None
+    worked: str | os.PathLike[str] | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -70,6 +73,7 @@ class Critic:
         self.settings = settings
         self.progress = Progress()
         self._prompts = _prompts(settings.prompt)
+        self._worked = _worked(self._prompts, settings)
         self._chat: ChatFormat | None = None
         self._context = _TEXT_TOKENS + settings.max_image_num * _IMAGE_TOKENS + settings.max_tokens
         with keys_known_as(_OWN_NAMES):
@@ -98,7 +102,8 @@ class Critic:
                 negative_samples=told.responses,
                 image_count=len(example.images),
             )
-            return [user_turn(text, example.images)]
+            worked = self._worked if limit >= _ROOM_FOR_WORKED else []
+            return [*worked, user_turn(text, example.images)]
 
         free = self._context - pictures
         prompt = fitted(write, min(_TEXT_TOKENS, max(free - self.settings.max_tokens, free // 2)), count)
@@ -117,7 +122,7 @@ class Critic:
         seeds = [
             secrets.randbits(31)
             if settings.seed is None
-            else derive_seed(settings.seed, mistake.example.id, prompt[0]["content"])
+            else derive_seed(settings.seed, mistake.example.id, prompt[-1]["content"])
             for mistake, prompt in zip(mistakes, prompts, strict=True)
         ]
         with keys_known_as(_OWN_NAMES):
@@ -172,6 +177,26 @@ def _prompts(own: str | os.PathLike[str] | None) -> Prompts:
                 "so write {{ negative_samples }} in it, or loop over them."
             )
     return prompts
+
+
+def _worked(prompts: Prompts, settings: AgentSettings) -> list[Message]:
+    """The shipped ones answer the shipped prompt, and so do not go with a user's."""
+    own = settings.worked
+    if own is None and settings.prompt is not None:
+        return []
+    origin = Path(own if isinstance(own, os.PathLike) else "worked")
+    if own is not None:
+        prompts.put("agent_worked", own if isinstance(own, str) else read_text(origin), origin)
+    turns = worked_turns(text := prompts.render("agent_worked"))
+    if text and not turns:
+        raise InputError(
+            f'{origin} has no worked reflection. Begin each with "Problem:", and its reply, on a new line, '
+            'with "Lesson:".'
+        )
+    # A reply is a bare paragraph.
+    return [
+        Message(role=one["role"], content=one["content"].removeprefix("Lesson:").strip()) for one in turns
+    ]
 
 
 def _flaw(reply: Completion) -> str | None:

@@ -1,5 +1,6 @@
 """The memory as the page's browser gets it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,8 +10,10 @@ from rft.core.tools.calls import for_people
 from rft.core.types import Lesson
 from rft.memory.overview.browsing import kind_of_lesson, written_first
 from rft.memory.overview.weaknesses import clusters_of, describe
+from rft.memory.practice import is_outdated, is_practice, practised_ids
 from rft.memory.records import Entry
 from rft.memory.store import Store, find_store
+from rft.report.run.phrases import Outcome
 from rft.report.run.problems import Effect
 from rft.report.run.thumbnails import Thumbnails
 from rft.report.wording import clip
@@ -20,6 +23,7 @@ from rft.tasks.presentation import Presentation, as_case
 
 _MOST_LESSONS = 20_000
 _MOST_EFFECTS = 5
+_MOST_PRACTICE = 3
 _MOST_CHARACTERS = 8_000_000
 _TEXT_LIMITS = (2000, 1000, 500, 250, 120, 60)
 _TEXTS = ("lesson", "question", "answer", "response", "wrong_answer", "reflection")
@@ -38,12 +42,14 @@ class Remembered:
     """The lessons that are not deleted, as they stand now."""
 
     lessons: list[Lesson] = field(default_factory=list)
+    """Without the practice."""
     clusters: list[Cluster] = field(default_factory=list)
     """Those of `rft memory stats`, the largest first."""
     as_measured: dict[str, Lesson] = field(default_factory=dict)
     """By id, without the edits that were made after the held-out set was measured."""
     trouble: str = ""
     """Why the memory could not be read."""
+    practice: list[Lesson] = field(default_factory=list)
 
     def cluster_numbers(self) -> dict[str, int]:
         """From 1, by the lesson's id."""
@@ -62,18 +68,27 @@ def read_memory(run: RunFolder) -> Remembered:
         as_measured = store.read(lambda: _before_later_edits(store, lessons, run))
     except InputError as error:
         return Remembered(trouble=str(error))
-    entries = [Entry(row.lesson, vector=row.vector) for row in rows]
+    entries = [Entry(row.lesson, vector=row.vector) for row in rows if not is_practice(row.lesson)]
     clusters = [
         Cluster(lessons[describe(group)["central_id"]], [entry.lesson for entry in group])
         for group in sorted(clusters_of(entries), key=len, reverse=True)
     ]
-    return Remembered(list(lessons.values()), clusters, as_measured)
+    practice = list(filter(is_practice, lessons.values()))
+    return Remembered([entry.lesson for entry in entries], clusters, as_measured, practice=practice)
 
 
 def lesson_rows(
-    memory: Remembered, effects: Mapping[str, Sequence[Effect]], thumbnails: Thumbnails
+    memory: Remembered,
+    effects: Mapping[str, Sequence[Effect]],
+    outcomes: Mapping[str, Outcome],
+    thumbnails: Thumbnails,
 ) -> list[dict[str, Any]]:
-    """Written lessons first, and of each kind those that fixed most. `effects` are by the lesson's id."""
+    """Written lessons first, and of each kind those that fixed most. The mappings are by the lesson's id."""
+    effects = {**effects, **{id: one.effects for id, one in outcomes.items()}}
+    by_id, practice = {one.id: one for one in memory.lessons}, defaultdict(list)
+    for made_up in memory.practice:
+        for id in practised_ids(made_up):
+            practice[id].append(made_up)
 
     def rank(one: Lesson) -> tuple[bool, int]:
         gain = sum(1 if effect.is_fix else -1 for effect in effects.get(one.id, ()))
@@ -90,6 +105,8 @@ def lesson_rows(
             "fixed": _listed([one for one in effects.get(lesson.id, ()) if one.is_fix]),
             "broke": _listed([one for one in effects.get(lesson.id, ()) if not one.is_fix]),
         }
+        | ({"practice": _practice(lesson, practice[lesson.id], by_id)} if lesson.id in practice else {})
+        | ({"phrase": _counts(outcomes[lesson.id])} if lesson.id in outcomes else {})
         for lesson, texts in zip(kept, _fitted(list(map(_texts, kept))), strict=True)
     ]
 
@@ -98,13 +115,14 @@ def shown_cases(
     memory: Remembered, ids: Iterable[str], presentation: Presentation, thumbnails: Thumbnails
 ) -> dict[str, dict[str, Any]]:
     """What the model read of these lessons when the held-out set was measured."""
-    now, cases, texts = {one.id: one for one in memory.lessons}, {}, []
+    now, cases, texts = {one.id: one for one in (*memory.lessons, *memory.practice)}, {}, []
     for one in (memory.as_measured[id] for id in dict.fromkeys(ids) if id in now):
         case = as_case(one)
         texts.append(
             {"question": one.question, "response": case.response, "lesson": presentation.advice(case)}
         )
         cases[one.id] = {"images": thumbnails.places(one.images), "edited": one != now[one.id]}
+        cases[one.id] |= {"is_practice": True} if is_practice(one) else {}
     return {id: case | own for (id, case), own in zip(cases.items(), _fitted(texts), strict=True)}
 
 
@@ -117,6 +135,22 @@ def _before_later_edits(store: Store, lessons: Mapping[str, Lesson], run: RunFol
                 old = {name: text for name, text in edit.details.items() if name in _TEXTS}
                 found[edit.lesson_id] = replace(found[edit.lesson_id], **old)
     return found
+
+
+def _practice(lesson: Lesson, practice: Sequence[Lesson], lessons: Mapping[str, Lesson]) -> dict[str, Any]:
+    """Cases are many, so theirs is only counted."""
+    shown = practice[: _MOST_PRACTICE * (kind_of_lesson(lesson) == "written")]
+    return {
+        "total": len(practice),
+        "outdated": sum(is_outdated(one, lessons) for one in practice),
+        "some": [
+            {"question": clip(one.question), "response": clip(for_people(one.response))} for one in shown
+        ],
+    }
+
+
+def _counts(outcome: Outcome) -> dict[str, Any]:
+    return {name: getattr(outcome, name) for name in ("arm", "total", "before", "after")}
 
 
 def _listed(effects: Sequence[Effect]) -> dict[str, Any]:

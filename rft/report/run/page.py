@@ -16,8 +16,10 @@ from rft.report.privacy import Privacy, shown_settings
 from rft.report.run import weaknesses
 from rft.report.run.accepted import doubted, least_like_reference
 from rft.report.run.lessons import lesson_rows, read_memory, shown_cases
+from rft.report.run.phrases import outcomes_by_lesson
 from rft.report.run.problems import MOST_PER_LIST, changed_problems, effects_by_lesson
 from rft.report.run.thumbnails import Thumbnails
+from rft.report.wording import WHY_DROPPED
 from rft.runs.results import changes
 from rft.runs.store import migrate
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
@@ -51,7 +53,8 @@ def write_run_page(run: RunFolder) -> Path:
     presentation = stored_plan(run, with_limits=False).presentation if config else None
     data["shown"] = shown_cases(memory, used, presentation, thumbnails) if presentation else {}
     effects = effects_by_lesson(run, examples, answers, memory.as_measured)
-    data["lessons"] = lesson_rows(memory, effects, thumbnails)
+    outcomes = outcomes_by_lesson(examples, answers, featured, memory.as_measured)
+    data["lessons"] = lesson_rows(memory, effects, outcomes, thumbnails)
     nearest = {} if method.retrieves_at_random else answers
     clusters = zip(
         memory.clusters, weaknesses.by_cluster(failures, memory, nearest), central_images, itertools.count(1)
@@ -68,6 +71,8 @@ def write_run_page(run: RunFolder) -> Path:
             else findings.unfinished(rounds, config.get("rounds"))
         ),
         made=made,
+        why_dropped=WHY_DROPPED,
+        is_blind=method.practises_blind,
         featured=featured,
         trained_by=findings.trained_by(summary) if summary else "",
         verdicts={arm: Counter(one.grade.verdict for one in own) for arm, own in answers.items()},

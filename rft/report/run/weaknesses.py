@@ -53,15 +53,15 @@ class Weakness:
 
 
 def read_failures(run: RunFolder) -> dict[int, Failures]:
-    """For the rounds that have reflected, which a run without a memory never does."""
-    folders = {number: run.round(number) for number in range(1, run.rounds_begun() + 1)}
+    """For the rounds that have reflected, which a run without a memory never does. 0 is the start."""
+    folders = {number: run.round(number) for number in range(run.rounds_begun() + 1)}
     return {
         number: Failures(
             {attempt.example_id for attempt in files.attempts},
             {reflection.example_id: reflection.error_type for reflection in files.reflections},
         )
         for number, files in folders.items()
-        if files.reflections.exists()
+        if files.reflections.exists() and (number or files.attempts.exists())
     }
 
 
@@ -86,6 +86,10 @@ def by_cluster(failures: Mapping[int, Failures], memory: Remembered, answers: An
     """In the order of the memory's clusters. Give no `answers` whose lessons were drawn at random."""
     numbers = memory.cluster_numbers()
     homes = {source: numbers[lesson.id] for lesson in memory.lessons for source in lesson.sources}
+    # Practice counts where the problem that it was made from does.
+    for made_up in memory.practice:
+        if home := next(filter(None, map(homes.get, made_up.sources)), None):
+            numbers[made_up.id] = home
     placed = []
     compared = [answers.get(arm.name, ()) for arm in (MEMORY, BASE, DPO)]
     if all(compared):

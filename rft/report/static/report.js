@@ -84,7 +84,7 @@ function pagedList(container, pageSize, render, find) {
   });
 }
 
-function effects(verb, { total, held_out, some }) {
+function effects(verb, { total, held_out, some }, arm) {
   const counts = [[total - held_out, "training"], [held_out, "held-out"]].filter(([count]) => count);
   const title = `${verb} ${counts.map(([count, part]) => `${number(count)} ${part}`).join(" and ")} problem`;
   const card = (one) =>
@@ -92,11 +92,23 @@ function effects(verb, { total, held_out, some }) {
       "article",
       "",
       field(one.held_out ? "Held-out" : "Training", one.question),
-      field("Without", one.before || "[empty]", "response"),
-      field("With", one.after || "[empty]", "response"),
+      field(arm ? "base" : "Without", one.before || "[empty]", "response"),
+      field(arm ?? "With", one.after || "[empty]", "response"),
     );
   const more = total > some.length && element("small", "", `… and ${number(total - some.length)} more.`);
   return total > 0 && disclosure(title + (total > 1 ? "s" : ""), () => [...some.map(card), more], verb.toLowerCase());
+}
+
+function phraseOutcome({ arm, total, before, after }) {
+  const figures = `Held-out problems with its phrase: ${number(total)}. Right with base: ${number(before)}; with ${arm}: ${number(after)}.`;
+  return element("p", "outcome", total ? figures : "No held-out problem has its phrase.");
+}
+
+function practice({ total, outdated, some }) {
+  const title = `${number(total)} practice problem${total > 1 ? "s" : ""}` + (outdated ? `, ${number(outdated)} out of date` : "");
+  const card = (one) => element("article", "", field("Made up", one.question), field("Response", one.response, "response"));
+  const more = total > some.length && element("small", "", `… and ${number(total - some.length)} more.`);
+  return some.length ? disclosure(title, () => [...some.map(card), more], "practice") : element("small", "", title);
 }
 
 function lessonCard(lesson) {
@@ -123,8 +135,10 @@ function lessonCard(lesson) {
     images(lesson.images),
     field("Answer", lesson.answer),
     field("Response", lesson.response, "response"),
-    effects("Fixed", lesson.fixed),
-    effects("Broke", lesson.broke),
+    lesson.phrase && phraseOutcome(lesson.phrase),
+    effects("Fixed", lesson.fixed, lesson.phrase?.arm),
+    effects("Broke", lesson.broke, lesson.phrase?.arm),
+    lesson.practice && practice(lesson.practice),
     Object.values(more).some(Boolean) &&
       disclosure("The mistake behind it", () => Object.entries(more).map((entry) => field(...entry))),
   );
@@ -136,7 +150,7 @@ function shownCard(id) {
   return element(
     "article",
     "",
-    field("Question", shown.question),
+    field(shown.is_practice ? "Practice, made up" : "Question", shown.question),
     images(shown.images),
     field("Response", shown.response, "response"),
     field("Advice", shown.lesson),

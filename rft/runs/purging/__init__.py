@@ -9,6 +9,7 @@ from pathlib import Path
 from rft.core.errors import explained
 from rft.core.terminal import counted
 from rft.memory.memory import Memory as Lessons
+from rft.memory.practice import is_practice
 from rft.models.checkpoint import CheckpointFolder
 from rft.runs.purging.batches import erase_from_batches
 from rft.runs.purging.files import erase_traces, files_of, has_traces
@@ -29,10 +30,12 @@ class Purge:
     """The other lessons and problems that have the lesson's question or advice."""
     had_report: bool = False
     """It is deleted, and can be written again."""
+    practice: int = 0
 
     def lines(self) -> list[str]:
         others = f" and {counted(self.files, 'other file')}" * bool(self.files)
-        lines = [f"Purged {', '.join(self.ids)} from the memory{others} in {self.folder}."]
+        practice = f" and {counted(self.practice, 'practice problem')}" * bool(self.practice)
+        lines = [f"Purged {', '.join(self.ids)}{practice} from the memory{others} in {self.folder}."]
         if self.also_in:
             more = len(self.also_in) - _MOST_NAMED
             named = ", ".join(self.also_in[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
@@ -56,7 +59,9 @@ def purge(memory: Lessons, lesson_ids: Sequence[str]) -> Purge:
     run = RunFolder(memory.path.parent)
     is_run = run.manifest.exists()
     if not lesson_ids or run.memory != memory.path or not (is_run or is_export(run.path)):
-        return Purge(Lessons.purge(memory, *lesson_ids), memory.path)
+        before = _practice_in(memory)
+        ids = Lessons.purge(memory, *lesson_ids)
+        return Purge(ids, memory.path, practice=len(before - _practice_in(memory) - set(ids)))
     with (
         run.locked() if is_run else nullcontext(),
         explained(f"{run.path} cannot be purged", "Mend that, and purge again."),
@@ -84,7 +89,13 @@ def purge(memory: Lessons, lesson_ids: Sequence[str]) -> Purge:
             for path in filter(Path.exists, spoilt):
                 erase_traces(path, traces)
         ids = Lessons.purge(memory, *lesson_ids)
-    return Purge(ids, run.path, len(spoilt) + len(whole) + in_batches, traces.also_in, had_report)
+    changed = len(spoilt) + len(whole) + in_batches
+    return Purge(ids, run.path, changed, traces.also_in, had_report, traces.practice)
+
+
+def _practice_in(memory: Lessons) -> set[str]:
+    with memory.indexed() as index:
+        return {one.id for one in index.lessons if is_practice(one)}
 
 
 def _traces(memory: Lessons, lesson_ids: Sequence[str], run: RunFolder | None) -> Traces:

@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rft.core.identity import fold
+from rft.core.identity import digest, fold
+from rft.core.meanings import meaning_of
+from rft.core.types import Lesson
+from rft.memory.practice import is_practice
+from rft.memory.purging import Wordings, with_practice
 from rft.memory.records import Entry
 
 MARK = "[purged]"
@@ -26,18 +30,34 @@ class Traces:
 
         Words that another lesson, another problem or the `settings` have too are theirs, and stay.
         """
-        self.ids = set(ids)
+        named = set(ids)
+        self.ids = with_practice(named, [entry.lesson for entry in entries])
+        self.practice = len(self.ids - named)
+        """How much goes with them."""
         gone = [entry for entry in entries if entry.lesson.id in self.ids]
         kept = [entry for entry in entries if entry.lesson.id not in self.ids]
         self.ids |= _sources(gone) - _sources(kept)
-        others = {f"lesson {one.lesson.id}": [text for _, text in _texts(one)] for one in kept}
+        self._wordings = Wordings(
+            Lesson(lesson=one.get("lesson", ""), reflection=one.get("reflection", ""), question="")
+            for entry in gone
+            for one in _versions(entry)
+        )
+        self._kept_lessons = {one.lesson.lesson for one in kept if meaning_of(one.lesson.lesson)}
+        others = {
+            f"{'practice' if is_practice(one.lesson) else 'lesson'} {one.lesson.id}": [
+                text for name, text in _texts(one) if name != "reflection" or not self._wordings.are_in(text)
+            ]
+            for one in kept
+        }
         others |= {row["origin"] or id: row for id, row in rows.items() if id not in self.ids}
         holders = {name: fold(" ".join(strings(one))) for name, one in others.items()}
         holders["the run's settings"] = fold(" ".join(strings(settings)))
 
         texts = {(name, text) for entry in gone for name, text in _texts(entry)}
-        held = {text: [name for name in holders if fold(text) in holders[name]] for _, text in texts}
-        telling = (text for name, text in texts if name in ("question", "lesson"))
+        folded = {text: fold(text) for _, text in texts}
+        held = {text: [name for name in holders if folded[text] in holders[name]] for text in folded}
+        asked = (one for entry in gone if entry.lesson.id in named for one in _texts(entry))
+        telling = (text for name, text in asked if name in ("question", "lesson"))
         self.also_in = sorted({name for text in telling for name in held[text]})
         self._questions = {fold(text) for name, text in texts if name == "question" and not held[text]}
         own = [text for text in held if not held[text]]
@@ -65,7 +85,7 @@ class Traces:
             return [self.within(one, field) for one in value if not self._is_about(one)]
         if not isinstance(value, dict):
             return value
-        cleaned = {self.within(name): self.within(one, name) for name, one in value.items()}
+        cleaned = {self.within(name): self.within(one, name) for name, one in self._unstated(value).items()}
         if any(cleaned.get(name) != value.get(name) for name in ("response", "text")):
             # The tokens spell the text.
             cleaned.pop("token_ids", None)
@@ -73,14 +93,37 @@ class Traces:
                 cleaned["grade"]["doubt"] = "Part of the response was purged."
         return cleaned
 
+    def _unstated(self, record: dict[str, Any]) -> dict[str, Any]:
+        """A reflection keeps its other lessons, and none of its own words."""
+        lesson, text = record.get("lesson"), record.get("reflection", record.get("text"))
+        if not (isinstance(lesson, str) and isinstance(text, str)):
+            return record
+        if "reflection" in record:
+            return record | {"reflection": ""} if self._wordings.are_in(text) else record
+        lines = lesson.splitlines()
+        rest = [one for one in lines if one in self._kept_lessons or not self._wordings.are_in(one)]
+        if rest == lines and not self._wordings.are_in(text):
+            return record
+        screened = record.get("screened") or (None if rest else "purged")
+        return record | dict.fromkeys(("lesson", "text"), "\n".join(rest)) | {"screened": screened}
+
     def _is_about(self, record: Any) -> bool:
         if not isinstance(record, dict):
             return False
-        if isinstance(question := record.get("question"), str) and fold(question) in self._questions:
+        question = record.get("question")
+        if isinstance(question, str) and (
+            fold(question) in self._questions or self._is_their_practice(record)
+        ):
             # Other records know it by its id alone.
             self.ids.update([record["id"]] if isinstance(record.get("id"), str) and record["id"] else ())
             return True
         return any(str(record.get(name)) in self.ids for name in ("id", "lesson_id", "example_id"))
+
+    def _is_their_practice(self, record: dict[str, Any]) -> bool:
+        if "made_from" not in record:
+            return False
+        entry_id = digest("practice", record.get("id"), record.get("response"))
+        return not self.ids.isdisjoint(strings([entry_id, record.get("lesson_ids"), record["made_from"]]))
 
 
 def strings(value: Any) -> Iterator[str]:
@@ -91,15 +134,20 @@ def strings(value: Any) -> Iterator[str]:
             yield from strings(one)
 
 
-def _texts(entry: Entry) -> Iterator[tuple[str, str]]:
-    """By field, with what was merged into the lesson and what edits replaced."""
+def _versions(entry: Entry) -> list[dict[str, Any]]:
+    """The lesson, what was merged into it, and what edits replaced."""
     events = [event for event in entry.history if event.kind != "credited"]
-    for version in (vars(entry.lesson), *({"question": one.question} | one.details for one in events)):
+    return [vars(entry.lesson), *({"question": one.question} | one.details for one in events)]
+
+
+def _texts(entry: Entry) -> Iterator[tuple[str, str]]:
+    for version in _versions(entry):
         yield from ((name, version[name]) for name in _TEXTS if version.get(name, "").strip())
 
 
 def _sources(entries: Iterable[Entry]) -> set[str]:
-    return {source for entry in entries for source in entry.lesson.sources}
+    """The user's problems. Practice names those that it was made from, but does not stand for them."""
+    return {source for one in entries if not is_practice(one.lesson) for source in one.lesson.sources}
 
 
 def _images(value: Any) -> set[str]:

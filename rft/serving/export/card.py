@@ -7,6 +7,7 @@ import yaml
 
 from rft.core.arms import ARMS, DPO
 from rft.core.results import without_answer
+from rft.core.terminal import counted
 from rft.models.generation.chat import ChatFormat
 from rft.runs.store.model_manifest import EXPORT_MANIFEST, ModelManifest
 from rft.tasks.kinds import kind_of
@@ -15,9 +16,15 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def model_card(
-    manifest: ModelManifest, measured: ModelManifest, chat: ChatFormat, *, in_full: bool, memory_changed: bool
+    manifest: ModelManifest,
+    measured: ModelManifest,
+    chat: ChatFormat,
+    *,
+    in_full: bool,
+    memory_changed: bool,
+    practice: int = 0,
 ) -> str:
-    """`measured` is the run's, with any arms that the export lacks."""
+    """`measured` is the run's, with any arms that the export lacks. `practice` is what the weights had."""
     recipe, adapter = manifest.recipe, manifest.kind == "adapter" and manifest.trained
     base = str(recipe.model.name)
     header = {
@@ -37,6 +44,8 @@ def model_card(
         f"# {what} {_named(base)}",
         f"Made with rft (`method={recipe.method}`) for `task={recipe.task}`, from {_named(base)}{revision}. "
         "The base model's licence applies.",
+        *[f"Beside the data, its training drew on {counted(practice, 'made-up problem')}. None was measured."]
+        * bool(practice),
         "## Measured accuracy",
         _table(measured),
         "On held-out problems, with Wilson's intervals and McNemar's exact test. "
@@ -122,8 +131,9 @@ def _memory(manifest: ModelManifest) -> list[str]:
         return []
     return [
         "## Memory",
-        f"`memory/` holds {manifest.lessons:,} lessons, with the training questions, images and answers that "
-        "they came from. `rft memory list PATH` shows them. The arms with lessons need `rft.load`, whose "
+        f"`memory/` holds {manifest.lessons:,} entries: lessons, cases and any practice, with the training "
+        "questions, images and answers that they came from. `rft memory list PATH` shows them. "
+        "The arms with lessons need `rft.load`, whose "
         f"`messages(question)` gives the prompt for any client. `{EXPORT_MANIFEST}` has the settings.",
     ]
 

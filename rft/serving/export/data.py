@@ -24,7 +24,7 @@ from rft.runs.store.manifest import stored_splits
 from rft.runs.store.model_manifest import EXPORT_FORMAT
 from rft.serving.export.curation import Row, sound_rows, without_majority
 from rft.serving.export.destination import Destination
-from rft.serving.export.rows import FEEDBACK, Rounds
+from rft.serving.export.rows import FEEDBACK, PRACTICE, Rounds
 
 _CURES = {
     "pairs": (
@@ -33,6 +33,7 @@ _CURES = {
     ),
     "reflection-tuning": "A trace that corrects itself needs a wrong and a right answer to one problem.",
     "instructions": "They come from written reflections: use method=reflect, and a stronger reflector.",
+    PRACTICE: "`rft check` says whether a run makes practice, and its report why any was dropped.",
 }
 
 
@@ -44,7 +45,7 @@ class DataExport:
     kind: str
     rows: int
     kinds: dict[str, int]
-    """Of the rows kept: their error types, or for traces `corrected` and `kept`."""
+    """Of the rows kept: their error types, for traces `corrected` and `kept`, and for practice its source."""
     removed: dict[str, int]
     """By reason."""
 
@@ -52,13 +53,18 @@ class DataExport:
 def export_data(run: RunFolder, kind: str, destination: Destination, balance: bool = True) -> DataExport:
     config, splits = stored_config(run, FOR_DATA), stored_splits(run)
     rounds = Rounds(run, config, splits)
-    source = {"pairs": rounds.pairs, "reflection-tuning": rounds.traces, "instructions": rounds.instructions}
+    source = {
+        "pairs": rounds.pairs,
+        "reflection-tuning": rounds.traces,
+        "instructions": rounds.instructions,
+        PRACTICE: rounds.practice,
+    }
     removed: Counter[str] = Counter()
     rows = sound = list(sound_rows(source[kind](), [*splits.validation, *splits.eval], removed))
-    if balance:
+    if balance and kind != PRACTICE:
         is_traces = kind == "reflection-tuning"
-        own = [row for row in sound if row.kind != FEEDBACK]
-        rows = [row for row in sound if row.kind == FEEDBACK]
+        own = [row for row in sound if row.kind not in (FEEDBACK, PRACTICE)]
+        rows = [row for row in sound if row.kind in (FEEDBACK, PRACTICE)]
         rows += balanced(own, config.seed) if is_traces else without_majority(own, config.seed)
         removed += {"unbalanced": len(sound) - len(rows)}
     if not rows:

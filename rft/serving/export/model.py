@@ -15,6 +15,7 @@ from rft.core.hub import local_file
 from rft.memory.memory import Memory
 from rft.models.checkpoint import CheckpointFolder
 from rft.models.generation.chat import ChatFormat
+from rft.runs.results.practice import practice_behind_weights
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
 from rft.runs.store.exports import note_export
 from rft.runs.store.folder import RunFolder
@@ -89,7 +90,10 @@ def export_model(
             saved = save_lessons(memory, RunFolder(folder).memory, None if whole_memory else shown)
             changed = len(memory) != manifest.lessons or _edited_by_hand(memory, read_manifest(run)["id"])
             manifest = replace(manifest, lessons=saved)
-        card = model_card(manifest, measured, chat, in_full=in_full, memory_changed=changed)
+        practice = practice_behind_weights(run.summary.read())
+        card = model_card(
+            manifest, measured, chat, in_full=in_full, memory_changed=changed, practice=practice
+        )
         write_lines(folder / "README.md", [card])
         RecordFile(folder / destination.manifest, ModelManifest).write(manifest)
     note_export(run, destination.path)

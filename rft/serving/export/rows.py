@@ -34,6 +34,8 @@ from rft.tasks.reading.extraction import without_thinking
 
 FEEDBACK = "feedback"
 """The kind of a row that a user's correction made."""
+PRACTICE = "practice"
+"""And of one whose problem was made up."""
 _UNSEEN = re.compile(r"\bgraders?\b", re.I)
 
 
@@ -53,8 +55,10 @@ class Rounds:
             }
             yield Row(example=example, kind=FEEDBACK, chats=turns, columns={"source": "worked", "round": 0})
         problems = {one.id: one for one in (*self.splits.eval, *self.splits.validation, *self.splits.train)}
+        problems |= {one.id: one.example() for one in self.run.all_practice()}
         for number, files in self._latest_first():
             error_types = {one.example_id: one.error_type for one in files.reflections}
+            error_types |= {one.id: PRACTICE for one in files.practice}
             for pair in files.pairs:
                 if pair.example_id not in problems:
                     yield "unknown_problem"
@@ -71,6 +75,24 @@ class Rounds:
                         columns={"source": pair.source, "round": number}
                         | ({"chat_template_kwargs": kwargs} if kwargs else {}),
                     )
+
+    def practice(self) -> Iterator[Row | str]:
+        """What an earlier run handed on has round 0, as the start's has."""
+        prepare = self._prepare()
+        builder = AnswerSettings.of(self.run, self.config).problems().prompt_builder
+        made = [(number, files.practice) for number, files in self._latest_first(with_start=True)]
+        for number, practice in (*made, (0, self.run.earlier_practice)):
+            for one in practice:
+                example = one.example()
+                yield Row(
+                    example=example,
+                    kind=one.source,
+                    chats={
+                        "prompt": prepare(builder.bare(example)),
+                        "completion": prepare(_said(one.response)),
+                    },
+                    columns={"source": one.source, "round": number},
+                )
 
     def traces(self) -> Iterator[Row | str]:
         config, recipe = self.config, AnswerSettings.of(self.run, self.config)
@@ -112,7 +134,7 @@ class Rounds:
                 wrong = Attempt(example_id=example.id, response=feedback.response, grade=Grade("wrong"))
                 turns = prepare([_asking_for_review(example, [wrong], task), *_said(feedback.lesson)])
                 yield _instruction(example, FEEDBACK, turns, error_type="other", round=0)
-        for number, files in self._latest_first():
+        for number, files in self._latest_first(with_start=True):
             streams = by_problem(train, files.attempts), by_problem(train, files.reflections)
             for example, attempts, reflections in zip(train, *streams, strict=True):
                 for reflection in reflections:
@@ -133,9 +155,10 @@ class Rounds:
                 if right != feedback.response and not feedback.correct:
                     yield example, feedback, prepare(builder.bare(example)), right
 
-    def _latest_first(self) -> Iterator[tuple[int, RoundFolder]]:
+    def _latest_first(self, with_start: bool = False) -> Iterator[tuple[int, RoundFolder]]:
         """A stage that has not finished reads as empty, so a run that was stopped gives what it has."""
-        return ((number, self.run.round(number)) for number in range(self.run.rounds_begun(), 0, -1))
+        numbers = range(0 if with_start else 1, self.run.rounds_begun() + 1)
+        return ((number, self.run.round(number)) for number in reversed(numbers))
 
     def _prepare(self) -> Callable[[Sequence[Message]], list[Message]]:
         """A control token in a sampled text would crash a trainer at some random step."""

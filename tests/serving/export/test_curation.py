@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from rft.cli import main
 from rft.core.trace_format import parts_of
 from rft.runs.store.folder import RunFolder
 from rft.serving.export.curation import Row, sound_rows, without_majority
-from tests.scripted import REFLECTION, ScriptedPolicy, true_label
+from tests.scripted import ScriptedPolicy, true_label
 
 
 def export(run, kind, to, *options):
@@ -33,13 +34,12 @@ def run(scripted_run):
 
     def reflect(request, rng):
         question = request.messages[-1]["content"]
-        return (
-            REFLECTION
-            if true_label(question) == "card"
-            else REFLECTION.replace("The att", "The grader's att")
-        )
+        if not question.startswith("Problem:"):
+            return "loan"
+        source = "" if true_label(question) == "card" else ", as the grader says"
+        return f"Lesson: Weigh {re.search('note[0-9]+', question)[0]} before choosing{source}."
 
-    policy = ScriptedPolicy(lambda request, rng: "loan", reflect)
+    policy = ScriptedPolicy(reflect, reflect)
     return RunFolder(scripted_run(policy, rounds=1, reflector__max_calls=100).run_dir)
 
 
@@ -78,9 +78,10 @@ def test_traces_are_balanced_and_instructions_cite_nothing_unseen(run, tmp_path)
 
     assert export(run, "instructions", tmp_path / "reviews") == 0
     rows, manifest = read(tmp_path / "reviews")
-    assert (len(rows), manifest["removed"]) == (labels["card"], {"cites_grader": labels["pin"]})
+    # The reflector is asked about two mistakes of each kind.
+    assert (len(rows), manifest["removed"]) == (2, {"cites_grader": 2, "not_asked": wrong - 4})
     assert "Correct answer: card\nWrong attempt 1: loan" in rows[0]["instruction"]
-    assert rows[0]["response"].endswith("Lesson: Weigh every word of the message before choosing.")
+    assert re.fullmatch("Weigh note[0-9]+ before choosing.", rows[0]["response"])
 
 
 def test_a_thinking_models_traces_hold_its_answers_without_its_thinking(scripted_run, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from rft.core.errors import ServerError
 from rft.core.types import Lesson
+from rft.memory.practice import practice_sources
 from rft.runs.store.feedback import Feedback
 from tests.models.generation.mock_server import answer, serving
 from tests.report.browser import Browser
@@ -292,6 +293,22 @@ def test_counts_are_true_words_match_text_and_written_lessons_lead(page, memory)
     )
     page.open(f"{page.evaluate('location.origin')}/?again#lessons")
     assert page.wait_for("#list .tag")[: written + 1] == [*["written lesson"] * written, "plain case"][:25]
+
+
+def test_practice_is_told_apart_and_the_editor_says_what_becomes_of_it(page, memory):
+    (rule,) = memory.add([Lesson(id="rule", question="A late zebra", lesson='"late" means loan')])
+    made_up = {"lesson": "", "answer": "loan", "sources": practice_sources([rule])}
+    memory.add([Lesson(id=f"p{n}", question=f"late zebra {n}", **made_up) for n in range(2)])
+    page.click("[href='#lessons']")
+    page.type("[name=words]", "zebra")
+    page.wait_for("#found", "of 3 (1 written, 0 plain cases, 2 practice problems)")
+    assert page.wait_for("#list .tag") == ["written lesson", "2 practice problems", "practice", "practice"]
+    page.click("#list button")
+    page.wait_for("#outlook", "If you change or retire it, the next from_run drops its 2 practice problems.")
+    page.wait_for("#practice", "late zebra 1")
+    page.click("#toggle")
+    page.wait_for("#saved", "The next from_run drops its 2 practice problems")
+    page.wait_for("#list", "out of date")
 
 
 def test_measuring_with_nothing_changed_changes_nothing_and_the_result_stays(

@@ -13,7 +13,14 @@ from rft.core.types import Lesson
 from rft.memory.correcting import is_correction, state_of
 from rft.memory.index import CALLER, Index
 from rft.memory.memory import Memory
-from rft.memory.overview.browsing import count_kinds, kind_of_lesson, nearest_first, with_words, written_first
+from rft.memory.overview.browsing import (
+    count_kinds,
+    kind_of_lesson,
+    nearest_first,
+    practice_outlook,
+    with_words,
+    written_first,
+)
 from rft.serving.server.desk import MAX_CORRECTION
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Body, Json, Refusal, parse
@@ -25,6 +32,7 @@ _FILTERS: dict[str, Callable[[Lesson], bool]] = {
     "active": lambda lesson: lesson.status == "active",
     "written": lambda lesson: lesson.status == "active" and kind_of_lesson(lesson) == "written",
     "cases": lambda lesson: lesson.status == "active" and kind_of_lesson(lesson) == "case",
+    "practice": lambda lesson: lesson.status == "active" and kind_of_lesson(lesson) == "practice",
     "yours": lambda lesson: lesson.status == "active" and not lesson.run,
     "harmful": lambda lesson: lesson.status == "active" and lesson.harmful > lesson.helpful,
     "retired": lambda lesson: lesson.status != "active",
@@ -79,12 +87,14 @@ def lesson_routes(service: Service) -> APIRouter:
             for name, effect in (("fixed", 1), ("broke", -1))
         }
         with memory().indexed() as index:
-            shown = _shown(index, entry.lesson)
+            shown, practice = _shown(index, entry.lesson), index.practice_of(entry.lesson.id)
         return Json(
             shown
             | {name: own[-_MOST_LISTED:] for name, own in uses.items()}
             | {
                 "response": corrections.own_response(entry.lesson),
+                "practice": [one.question for one in practice[:_MOST_LISTED]],
+                "outlook": practice_outlook(entry.lesson, practice),
                 "images": [data_url(path, THUMBNAIL) for path in entry.lesson.images],
             }
         )
@@ -111,6 +121,8 @@ def lesson_routes(service: Service) -> APIRouter:
 def _shown(index: Index, lesson: Lesson) -> dict[str, Any]:
     return {name: value for name, value in asdict(lesson).items() if name not in ("images", "sources")} | {
         "kind": kind_of_lesson(lesson),
+        "practised": len(index.practice_of(lesson.id)),
+        "is_outdated": index.is_outdated(lesson),
         "state": state_of(index, lesson) if is_correction(lesson) else None,
         "is_private": any(source.startswith(CALLER) for source in lesson.sources),
     }

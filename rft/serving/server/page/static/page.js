@@ -174,11 +174,13 @@ onSubmit(byId("asking"), async ({question, arm}) => {
 let start = 0, searches = 0, typing;
 
 const tags = one => [
-  one.kind === "written" ? tag("written lesson", "written") : tag("plain case"),
+  one.kind === "written" ? tag("written lesson", "written") : tag(one.kind === "case" ? "plain case" : "practice"),
+  one.is_outdated && tag("out of date, not shown"), one.practised && tag(counted(one.practised, "practice problem")),
   one.state && tag(`correction, ${one.state}`), one.is_private && tag("one caller's"), one.pinned && tag("pinned", "pinned"),
 ];
 
 async function showLessons() {
+  byId("saved").textContent = "";
   const search = ++searches, values = formValues(byId("searching"));
   const found = await call(`page/lessons?${new URLSearchParams({...values, start})}`);
   if (search !== searches) return;
@@ -186,9 +188,11 @@ async function showLessons() {
   const end = start + found.lessons.length;
   const record = one => `${one.status === "active" ? "" : "retired; "}fixed ${one.helpful}, broke ${one.harmful}`;
   fill("list", found.lessons.map(one => lessonCard(one, ...tags(one), record(one))), "No lesson matches.");
-  const kinds = `${(found.kinds.written ?? 0).toLocaleString("en")} written, ${counted(found.kinds.case ?? 0, "plain case")}`;
+  const kinds = `${(found.kinds.written ?? 0).toLocaleString("en")} written, ${counted(found.kinds.case ?? 0, "plain case")}` +
+    (found.kinds.practice ? `, ${counted(found.kinds.practice, "practice problem")}` : "");
+  const total = found.kinds.practice ? found.total.toLocaleString("en") : counted(found.total, "lesson");
   const order = values.by_meaning && values.words.trim() ? ", nearest first" : "";
-  byId("found").textContent = end > start ? `${start + 1} to ${end} of ${counted(found.total, "lesson")} (${kinds})${order}` : "";
+  byId("found").textContent = end > start ? `${start + 1} to ${end} of ${total} (${kinds})${order}` : "";
   for (const [id, to] of [["previous", start - found.per_page], ["next", end]]) {
     byId(id).disabled = to < 0 || to >= found.total;
     byId(id).onclick = guarded(() => ((start = to), showLessons()));
@@ -206,10 +210,13 @@ async function openLesson(id) {
   const editor = byId("editor"), form = editor.firstElementChild, inUse = lesson.status === "active";
   for (const name of ["question", "answer", "response", "lesson"]) form[name].value = lesson[name];
   form.pinned.checked = lesson.pinned;
-  byId("editor-title").textContent = `${lesson.state ? "Correction" : "Lesson"} ${lesson.id}${inUse ? "" : ", retired"}`;
+  byId("editor-title").textContent = `${lesson.state ? "Correction" : lesson.kind === "practice" ? "Practice" : "Lesson"} ${lesson.id}${inUse ? "" : ", retired"}`;
   byId("editor-images").replaceChildren(...pictures(lesson.images));
   byId("record").replaceChildren(...[["Fixed", lesson.helpful, lesson.fixed], ["Broke", lesson.harmful, lesson.broke]].map(
     ([title, count, questions]) => make("div", {}, make("h3", {}, `${title} ${counted(count, "problem")}`), ...questions.map(one => text(one)))));
+  byId("outlook").textContent = lesson.outlook;
+  byId("practice").replaceChildren(...(lesson.practised ?
+    [make("h3", {}, counted(lesson.practised, "practice problem")), ...lesson.practice.map(one => text(one))] : []));
 
   // Only what was changed here is sent, so that nothing else can change with it.
   const values = () => ({...formValues(form), pinned: form.pinned.checked}), opened = values();
@@ -219,6 +226,8 @@ async function openLesson(id) {
     editor.close();
     if (location.hash !== "#lessons") return refreshAnswer();
     await showLessons();
+    const {outlook} = lesson.practised ? await call(`page/lessons/${encodeURIComponent(id)}`) : lesson;
+    if (outlook !== lesson.outlook) byId("saved").textContent = outlook;
     ([...byId("list").querySelectorAll("button")].find(one => one.value === id) ?? byId("searching").words).focus();
   };
   let isWarned = false;

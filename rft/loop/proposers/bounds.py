@@ -1,0 +1,52 @@
+"""For `rft check`: the most that practice adds to a run."""
+
+import math
+from dataclasses import dataclass
+
+from rft.core.config.schema import Config
+from rft.loop.proposers.practise import _SAMPLES
+from rft.loop.proposers.sample import _PROBED
+from rft.method.practice.writing import PROBLEMS_PER_CALL
+from rft.runs.planning.plan import Plan
+
+
+@dataclass(frozen=True)
+class PracticeBounds:
+    config: Config
+    plan: Plan
+    per_round: int
+    """Training problems."""
+
+    @property
+    def made(self) -> int:
+        return self._batches * self.plan.practice
+
+    @property
+    def tried(self) -> int:
+        """The made-up problems that the policy answers, for pairs."""
+        paired = sum(not self.config.is_supervised(number) for number in self._rounds)
+        return self.config.trains * paired * self.plan.practice
+
+    @property
+    def samples(self) -> int:
+        return self.tried * _SAMPLES
+
+    @property
+    def probed(self) -> int:
+        """The problems answered once before supervised training. Each mistake may take a reflection."""
+        unsampled = self.plan.starts_from_answers + sum(not self.config.samples_in(n) for n in self._rounds)
+        return unsampled * min(_PROBED, self.per_round) if self.config.reflects and self.plan.practice else 0
+
+    @property
+    def calls(self) -> int:
+        """To write practice, and as many for its second answers."""
+        writing = math.ceil(self.plan.practice / (1 + self.plan.recombines) / PROBLEMS_PER_CALL)
+        return self.plan.writes_practice * self._batches * 2 * writing
+
+    @property
+    def _rounds(self) -> range:
+        return range(1, self.config.last_round + 1)
+
+    @property
+    def _batches(self) -> int:
+        return self.config.last_round + self.plan.starts_from_answers
