@@ -55,6 +55,9 @@ class Reflector:
         count = self.model.count_tokens
         example, failures = mistake.example, mistake.failures[: 1 if mistake.missing else SHOWN_ATTEMPTS]
         responses = [attempt.response.strip() for attempt in failures]
+        if mistake.missing:
+            # A small model loses the thread in a response that runs on.
+            responses = [shorten(one, 2 * count(example.answer) + 16, count) for one in responses]
         feedback = [
             " ".join(filter(None, [one.grade.feedback, *named_slips(one.response)])) for one in failures
         ]

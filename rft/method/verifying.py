@@ -1,6 +1,8 @@
 """Verify: a lesson is kept only as far as the solved problems bear it out."""
 
 import difflib
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,12 +10,12 @@ from typing import NamedTuple
 
 from rft.core.meanings import Meaning, meanings_in, places, stems, text_at
 from rft.core.types import Example, Reflection
-from rft.method.practice.phrasing import FILLERS
+from rft.method.practice.phrasing import FILLERS, IDIOMATIC
 from rft.tasks.parts import Parts, Piece
 
 # People's data has slips, and a query can be written in more than one way.
 _CONTRADICTED_SHARE = 0.1
-_LONGEST_PHRASE = 8
+_LONGEST_PHRASE, _WORDS_SEARCHED = 8, 200
 _SHORTEST_TELLING_WORD = 4
 
 
@@ -77,50 +79,56 @@ class Evidence:
         return list(map(settled, reflections, claims))
 
     def _checked(self, claim: Meaning, problem: Solved) -> Meaning | str:
+        """A small model often gets half of its lesson right. Two problems that agree can mend the other."""
         question, parts = problem.question, self.parts
-        match = difflib.SequenceMatcher(
-            None, stems(question), stems(claim.phrase), False
-        ).find_longest_match()
-        pieces = parts.pieces(question, problem.response)
-        named = [one for one in pieces if parts.has(claim.piece, one.text)]
-        secrets = [one.text for one in named if one.is_secret]
-        if not match.size or not (secrets or parts.has(problem.response, claim.piece)):
-            return "not_in_problem"
-        if not secrets and any(one.said for one in named):
-            return "generic"
+        matcher = difflib.SequenceMatcher(None, stems(question), stems(claim.phrase), autojunk=False)
+        match, pieces = matcher.find_longest_match(), parts.pieces(question, problem.response)
+        claimed, anywhere = range(match.a, match.a + match.size), range(len(stems(question)))
+        secrets = [one.text for one in pieces if one.is_secret]
+        named = [one for one in secrets if parts.has(claim.piece, one)]
+        is_there = parts.has(problem.response, claim.piece)
+        is_spelled_out = any(one.said and parts.has(claim.piece, one.text) for one in pieces)
+        whole, own = parts.joined(secrets), [parts.joined(named), *named] if named else []
+        # Where to look for the phrase, for which pieces, and how many problems must bear it out.
+        tries = [
+            (claimed, [whole, *own, *secrets], 2),
+            (claimed, own, 1),
+            (anywhere, own and [whole, *own], 2),
+        ]
+        tries += [(claimed, [claim.piece], 2)] * (is_there and not named and not is_spelled_out)
         copied = {at for one in pieces for place in places(one.said, question) for at in place}
-        claimed = range(match.a, match.a + match.size)
-        wholes = [parts.joined(secrets), *secrets] if secrets else [claim.piece]
-        found = [self._best_phrase(question, claimed, copied, piece) for piece in wholes]
-        support, meaning = max(filter(None, found), key=lambda one: one[0], default=(0, None))
-        if meaning is None:
-            return "contradicted"
-        # One problem cannot show which of a response's many words a phrase calls for.
-        return meaning if secrets or support > 1 else "unproven"
+        for within, wanted, fewest in tries:
+            found = (self._best_phrase(question, within, copied, one) for one in dict.fromkeys(wanted) if one)
+            support, meaning = max(filter(None, found), key=lambda one: one[0], default=(0, None))
+            if meaning and support >= fewest:
+                return _with_preposition(meaning, claim, question)
+        if not claimed or not (is_there or named):
+            return "not_in_problem"
+        return "spelled_out" if is_spelled_out and not named else "contradicted"
 
     def _best_phrase(
         self, question: str, claimed: range, copied: set[int], piece: str
     ) -> tuple[int, Meaning] | None:
-        """The one that most problems bear out, without the words at its ends that other questions use too."""
+        """The one that most problems bear out, without words at its ends that other questions use too."""
 
+        @functools.cache
         def support(place: range) -> int:
             return len(self.support(Meaning(text_at(place, question), piece)) or ())
 
-        words = stems(question)
-        near = range(max(0, claimed.start - 2), min(len(words), claimed.stop + 2))
-        telling = {at for at in near if words[at] not in FILLERS and support(range(at, at + 1))}
-        ranked = []
-        for start in near:
-            for stop in range(start + 1, min(near.stop, start + _LONGEST_PHRASE) + 1):
-                place, own = range(start, stop), set(range(start, stop))
-                if own & copied or not own & set(claimed) or FILLERS.issuperset(words[start:stop]):
-                    continue
-                if (count := support(place)) > (not own <= set(claimed)):
-                    has_own_ends = {start, stop - 1} <= telling
-                    rank = (count, has_own_ends, len(place) if has_own_ends else -len(place))
-                    ranked.append((rank, Meaning(text_at(place, question), piece)))
-        best = max(ranked, key=lambda one: one[0], default=None)
-        return best and (best[0][0], best[1])
+        words, ranked = stems(question), []
+        near = range(max(0, claimed.start - 1), min(len(words), claimed.stop + 1, _WORDS_SEARCHED))
+        ends = [at for at in near if words[at] not in FILLERS and at not in copied]
+        for first, last in itertools.combinations_with_replacement(ends, 2):
+            place = range(first, last + 1)
+            if len(place) > _LONGEST_PHRASE or copied.intersection(place) or not set(place) & set(claimed):
+                continue
+            if (count := support(place)) > (first not in claimed or last not in claimed):
+                has_own_ends = all(support(range(at, at + 1)) for at in (first, last))
+                rank = (count, has_own_ends, len(place) if has_own_ends else -len(place))
+                ranked.append((rank, Meaning(text_at(place, question), piece)))
+        ranked.sort(key=lambda one: one[0], reverse=True)
+        is_clear = len(ranked) == 1 or (ranked and ranked[0][0] != ranked[1][0])
+        return (ranked[0][0][0], ranked[0][1]) if is_clear else None
 
     def _is_whole(self, meaning: Meaning, others: Sequence[Meaning]) -> bool:
         """Not so if every problem with the phrase has some further piece that nothing explains."""
@@ -144,11 +152,19 @@ class Evidence:
 
     def _is_specific(self, reflection: Reflection) -> bool:
         """Advice in free words must name something of this problem that most others lack."""
-        if not (problem := self.solved.get(reflection.example_id)):
-            return True
+        if not self.parts.takes_advice or not (problem := self.solved.get(reflection.example_id)):
+            return self.parts.takes_advice
         own = set(stems(f"{problem.question} {problem.response} {reflection.wrong_answer}")) - FILLERS
         return any(
             2 * len(self._by_word.get(word, ())) <= max(2, len(self.solved))
             and (len(word) >= _SHORTEST_TELLING_WORD or not word.isascii() or word.isdigit())
             for word in own.intersection(stems(reflection.lesson))
         )
+
+
+def _with_preposition(meaning: Meaning, claim: Meaning, question: str) -> Meaning:
+    """Of "on hold", the one word would do, and would read badly."""
+    place = next(places(meaning.phrase, question))
+    longer = text_at(range(max(0, place.start - 1), place.stop), question)
+    is_idiom = len(place) == 1 and stems(longer)[0] in IDIOMATIC and any(places(longer, claim.phrase))
+    return replace(meaning, phrase=longer) if is_idiom else meaning

@@ -32,6 +32,8 @@ class Parts:
     """For responses of which nothing is known. A method that cannot do as it is asked returns None."""
 
     recombines = False
+    takes_advice = True
+    """Whether lessons in free words are kept. Not where every lesson can be put so that it can be checked."""
 
     def pieces(self, question: str, response: str) -> list[Piece]:
         return []
@@ -56,7 +58,8 @@ class Parts:
     def redefined(self, response: str, old: str, new: str) -> str | None:
         return response.replace(old, new) if response.count(old) == 1 else None
 
-    def narrowed(self, response: str, piece: Piece, *, first: bool) -> str | None:
+    def narrowed(self, response: str, piece: Piece, at: int) -> str | None:
+        """With the piece, after `at` of those that it has."""
         return None
 
     def widened(self, response: str, piece: Piece) -> str | None:
@@ -69,6 +72,8 @@ class Parts:
 
 
 class Label(Parts):
+    takes_advice = False
+
     def pieces(self, question: str, response: str) -> list[Piece]:
         return [Piece(text=response.strip(), noun="label", is_secret=True)]
 

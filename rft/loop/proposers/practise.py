@@ -162,6 +162,10 @@ class Write(Practise):
         wanted = self.room / (2 if self.round.plan.recombines else 1) / PROBLEMS_PER_CALL
         return int(min(math.ceil(wanted), self.round.calls_left / 2))
 
+    @property
+    def needs_answers(self) -> bool:
+        return self.round.task.reasoning or self.context.problems.kind.needs.whole_rows
+
     def is_due(self) -> bool:
         return self.round.plan.writes_practice and self.calls > 0 and super().is_due()
 
@@ -175,7 +179,7 @@ class Write(Practise):
             reflector=round.reflector(self.files.replies),
             evidence=knowledge.sources,
             meanings=list(knowledge.meanings),
-            needs_answers=round.task.reasoning or self.context.problems.kind.needs.whole_rows,
+            needs_answers=self.needs_answers,
             ask=self._ask,
             seed=round.seed(self.name),
         )
@@ -214,11 +218,12 @@ class Write(Practise):
 
     def _ask(self, prompts: list[list[Message]]) -> list[Completion]:
         reflector, context = self.round.reflector(self.files.replies), self.context
+        needs = self.needs_answers
         longest = max(
-            reflector.model.count_tokens(f"{one.question} {one.response}")
+            reflector.model.count_tokens(f"{one.question} {one.response} {one.example.answer * needs}")
             for one in self.knowledge.sources.solved.values()
         )
-        room = min(context.limits.practice_tokens, reflector.max_tokens + 2 * PROBLEMS_PER_CALL * longest)
+        room = min(context.limits.practice_tokens, reflector.max_tokens + PROBLEMS_PER_CALL * longest)
         seeds = [derive_seed(reflector.seed, self.spent["calls"] + at) for at in range(len(prompts))]
         found = {}
         with context.timed("reflect"), context.progress.stage("write practice", len(prompts)) as tick:

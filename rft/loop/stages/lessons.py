@@ -63,8 +63,7 @@ def _most_calls(round: Round) -> int | None:
     is_sparing = settings.kind == "self" and settings.max_calls == "auto"
     if is_sparing and not round.config.memory.written and not round.context.problems.answers_can_be_masked:
         return int(min(left, _OWN_CALLS))
-    # Half are for the practice.
-    return None if left == math.inf else math.ceil(left / (1 + round.plan.writes_practice))
+    return None if left == math.inf else int(left)
 
 
 def remember(round: Round, step: Proposer) -> None:

@@ -24,11 +24,8 @@ def examined(mistake: Mistake, evidence: Evidence, meanings: Sequence[Meaning]) 
     if not problem or not (pieces := parts.pieces(problem.question, problem.response)):
         return mistake
     lacking = [one for one in pieces if one.is_secret and not parts.has(wrong, one.text)]
-    missing = [
-        one.text
-        for one in evidence.unexplained(problem.question, problem.response, meanings)
-        if one in lacking
-    ]
+    unexplained = evidence.unexplained(problem.question, problem.response, meanings)
+    missing = [one.text for one in unexplained] if set(unexplained) & set(lacking) else []
     typed = error_type(pieces, parts.pieces(problem.question, wrong)) or "wrong form"
     if lacking:
         return replace(mistake, missing=parts.joined(missing), error_type=typed, kind=tuple(missing) or None)

@@ -12,6 +12,7 @@ from typing import Literal
 from rft.core.meanings import places, stems, text_at, words_in
 
 _PREPOSITIONS = frozenset(stems("for from by to with in at on"))
+IDIOMATIC = frozenset(stems("on at in"))
 _JOINTS = frozenset(stems("and or not no t per each most"))
 FILLERS = _PREPOSITIONS.union(
     stems("a an the of is are was were be been do does did have has had that which what who how many much"),

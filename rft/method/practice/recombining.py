@@ -84,6 +84,9 @@ class Recombiner:
             parts.append(Part(piece, meaning, wording))
         return parts
 
+    def _pieces(self, draft: Draft) -> list[Piece]:
+        return self._parts.pieces(draft.question, draft.response)
+
     def _piece_of(self, meaning: Meaning, pieces: list[Piece]) -> Piece | None:
         """None unless whole pieces, about one subject, make up the lesson."""
         own = [one for one in pieces if not one.said and self._parts.has(meaning.piece, one.text)]
@@ -116,7 +119,10 @@ class Recombiner:
         if noun is None or sum(bool(one.piece.subject) for one in own) >= _MOST_CONDITIONS:
             return None
         wording = new.wording or Wording(new.piece.said, "before")
-        response = self._parts.narrowed(draft.response, new.piece, first=wording.side != "after")
+        # In the question's order, which is easiest to learn.
+        earlier = (one.piece for one in own if one.piece.subject and _start(one.piece, draft.question) < noun)
+        at = sum(self._parts.has(one.text, piece.text) for one in earlier for piece in self._pieces(draft))
+        response = self._parts.narrowed(draft.response, new.piece, at)
         return draft.changed(phrasing.put_in(draft.question, noun, wording), response)
 
     def _varied(self, draft: Draft, old: Piece) -> Draft | None:
@@ -130,8 +136,7 @@ class Recombiner:
         return draft.changed(question, self._parts.swapped(draft.response, old, new))
 
     def _nested(self, draft: Draft) -> Draft | None:
-        pieces = self._parts.pieces(draft.question, draft.response)
-        names = [one for one in pieces if one.subject and one.said]
+        names = [one for one in self._pieces(draft) if one.subject and one.said]
         names = [one for one in names if phrasing.stands_alone(draft.question, one.said)]
         for phrase, inner in self._rng.choices(self._inner, k=_TRIES) if len(names) == 1 else ():
             question = phrasing.with_words(draft.question, names[0].said, phrase)
@@ -174,3 +179,7 @@ class Recombiner:
             }
             nouns[subject] = counts.keys() & set(stems(subject)) or common
         return nouns
+
+
+def _start(piece: Piece, question: str) -> int:
+    return next(places(piece.said, question), range(0)).start

@@ -19,7 +19,7 @@ _LONGEST = 4000
 
 
 class QueryParts(Parts):
-    recombines = True
+    recombines, takes_advice = True, False
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
@@ -50,8 +50,8 @@ class QueryParts(Parts):
     def redefined(self, response: str, old: str, new: str) -> str | None:
         return self._ask("redefined", response, old=old, new=new)
 
-    def narrowed(self, response: str, piece: Piece, *, first: bool) -> str | None:
-        return self._ask("narrowed", response, table=piece.subject, condition=piece.text, first=first)
+    def narrowed(self, response: str, piece: Piece, at: int) -> str | None:
+        return self._ask("narrowed", response, table=piece.subject, condition=piece.text, at=at)
 
     def widened(self, response: str, piece: Piece) -> str | None:
         return self._ask("redefined", response, old=piece.text, new="")

@@ -89,7 +89,7 @@ class Composer:
                     _remove(node)
         return self._write(tree)
 
-    def narrowed(self, query: str, table: str, condition: str, first: bool) -> str | None:
+    def narrowed(self, query: str, table: str, condition: str, at: int) -> str | None:
         tree, test = self._catalog.parse(query), self._catalog.parse(condition)
         if not tree or not test or any(one.side for one in tree.find_all(exp.Join)):
             return None
@@ -101,10 +101,9 @@ class Composer:
         if own and _names(own) & _names(test):
             return None
         prefix = reads[0].alias_or_name if reads[0].alias or select.args.get("joins") else ""
-        tests = [_qualified(test, prefix), *(_conjuncts(own.this) if own else ())]
-        select.set(
-            "where", exp.Where(this=exp.and_(*(tests if first else [*tests[1:], tests[0]]), wrap=False))
-        )
+        tests = _conjuncts(own.this) if own else []
+        tests.insert(at, _qualified(test, prefix))
+        select.set("where", exp.Where(this=exp.and_(*tests, wrap=False)))
         return self._write(tree)
 
     def nested(self, query: str, condition: str, inner: str) -> str | None:
