@@ -150,7 +150,7 @@ def _pairs(round: Round) -> list[PreferencePair]:
     """The round's, with replayed ones and reminders."""
     run, settings = round.context.run, round.config.pairs
     rounds = [run.round(number).pairs for number in range(1, round.number + 1)]
-    pairs = with_replay([run.earlier_pairs, *rounds], settings.replay, round.seed("replay"))
+    pairs = list(with_replay([run.earlier_pairs, *rounds], settings.replay, round.seed("replay")))
     practice = {one.id: one for one in round.files.practice}
     made_up = [one for one in pairs if one.example_id in practice]
     times = {one.id: settings.correction_repeats for one in round.examples if is_correction(one)}
