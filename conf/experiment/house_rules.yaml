@@ -3,6 +3,7 @@
 # data.train=builtin:house_rules_large has forty words over four tables.
 defaults:
   - override /task: sql
+  - override /reflector: granite
 
 rounds: 1
 model:
@@ -15,3 +16,5 @@ sampling:
   max_tokens: 64  # no query about this database needs more
 pairs:
   truncated: true
+warmup:
+  learning_rate: 1e-3

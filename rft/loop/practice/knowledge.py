@@ -9,9 +9,9 @@ from rft.core.meanings import Meaning, meaning_of, meanings_in, stems
 from rft.core.types import Example, Lesson, Practice, Reflection, can_be_varied
 from rft.loop.state import Round
 from rft.memory.practice import is_practice
+from rft.method.practice.verifying import Evidence, Solved
 from rft.method.practice.vetting import Draft, Vetter
 from rft.method.retrieval import best_success, to_case
-from rft.method.verifying import Evidence, Solved
 
 
 class Knowledge:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from rft.core.config.schema import Config
-from rft.loop.proposers.practise import _SAMPLES
-from rft.loop.proposers.sample import _PROBED
+from rft.loop.proposers.practise import PRACTICE_SAMPLES
+from rft.loop.proposers.sample import MOST_PROBED
 from rft.method.practice.writing import PROBLEMS_PER_CALL
 from rft.runs.planning.plan import Plan
 
@@ -29,13 +29,15 @@ class PracticeBounds:
 
     @property
     def samples(self) -> int:
-        return self.tried * _SAMPLES
+        return self.tried * PRACTICE_SAMPLES
 
     @property
     def probed(self) -> int:
         """The problems answered once before supervised training. Each mistake may take a reflection."""
         unsampled = self.plan.starts_from_answers + sum(not self.config.samples_in(n) for n in self._rounds)
-        return unsampled * min(_PROBED, self.per_round) if self.config.reflects and self.plan.practice else 0
+        return (
+            unsampled * min(MOST_PROBED, self.per_round) if self.config.reflects and self.plan.practice else 0
+        )
 
     @property
     def calls(self) -> int:

@@ -23,7 +23,7 @@ from rft.method.practice.writing import PROBLEMS_PER_CALL, Target, Writer
 from rft.method.reflection import replies
 from rft.method.sampling import Draw, failures
 
-_SAMPLES = 2
+PRACTICE_SAMPLES = 2
 _DRAFTS_PER_PROBLEM, _FRUITLESS_DRAFTS = 12, 200
 # A lesson that the policy always fails gets this many times the practice of one that it has learned.
 _MOST_WEIGHT = 4
@@ -59,7 +59,7 @@ class Practise(Proposer):
         round.by_id |= {one.id: one for one in examples}
         if not round.trains_on_pairs:
             return []
-        draws = [Draw.bare(round.prompt_builder, one, _SAMPLES) for one in examples]
+        draws = [Draw.bare(round.prompt_builder, one, PRACTICE_SAMPLES) for one in examples]
         return self.in_parts(
             "practice", lambda: draws, lambda batch, tick: round.sampler(self.name).run(batch, tick)
         )

@@ -17,7 +17,7 @@ from rft.method.sampling import Draw, Tick, by_problem, failures, logged_attempt
 from rft.runs.store.folder import StepFolder
 
 _ENOUGH_TO_JUDGE_LIMIT = 16
-_PROBED = 512
+MOST_PROBED = 512
 
 
 class Sample(Proposer):
@@ -112,7 +112,9 @@ class Probe(SampleAll):
 
     def problems(self) -> list[Example]:
         examples, seed = self.round.examples, self.round.seed("probe")
-        some = {one.id for one in heapq.nsmallest(_PROBED, examples, key=lambda one: unit_hash(seed, one.id))}
+        some = {
+            one.id for one in heapq.nsmallest(MOST_PROBED, examples, key=lambda one: unit_hash(seed, one.id))
+        }
         return [one for one in examples if one.id in some]
 
     def _refuse_mostly_cut_off(self, attempts: list[Attempt]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from rft.core.meanings import Meaning
 from rft.method.mistakes import Mistake
-from rft.method.verifying import Evidence
+from rft.method.practice.verifying import Evidence
 from rft.tasks.parts import error_type, tokens
 
 # A second gives a small model another chance, and a lesson another wording.

@@ -12,8 +12,8 @@ from functools import cached_property
 from rft.core.meanings import Meaning, places, stems, text_at
 from rft.method.practice import phrasing
 from rft.method.practice.phrasing import Wording
+from rft.method.practice.verifying import Evidence, Solved
 from rft.method.practice.vetting import Draft
-from rft.method.verifying import Evidence, Solved
 from rft.tasks.parts import Piece
 
 # How often each step is taken. What has no lesson keeps the model from forgetting the rest.

@@ -8,7 +8,7 @@ from rft.core.errors import InputError
 from rft.core.identity import fold, problem_id
 from rft.core.meanings import Meaning, stems
 from rft.core.types import Example
-from rft.method.verifying import Evidence
+from rft.method.practice.verifying import Evidence
 from rft.tasks.protocol import Task
 
 _OTHERS_TRIED = 4

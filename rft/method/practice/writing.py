@@ -12,9 +12,9 @@ from rft.core.shape import same_shape
 from rft.core.tools.calls import tools_of
 from rft.core.types import Message, user_turn
 from rft.method.mistakes import fitted, shorten
+from rft.method.practice.verifying import Evidence, Solved
 from rft.method.practice.vetting import Draft
 from rft.method.reflection import Reflector, without_thinking
-from rft.method.verifying import Evidence, Solved
 
 PROBLEMS_PER_CALL = 8
 _WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 2

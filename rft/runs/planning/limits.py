@@ -56,7 +56,7 @@ class TokenLimits:
 
     @cached_property
     def plan(self) -> Plan:
-        return self._stored or make_plan(self.config, self.problems, self.chat)
+        return self._stored or make_plan(self.config, self.problems, self.chat, self.reflector_chat)
 
     @property
     def answer_tokens(self) -> int:

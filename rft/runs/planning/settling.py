@@ -28,9 +28,14 @@ CASES_IN_WAVES = 3
 _ANSWERS_TO_SEE, _MOST_EPOCHS = 2400, 6
 # With labels the cases' vote gives most of the accuracy, and the weights little.
 _SHARE_FOR_LABELS = 0.5
+# In weights. A smaller model changes the response and forgets the question.
+_SMALLEST_WRITER = 1e9
 
 
-def make_plan(config: Config, problems: Problems, chat: ChatFormat | None) -> Plan:
+def make_plan(
+    config: Config, problems: Problems, chat: ChatFormat | None, reflector: ChatFormat | None = None
+) -> Plan:
+    """`reflector` is the local one's."""
     task, sampling, thinks = problems.task, config.sampling, bool(chat and chat.thinks)
     wants_waves = problems.checker_only or bool(sampling.waves) or config.traits.needs_waves
     in_waves = wants_waves and config.model.name is not None
@@ -44,7 +49,7 @@ def make_plan(config: Config, problems: Problems, chat: ChatFormat | None) -> Pl
         decoding = replace(decoding, temperature=config.evaluation.temperature)
     repairs, reuses = _shortcuts(config, problems, in_waves, thinks)
     is_searching = starts and sampling.temperature is None
-    recombines, writes = _practice(config, problems, thinks)
+    recombines, writes = _practice(config, problems, thinks, reflector)
     return Plan(
         checker_only=problems.checker_only,
         schedule="waves" if in_waves else "one_retry",
@@ -168,7 +173,9 @@ def _shortcuts(config: Config, problems: Problems, in_waves: bool, thinks: bool)
     return is_on and repairs, is_on and reuses
 
 
-def _practice(config: Config, problems: Problems, thinks: bool) -> tuple[bool, bool]:
+def _practice(
+    config: Config, problems: Problems, thinks: bool, reflector: ChatFormat | None
+) -> tuple[bool, bool]:
     """Whether it is recombined, and whether it is written."""
     obstacles = {
         "there is no model to practise": not config.model.name,
@@ -185,7 +192,12 @@ def _practice(config: Config, problems: Problems, thinks: bool) -> tuple[bool, b
     if obstacle or not config.traits.practises:
         return False, False
     can_recombine = problems.parts.recombines and not problems.task.reasoning
-    return can_recombine and config.remembers, config.writes_practice
+    writes = config.writes_practice
+    if writes and reflector and not config.traits.practises_blind:
+        from rft.models.sizing import count_weights  # imports torch
+
+        writes = count_weights(reflector.config, config.reflector_model) >= _SMALLEST_WRITER
+    return can_recombine and config.remembers, writes
 
 
 def _attempt_tokens(problems: Problems, chat: ChatFormat | None, form: Constraint | None) -> int:
