@@ -1,6 +1,5 @@
 """After the last round: deliver the best round, measure the arms once on held-out data, and sum up."""
 
-import itertools
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,8 +8,8 @@ from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
 from rft.core.disk.files import RecordStream, copy_folder
-from rft.core.results import Accuracy, Comparison, RoundResult, RunSummary, Start
-from rft.core.types import Attempt
+from rft.core.results import Accuracy, Comparison, PracticeMade, RoundResult, RunSummary, Start
+from rft.core.types import Attempt, Reflection
 from rft.loop.answering import answer_all, sample_all
 from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
@@ -79,7 +78,7 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         reason=advice.reason,
         undecided=advice.undecided,
         best_round=max(1, best.round) if best else None,
-        start=start and _as_start(start, delivered=best is start),
+        start=_as_start(start, delivered=best is start) if start else None,
         rounds=rounds,
         lessons=len(context.memory),
         memory_head=memory_head,
@@ -172,7 +171,8 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
             read[by] += one.prompt_tokens * (asked != prompt)
             prompt = asked
     for folder in folders:
-        for spent in itertools.chain(folder.reflections, filter(None, [folder.practice_made.get()])):
+        calls: list[Reflection | PracticeMade] = [*folder.reflections]
+        for spent in (*calls, folder.practice_made.get() or PracticeMade()):
             written["reflect"] += spent.tokens
             read["reflect"] += spent.prompt_tokens
     stages = [stage for stage in _STAGES if stage != "train"]

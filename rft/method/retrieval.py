@@ -125,7 +125,7 @@ class Retriever:
                 [as_case(hit.lesson, hit.similarity) for hit in _by_lesson(query.text, hits, shown)]
                 for query, hits in zip(queries, ranked, strict=True)
             ]
-        lessons = self.memory.lessons(status="active")
+        lessons = self._oldest(None)
 
         def drawn(query: Query) -> list[Case]:
             rng = random.Random(derive_seed(self.random_seed, query.withhold))
@@ -181,15 +181,15 @@ class Retriever:
     def _background(self, count: int) -> list[Lesson]:
         """The oldest cases with different answers and no bad record."""
         by_answer: dict[str, Lesson] = {}
-        for lesson in self._oldest() if count else ():
+        for lesson in self._oldest(_BACKGROUND_POOL) if count else ():
             if (answer := lesson.answer or lesson.response) and lesson.helpful >= lesson.harmful:
                 by_answer.setdefault(answer, lesson)
         return list(by_answer.values())[:count]
 
-    def _oldest(self) -> list[Lesson]:
+    def _oldest(self, most: int | None) -> list[Lesson]:
         with self.memory.indexed() as index:
-            active = (lesson for lesson in index.lessons if lesson.status == "active")
-            return list(itertools.islice(active, _BACKGROUND_POOL))
+            active = (one for one in index.lessons if one.status == "active" and not index.is_outdated(one))
+            return list(itertools.islice(active, most))
 
 
 def _by_lesson(question: str, hits: list[Hit], shown: Presentation) -> list[Hit]:

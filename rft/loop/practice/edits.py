@@ -25,7 +25,7 @@ def with_edits(problems: Problems, earlier: RunFolder) -> Splits:
         return replace(one, answer=answer or one.answer, response=response or one.response)
 
     for _, old, new in _edits(Memory.open(earlier.memory)):
-        rows = {name: [follow(one, old, new) for one in getattr(splits, name)] for name in SPLITS}
+        rows: dict = {name: [follow(one, old, new) for one in getattr(splits, name)] for name in SPLITS}
         changed = sum(one not in getattr(splits, name) for name in SPLITS for one in rows[name])
         note = f"The answers of {counted(changed, 'row')} now follow your lesson: {new}"
         splits = replace(splits, **rows, notes=[*[note] * bool(changed), *splits.notes])

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import random
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
@@ -17,9 +16,10 @@ from rft.core.types import FAILURES, Attempt, Lesson, Message, Practice, Practic
 from rft.loop.practice.knowledge import Knowledge
 from rft.loop.proposers.base import Proposer
 from rft.memory.practice import practice_sources
+from rft.method.practice.aiming import Target, aimed
 from rft.method.practice.recombining import Recombiner
 from rft.method.practice.vetting import Draft, Vetter
-from rft.method.practice.writing import PROBLEMS_PER_CALL, Target, Writer
+from rft.method.practice.writing import PROBLEMS_PER_CALL, Writer
 from rft.method.reflection import replies
 from rft.method.sampling import Draw, failures
 
@@ -128,7 +128,7 @@ class Practise(Proposer):
             )
             for draft in self.drafts(vetter)
         ]
-        kept = {self.source: len(made)}
+        kept: dict[str, int] = {self.source: len(made)}
         self.files.made.write(PracticeMade(kept=kept, dropped=dict(+vetter.dropped), **self.spent))
         self.files.practice.write(made)
         self.files.replies.unlink(missing_ok=True)
@@ -189,32 +189,10 @@ class Write(Practise):
         return confirmed
 
     def _targets(self) -> list[Target]:
-        """Each lesson by its weight, and each mistake that no lesson covers. Without any, every problem."""
-        round, sources, rng = self.round, self.knowledge.sources, random.Random(self.round.seed("targets"))
+        round = self.round
         wrong = {id: own[0].response for id, tried in round.record.items() if (own := failures(tried))}
-        weights, aims = self.weights(), dict[tuple[str, str], tuple[float, list[Target]]]()
-        for meaning, weight in weights.items():
-            own = [
-                Target(one, str(meaning), wrong.get(one.example.id, ""))
-                for one in sources.support(meaning) or ()
-            ]
-            # Lessons that call for the same piece share its practice.
-            _, others = aims.get(("lesson", meaning.piece), (0, []))
-            aims["lesson", meaning.piece] = weight, others + own
-        for id, problem in sources.solved.items():
-            if (id in wrong or not wrong) and not any(one.is_in(problem.question) for one in weights):
-                target = Target(problem, round.reflection(id).lesson, wrong.get(id, ""))
-                is_taught = ("lesson", problem.response) in aims
-                aims.setdefault(("lesson" if is_taught else "case", problem.response), (1, []))[1].append(
-                    target
-                )
-        # In turns, so that few calls still reach every aim.
-        turns = sorted(
-            ((turn + rng.random()) / weight, key)
-            for key, (weight, own) in aims.items()
-            for turn in range(self.calls if own else 0)
-        )
-        return [rng.choice(aims[key][1]) for _, key in turns[: self.calls]]
+        advice = {id: one.lesson for id, one in round.reflections.items()}
+        return aimed(self.knowledge.sources, self.weights(), wrong, advice, self.calls, round.seed("aim"))
 
     def _ask(self, prompts: list[list[Message]]) -> list[Completion]:
         reflector, context = self.round.reflector(self.files.replies), self.context

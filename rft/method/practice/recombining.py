@@ -77,11 +77,11 @@ class Recombiner:
                 found.append((replace(piece, said=said), meaning))
         spans = [next(places(piece.said, question), range(0)) for piece, _ in found]
         parts = []
-        for (piece, meaning), place in zip(found, spans, strict=True):
+        for (piece, reason), place in zip(found, spans, strict=True):
             wording, taken = None, {at for other in spans if other != place for at in other}
             if piece.subject and place:
                 wording = phrasing.wording_of(question, place, self._nouns[piece.subject], taken)
-            parts.append(Part(piece, meaning, wording))
+            parts.append(Part(piece, reason, wording))
         return parts
 
     def _pieces(self, draft: Draft) -> list[Piece]:

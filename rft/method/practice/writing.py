@@ -12,6 +12,7 @@ from rft.core.shape import same_shape
 from rft.core.tools.calls import tools_of
 from rft.core.types import Message, user_turn
 from rft.method.mistakes import fitted, shorten
+from rft.method.practice.aiming import Target
 from rft.method.practice.verifying import Evidence, Solved
 from rft.method.practice.vetting import Draft
 from rft.method.reflection import Reflector, without_thinking
@@ -20,16 +21,6 @@ PROBLEMS_PER_CALL = 8
 _WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 2
 _HEADING = re.compile(r"^[ \t*#>\d.)-]{0,12}(question|answer|response)[ *]*(\d*)[ *]*:[ *]*", re.I | re.M)
 _FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.S)
-
-
-@dataclass(frozen=True)
-class Target:
-    """What one call is to give practice on."""
-
-    problem: Solved
-    lesson: str = ""
-    wrong: str = ""
-    """The policy's response."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +112,7 @@ class Writer:
         setting = [
             reflector.task.instruction,
             *(turn["content"] for turn in context),
-            tools and json.dumps(tools),
+            json.dumps(tools) if tools else "",
         ]
 
         def write(limit: int) -> list[Message]:
