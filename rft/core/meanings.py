@@ -13,7 +13,11 @@ import snowballstemmer
 
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_LINE = re.compile(r"""["“'`](?P<phrase>[^"“”`\n]{1,200}?)["”'`]\**\s+means?:?\s+(?P<piece>[^\n]+)""")
+_SAYING = r"""["“'`]({}[^"“”`\n]{{1,200}}?)["”'`]\**\s+means?:?\s+"""
+# A line may go on to another phrase.
+_LINE = re.compile(
+    rf"{_SAYING.format('?P<phrase>')}(?P<piece>[^\n]+?)(?=[,;]\s(?:and\s)?{_SAYING.format('?:')}|$)", re.M
+)
 _NEGATIONS = frozenset({"not", "non", "no", "never", "t", "except", "without", "neither", "nor"})
 _NEGATION_REACH = 3
 stem = functools.lru_cache(maxsize=100_000)(snowballstemmer.stemmer("english").stemWord)
@@ -80,4 +84,5 @@ def meanings_in(text: str) -> list[Meaning]:
 
 def meaning_of(lesson: str) -> Meaning | None:
     """None for a lesson of another kind."""
-    return next(iter(meanings_in(lesson)), None) if _LINE.fullmatch(lesson.strip()) else None
+    found = meanings_in(lesson) if _LINE.fullmatch(lesson.strip()) else []
+    return found[0] if len(found) == 1 else None

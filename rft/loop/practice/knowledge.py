@@ -70,6 +70,15 @@ class Knowledge:
                     id = digest("meaning", stems(meaning.phrase))
                     yield replace(case, id=id, lesson=str(meaning))
 
+    def written(self) -> list[Solved]:
+        """The reflector's practice so far, each standing for the user's problem that it was written from."""
+        practice = (*self._round.earlier_practice(), *self._round.practice)
+        return [
+            Solved(replace(source.example, question=one.question), one.response)
+            for one in practice
+            if one.source == "written" and (source := self.sources.solved.get(one.made_from[0]))
+        ]
+
     def vetter(self) -> Vetter:
         round, problems = self._round, self._round.context.problems
         taken: list[Example | Practice] = [*problems.everything, *problems.splits.earlier]

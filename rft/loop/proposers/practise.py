@@ -141,9 +141,11 @@ class Recombine(Practise):
         return self.round.plan.recombines and super().is_due()
 
     def drafts(self, vetter: Vetter) -> list[Draft]:
-        made: list[Draft] = []
+        made, seed = list[Draft](), self.round.seed(self.name)
         with self.context.timed("practice"), self.context.progress.stage("recombine", self.room) as tick:
-            drafts = Recombiner(self.knowledge.sources, self.weights(), self.round.seed(self.name)).drafts()
+            drafts = Recombiner(
+                self.knowledge.sources, self.weights(), seed, self.knowledge.written()
+            ).drafts()
             for count, draft in enumerate(drafts):
                 if len(made) == self.room or count > _FRUITLESS_DRAFTS + _DRAFTS_PER_PROBLEM * len(made):
                     break

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from rft.core.meanings import Meaning
 from rft.method.practice.verifying import Evidence, Solved
 
+# What questions spell out is practised along the way in every problem.
+_PLAIN_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class Target:
@@ -33,12 +36,14 @@ def aimed(
     """
     aims, shares, rng = defaultdict[str, list[Target]](list), dict[str, float](), random.Random(seed)
     for meaning, weight in weights.items():
-        shares[meaning.piece] = weight
+        shares[meaning.piece] = weight * (1 if sources.tells_secret(meaning) else _PLAIN_SHARE)
         for one in sources.support(meaning) or ():
             aims[meaning.piece].append(Target(one, str(meaning), wrong.get(one.example.id, "")))
     for id, one in sources.solved.items():
         if (id in wrong or not wrong) and not any(meaning.is_in(one.question) for meaning in weights):
             aims[one.response].append(Target(one, advice.get(id, ""), wrong.get(id, "")))
     # In turns, so that few calls still reach every aim.
-    turns = sorted(((turn + rng.random()) / shares.get(key, 1), key) for key in aims for turn in range(count))
+    turns = sorted(
+        ((turn + rng.random()) / shares.get(key, _PLAIN_SHARE), key) for key in aims for turn in range(count)
+    )
     return [rng.choice(aims[key]) for _, key in turns[:count]]

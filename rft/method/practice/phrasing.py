@@ -16,7 +16,7 @@ IDIOMATIC = frozenset(stems("on at in"))
 _JOINTS = frozenset(stems("and or not no t per each most"))
 FILLERS = _PREPOSITIONS.union(
     stems("a an the of is are was were be been do does did have has had that which what who how many much"),
-    stems("there all me my i we our it its and or show list give find tell"),
+    stems("there all me my i we our it its and or show give find tell"),
 )
 _LONGEST_LINK = 3
 _SORTING = re.compile(r"\b(?:\w+(?:ing|ical)|in) order\b|\border(?:ed)? by\b|\bordered\b", re.I)

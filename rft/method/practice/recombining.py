@@ -5,7 +5,7 @@ Every step changes the question and the response together, or neither.
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,11 +32,13 @@ class Part:
 
 
 class Recombiner:
-    def __init__(self, evidence: Evidence, meanings: Mapping[Meaning, float], seed: int) -> None:
-        """`meanings` come with their weights."""
+    def __init__(
+        self, evidence: Evidence, meanings: Mapping[Meaning, float], seed: int, written: Sequence[Solved] = ()
+    ) -> None:
+        """`meanings` come with their weights. The reflector's `written` problems lend their wordings."""
         self._evidence, self._parts, self._weights = evidence, evidence.parts, meanings
         self._rng = random.Random(seed)
-        solved = list(evidence.solved.values())
+        solved = [*evidence.solved.values(), *written]
         # What nothing explains may depend on the very words that are changed.
         self._sources = [
             one

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from rft.tasks.parts import Parts, Piece
 
 # People's data has slips, and a query can be written in more than one way.
 _CONTRADICTED_SHARE = 0.1
+_COMMON_SHARE = 0.3
 _LONGEST_PHRASE, _WORDS_SEARCHED = 8, 200
 _SHORTEST_TELLING_WORD = 4
 
@@ -51,6 +53,14 @@ class Evidence:
         secret = (one for one in self.parts.pieces(question, response) if one.is_secret)
         return [one for one in secret if not any(self.parts.has(reason, one.text) for reason in reasons)]
 
+    def tells_secret(self, meaning: Meaning) -> bool:
+        """Whether it explains a piece that no question spells out."""
+        return any(
+            piece.is_secret and self.parts.has(meaning.piece, piece.text)
+            for one in (self.support(meaning) or ())[:1]
+            for piece in self.parts.pieces(one.question, one.response)
+        )
+
     def verified(self, reflections: Sequence[Reflection], known: Sequence[Meaning]) -> list[Reflection]:
         """With each lesson cut down to what holds, or refused. Twins come out in the same words."""
         claims = [
@@ -79,51 +89,68 @@ class Evidence:
         return list(map(settled, reflections, claims))
 
     def _checked(self, claim: Meaning, problem: Solved) -> Meaning | str:
+        parts, pieces = self.parts, self.parts.pieces(problem.question, problem.response)
+        # A large model adds remarks to its line.
+        starts = (claim.piece[: cut.start()] for cut in reversed(list(re.finditer("[,;]|$", claim.piece))))
+        piece = next((one for one in starts if parts.has(problem.response, one)), "")
+        named = [one for one in pieces if parts.has(piece or claim.piece, one.text)]
+        if found := self._for_secrets(claim, problem.question, pieces, named):
+            return _with_preposition(found, claim, problem.question)
+        if not piece or not claim.is_in(problem.question):
+            return "not_in_problem"
+        meaning = Meaning(claim.phrase, piece)
+        says_nothing = stems(meaning.phrase) == stems(piece) or FILLERS.issuperset(stems(meaning.phrase))
+        if says_nothing or any(one.is_secret or not any(places(one.said, claim.phrase)) for one in named):
+            return "generic"
+        # Without a copied word to tie them, one problem cannot show that a phrase and a piece go together.
+        return meaning if len(self.support(meaning) or ()) >= (1 if named else 2) else "contradicted"
+
+    def _for_secrets(
+        self, claim: Meaning, question: str, pieces: Sequence[Piece], named: Sequence[Piece]
+    ) -> Meaning | None:
         """A small model often gets half of its lesson right. Two problems that agree can mend the other."""
-        question, parts = problem.question, self.parts
         matcher = difflib.SequenceMatcher(None, stems(question), stems(claim.phrase), autojunk=False)
-        match, pieces = matcher.find_longest_match(), parts.pieces(question, problem.response)
-        claimed, anywhere = range(match.a, match.a + match.size), range(len(stems(question)))
-        secrets = [one.text for one in pieces if one.is_secret]
-        named = [one for one in secrets if parts.has(claim.piece, one)]
-        is_there = parts.has(problem.response, claim.piece)
-        is_spelled_out = any(one.said and parts.has(claim.piece, one.text) for one in pieces)
-        whole, own = parts.joined(secrets), [parts.joined(named), *named] if named else []
+        start, _, size = matcher.find_longest_match()
+        claimed, anywhere = range(start, start + size), range(min(len(stems(question)), _WORDS_SEARCHED))
+        secrets, own = ([one.text for one in some if one.is_secret] for some in (pieces, named))
+        whole, own = self.parts.joined(secrets), own and [self.parts.joined(own), *own]
         # Where to look for the phrase, for which pieces, and how many problems must bear it out.
         tries = [
             (claimed, [whole, *own, *secrets], 2),
             (claimed, own, 1),
             (anywhere, own and [whole, *own], 2),
         ]
-        tries += [(claimed, [claim.piece], 2)] * (is_there and not named and not is_spelled_out)
-        copied = {at for one in pieces for place in places(one.said, question) for at in place}
         for within, wanted, fewest in tries:
-            found = (self._best_phrase(question, within, copied, one) for one in dict.fromkeys(wanted) if one)
-            support, meaning = max(filter(None, found), key=lambda one: one[0], default=(0, None))
-            if meaning and support >= fewest:
-                return _with_preposition(meaning, claim, question)
-        if not claimed or not (is_there or named):
-            return "not_in_problem"
-        return "spelled_out" if is_spelled_out and not named else "contradicted"
+            phrases = (self._best_phrase(question, within, claimed, pieces, one) for one in wanted if one)
+            support, meaning = max(filter(None, phrases), key=lambda one: one[0], default=(0, None))
+            if support >= fewest:
+                return meaning
+        return None
 
     def _best_phrase(
-        self, question: str, claimed: range, copied: set[int], piece: str
+        self, question: str, within: range, claimed: range, pieces: Sequence[Piece], piece: str
     ) -> tuple[int, Meaning] | None:
-        """The one that most problems bear out, without words at its ends that other questions use too."""
+        """The phrase that most problems bear out, if one leads; without ends that other questions share."""
 
         @functools.cache
-        def support(place: range) -> int:
-            return len(self.support(Meaning(text_at(place, question), piece)) or ())
+        def support(first: int, last: int) -> int:
+            return len(self.support(Meaning(text_at(range(first, last + 1), question), piece)) or ())
+
+        def is_its_own(at: int) -> bool:
+            is_common = len(self._by_word[words[at]]) > max(2, _COMMON_SHARE * len(self.solved))
+            is_noun = is_common or any(words[at] in stems(one.subject) for one in pieces)
+            return bool(support(at, at)) or (at in claimed and not is_noun)
 
         words, ranked = stems(question), []
-        near = range(max(0, claimed.start - 1), min(len(words), claimed.stop + 1, _WORDS_SEARCHED))
+        copied = {at for one in pieces for place in places(one.said, question) for at in place}
+        near = range(max(0, within.start - 1), min(len(words), within.stop + 1) if within else 0)
         ends = [at for at in near if words[at] not in FILLERS and at not in copied]
         for first, last in itertools.combinations_with_replacement(ends, 2):
             place = range(first, last + 1)
-            if len(place) > _LONGEST_PHRASE or copied.intersection(place) or not set(place) & set(claimed):
+            if len(place) > _LONGEST_PHRASE or copied.intersection(place) or not set(place) & set(within):
                 continue
-            if (count := support(place)) > (first not in claimed or last not in claimed):
-                has_own_ends = all(support(range(at, at + 1)) for at in (first, last))
+            if (count := support(first, last)) > (first not in within or last not in within):
+                has_own_ends = is_its_own(first) and is_its_own(last)
                 rank = (count, has_own_ends, len(place) if has_own_ends else -len(place))
                 ranked.append((rank, Meaning(text_at(place, question), piece)))
         ranked.sort(key=lambda one: one[0], reverse=True)
@@ -132,16 +159,10 @@ class Evidence:
 
     def _is_whole(self, meaning: Meaning, others: Sequence[Meaning]) -> bool:
         """Not so if every problem with the phrase has some further piece that nothing explains."""
-        left = [
-            {piece.text for piece in self.unexplained(one.question, one.response, others)}
-            for one in self.support(meaning) or ()
-        ]
-        is_secret = any(
-            piece.is_secret and self.parts.has(meaning.piece, piece.text)
-            for one in (self.support(meaning) or ())[:1]
-            for piece in self.parts.pieces(one.question, one.response)
+        left = (
+            set(self.unexplained(one.question, one.response, others)) for one in self.support(meaning) or ()
         )
-        return not (is_secret and set.intersection(*left))
+        return not (self.tells_secret(meaning) and set.intersection(*left))
 
     def _twin(self, meaning: Meaning, others: Sequence[Meaning]) -> Meaning:
         """The first that says all it says, in its words or in some of them."""

@@ -18,7 +18,7 @@ from rft.method.practice.vetting import Draft
 from rft.method.reflection import Reflector, without_thinking
 
 PROBLEMS_PER_CALL = 8
-_WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 2
+_WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 6
 _HEADING = re.compile(r"^[ \t*#>\d.)-]{0,12}(question|answer|response)[ *]*(\d*)[ *]*:[ *]*", re.I | re.M)
 _FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.S)
 
@@ -79,10 +79,11 @@ class Writer:
             peers,
         ]
         shown = list({one.example.id: one for group in groups for one in group}.values())[:_SHOWN]
-        others = [str(one) for one in self.meanings if one != meaning and self._bears_on(one, shown)]
+        others = [one for one in self.meanings if one != meaning and self._bears_on(one, shown)]
+        others.sort(key=lambda one: not self.evidence.tells_secret(one))
         values = {
             "lesson": target.lesson,
-            "lessons": others[: 2 * _OTHER_LESSONS],
+            "lessons": list(map(str, others[:_OTHER_LESSONS])),
             "wrong": target.wrong,
             "count": PROBLEMS_PER_CALL,
         }
