@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -21,9 +22,11 @@ from rft.method.practice.recombining import Recombiner
 from rft.method.practice.vetting import Draft, Vetter
 from rft.method.practice.writing import PROBLEMS_PER_CALL, Writer
 from rft.method.reflection import replies
-from rft.method.sampling import Draw, failures
+from rft.method.sampling import Draw, Tick, failures
 
 PRACTICE_SAMPLES = 2
+# Hotter samples fail by slips that the policy would never make in use, and unlearning those does harm.
+_TEMPERATURE = 0.5
 _DRAFTS_PER_PROBLEM, _FRUITLESS_DRAFTS = 12, 200
 # A lesson that the policy always fails gets this many times the practice of one that it has learned.
 _MOST_WEIGHT = 4
@@ -60,9 +63,7 @@ class Practise(Proposer):
         if not round.trains_on_pairs:
             return []
         draws = [Draw.bare(round.prompt_builder, one, PRACTICE_SAMPLES) for one in examples]
-        return self.in_parts(
-            "practice", lambda: draws, lambda batch, tick: round.sampler(self.name).run(batch, tick)
-        )
+        return self.in_parts("practice", lambda: draws, self._sample)
 
     def record(self) -> None:
         self.round.steps.append(self.name)
@@ -112,6 +113,10 @@ class Practise(Proposer):
             return 1 + (_MOST_WEIGHT - 1) * rate
 
         return {one: weight(one) for one in self.knowledge.meanings}
+
+    def _sample(self, draws: list[Draw], tick: Tick) -> list[Attempt]:
+        sampler = self.round.sampler(self.name)
+        return replace(sampler, temperature=min(sampler.temperature, _TEMPERATURE)).run(draws, tick)
 
     def _make(self) -> None:
         vetter = self.knowledge.vetter()

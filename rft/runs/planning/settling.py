@@ -48,8 +48,8 @@ def make_plan(
     if config.evaluation.temperature is not None:
         decoding = replace(decoding, temperature=config.evaluation.temperature)
     repairs, reuses = _shortcuts(config, problems, in_waves, thinks)
-    is_searching = starts and sampling.temperature is None
     recombines, writes = _practice(config, problems, thinks, reflector)
+    is_searching = starts and sampling.temperature is None and not (recombines or writes)
     return Plan(
         checker_only=problems.checker_only,
         schedule="waves" if in_waves else "one_retry",
