@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 
 from rft.core.generation import Completion
 from rft.core.results import TrainingResult
@@ -12,11 +13,33 @@ REFLECTION = (
     "Reflection: The attempts guess without weighing the wording.\nError type: misreading\n"
     "First wrong step: the guess\nLesson: Weigh every word of the message before choosing."
 )
+"""General advice, which verifying drops."""
 TOPICS = {"card": "plastic chip visa", "loan": "borrow interest debt", "pin": "code digits secret"}
 
 
 def is_reflection(request):
-    return request.messages[0]["content"].startswith("You review")
+    return request.messages[0]["content"].startswith("You compare")
+
+
+def is_for_practice(request):
+    """For made-up problems, or for their second answers."""
+    return request.messages[0]["content"].startswith("A model has this instruction")
+
+
+def is_for_reflector(request):
+    return is_reflection(request) or is_for_practice(request)
+
+
+def true_lesson(asked):
+    """One that verifying keeps: on the problem's first words, or else advice that names its last."""
+    words = re.findall(r"\w+", asked.partition("\nWrong")[0].removeprefix("Problem:"))
+    if missed := re.search(r"^Missed: (.+)", asked, re.M):
+        return f'Lesson: "{" ".join(words[:3])}" means {missed[1]}'
+    return REFLECTION.replace("the message", " and ".join(words[-2:]))
+
+
+def writes_true_lesson(request, rng):
+    return true_lesson(request.messages[-1]["content"])
 
 
 def copies_nearest_case(request, rng):
@@ -28,8 +51,8 @@ def copies_nearest_case(request, rng):
 class ScriptedPolicy:
     """Answers by `script(request, rng)`, or by heart where its checkpoint was taught the question."""
 
-    def __init__(self, script, reflect=lambda request, rng: REFLECTION):
-        self.script, self.reflect = script, reflect
+    def __init__(self, script, reflect=writes_true_lesson, practise=lambda request, rng: "None."):
+        self.script, self.reflect, self.practise = script, reflect, practise
         self.learned = {}
         self.requests = []
 
@@ -48,6 +71,8 @@ class ScriptedPolicy:
     def _complete(self, request, rng):
         if is_reflection(request):
             reply = self.reflect(request, rng)
+        elif is_for_practice(request):
+            reply = self.practise(request, rng)
         else:
             reply = self.learned.get(request.messages[-1]["content"]) or self.script(request, rng)
         return reply if isinstance(reply, Completion) else Completion(reply)

@@ -23,7 +23,7 @@ from rft.tasks.presentation import Presentation
 from tests.memory.embedders import WordEmbedder
 from tests.report.folders import Page
 from tests.report.test_in_a_browser import browser, chromium  # noqa: F401
-from tests.scripted import ScriptedPolicy, copies_nearest_case
+from tests.scripted import ScriptedPolicy, copies_nearest_case, is_for_reflector
 
 LATE, KEY = '"late" means days_to_ship > 5', "\"key account\" means tier = 'A'"
 COUNT = "SELECT COUNT(*) FROM orders WHERE days_to_ship > 5"
@@ -31,28 +31,16 @@ SETTINGS = {"task": "sql", "task.database": "builtin:house_rules", "data.train":
 SETTINGS |= {"data.eval_limit": 24, "rounds": 1, "sampling.n": 1, "practice.count": 16, "memory.k": 2}
 
 
-def is_reflection(request):
-    return any(turn["content"].startswith("Lesson:") for turn in request.messages)
-
-
-def is_for_reflector(request):
-    return is_reflection(request) or request.messages[0]["content"].startswith("A model has this")
-
-
 def teacher():
     numbers = itertools.count()
 
-    def reply(request, rng):
-        if is_reflection(request):
-            return f"Lesson: {LATE}\n{KEY}"
-        if "new problems" in request.messages[0]["content"] and is_for_reflector(request):
+    def practise(request, rng):
+        if "new problems" in request.messages[0]["content"]:
             made = [f"Question: Count the late orders, take {next(numbers)}\nResponse: {COUNT}"]
             return "\n".join([*made, "Question: Count what is not there\nResponse: SELECT a FROM nowhere"])
-        if is_for_reflector(request):
-            return "\n".join(f"Response {number}: {COUNT}" for number in range(1, 9))
-        return copies_nearest_case(request, rng)
+        return "\n".join(f"Response {number}: {COUNT}" for number in range(1, 9))
 
-    return ScriptedPolicy(reply, reply)
+    return ScriptedPolicy(copies_nearest_case, lambda *_: f"Lesson: {LATE}\n{KEY}", practise)
 
 
 @pytest.fixture(autouse=True)
