@@ -5,7 +5,8 @@ One is stored as that line and nothing else, so whoever edits the line has chang
 
 import functools
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,9 +19,11 @@ _SAYING = r"""["“'`]({}[^"“”`\n]{{1,200}}?)["”'`]\**\s+means?:?\s+"""
 _LINE = re.compile(
     rf"{_SAYING.format('?P<phrase>')}(?P<piece>[^\n]+?)(?=[,;]\s(?:and\s)?{_SAYING.format('?:')}|$)", re.M
 )
-_NEGATIONS = frozenset({"not", "non", "no", "never", "t", "except", "without", "neither", "nor"})
-_NEGATION_REACH = 3
 stem = functools.lru_cache(maxsize=100_000)(snowballstemmer.stemmer("english").stemWord)
+NEGATIONS = frozenset(
+    map(stem, "not non no never t cannot except excluding ignoring besides without neither nor".split())  # noqa: SIM905
+)
+_NEGATION_REACH = 3
 
 
 class Word(NamedTuple):
@@ -65,13 +68,35 @@ class Meaning:
     def is_in(self, question: str) -> bool:
         return any(places(self.phrase, question))
 
-    def is_asked_by(self, question: str) -> bool:
+    def is_asked_by(self, question: str, reach: int = _NEGATION_REACH) -> bool:
         """Of "orders that are not late", the lesson on "late" says nothing."""
-        before = stems(question)
-        return any(
-            _NEGATIONS.isdisjoint(before[max(0, place.start - _NEGATION_REACH) : place.start])
-            for place in places(self.phrase, question)
-        )
+        words = stems(question)
+        before = (words[max(0, one.start - reach) : one.start] for one in places(self.phrase, question))
+        return any(NEGATIONS.isdisjoint(own) and not {"other", "than"}.issubset(own) for own in before)
+
+    def overlaps(self, other: "Meaning") -> bool:
+        """Whether either's phrase holds the other's."""
+        return self.is_in(other.phrase) or other.is_in(self.phrase)
+
+
+class Glossary:
+    """Lessons in their order. Finding those of a question takes no longer for there being many."""
+
+    def __init__(self, meanings: Iterable[Meaning] = ()) -> None:
+        self._order = {one: at for at, one in enumerate(dict.fromkeys(meanings))}
+        self._by_first_word = defaultdict[str, list[Meaning]](list)
+        for one in self._order:
+            self._by_first_word[stems(one.phrase)[0]].append(one)
+
+    def __iter__(self) -> Iterator[Meaning]:
+        return iter(self._order)
+
+    def within(self, question: str) -> list[Meaning]:
+        found = (one for word in set(stems(question)) for one in self._by_first_word.get(word, ()))
+        return sorted((one for one in found if one.is_in(question)), key=self._order.__getitem__)
+
+    def asked_by(self, question: str) -> list[Meaning]:
+        return [one for one in self.within(question) if one.is_asked_by(question)]
 
 
 def meanings_in(text: str) -> list[Meaning]:

@@ -87,28 +87,33 @@ class Fields(Parts):
     recombines = True
 
     def pieces(self, question: str, response: str) -> list[Piece]:
-        found = []
-        for field in _VALUE.finditer(response):
-            value = field["value"].strip("\"'")
-            is_copied = len(re.findall(rf"(?<!\w){re.escape(value)}(?!\w)", question)) == 1 and bool(value)
-            called = "".join(_CALLED.findall(response, 0, field.start())[-1:])
-            is_quoted = value != field["value"]
-            found.append(
-                Piece(
-                    text=response[field.start() - (response[field.start() - 1] in "\"'") : field.end()],
-                    noun="value",
-                    said=value * is_copied,
-                    is_secret=not is_copied,
-                    kind=f"{called} {field['key']} {is_quoted}" * is_copied,
-                )
-            )
-        return found
+        return [_field(one, question, response) for one in _VALUE.finditer(response)]
 
     def alike(self, piece: Piece, rng: random.Random) -> Piece | None:
         """No digit rises, so a time or a date stays one."""
         said = re.sub(r"[2-9]", lambda digit: str(rng.randint(1, int(digit[0]))), piece.said)
         before, _, after = piece.text.rpartition(piece.said)
         return replace(piece, text=before + said + after, said=said) if said != piece.said else None
+
+
+def _field(field: re.Match[str], question: str, response: str) -> Piece:
+    value, start = field["value"].strip("\"'"), field.start()
+    is_copied = _count(value, question) == 1
+    # One that the response has twice, or that is part of a longer number, cannot be changed by itself.
+    is_free = is_copied and _count(value, response) == 1
+    is_free = is_free and not re.search(rf"\d[.,:/-]{re.escape(value)}|{re.escape(value)}[.,:/-]\d", question)
+    called = "".join(_CALLED.findall(response, 0, start)[-1:])
+    return Piece(
+        text=response[start - response.endswith(('"', "'"), 0, start) : field.end()],
+        noun="value",
+        said=value * is_copied,
+        is_secret=not is_copied,
+        kind=f"{called} {field['key']} {value != field['value']}" * is_free,
+    )
+
+
+def _count(words: str, text: str) -> int:
+    return len(re.findall(rf"(?<!\w){re.escape(words)}(?!\w)", text)) if words else 0
 
 
 def tokens(text: str) -> tuple[str, ...]:
@@ -121,8 +126,9 @@ def is_within(part: Sequence[str], whole: Sequence[str]) -> bool:
 
 def error_type(right: Sequence[Piece], wrong: Sequence[Piece]) -> str:
     """Such as "dropped condition". Empty where the pieces do not tell."""
-    lacking = [one for one in right if one.text not in {other.text for other in wrong}]
-    extra = [one for one in wrong if one.text not in {other.text for other in right}]
+    right_texts, wrong_texts = ({one.text for one in some} for some in (right, wrong))
+    lacking = [one for one in right if one.text not in wrong_texts]
+    extra = [one for one in wrong if one.text not in right_texts]
     if not lacking:
         return f"extra {extra[0].noun}" if extra else ""
     noun = max(lacking, key=lambda one: one.is_secret).noun

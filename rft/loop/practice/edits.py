@@ -1,7 +1,8 @@
 """`from_run`: what the user did to the earlier run's lessons holds in the new one."""
 
-from collections.abc import Iterator, Set
-from dataclasses import replace
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from rft.core.meanings import Meaning, meaning_of
 from rft.core.terminal import counted
@@ -12,23 +13,60 @@ from rft.memory.records import Entry
 from rft.runs.planning.problems import Problems
 from rft.runs.store.folder import RunFolder
 from rft.tasks.parts import Parts
+from rft.tasks.references import known_response
+
+Case = TypeVar("Case", Example, Lesson)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A lesson in force whose meaning the user has changed."""
+
+    new: Meaning
+    old: Sequence[str]
+    """The pieces that it called for before, the longest first, since one may hold another."""
+    parts: Parts
+
+    @classmethod
+    def of(cls, entry: Entry, parts: Parts) -> "Edit | None":
+        if entry.lesson.status != "active" or not (new := meaning_of(entry.lesson.lesson)):
+            return None
+        texts = (event.details.get("lesson", "") for event in entry.history if event.kind == "edited")
+        old = [one.piece for one in map(meaning_of, texts) if one and one.piece != new.piece]
+        return cls(new, sorted(old, key=len, reverse=True), parts) if old else None
+
+    def applied(self, case: Case) -> Case:
+        """Its answer and its response change together, or neither does."""
+        if not self.new.is_in(case.question):
+            return case
+        answer, response = self._redefined(case.answer), self._redefined(case.response or "")
+        if not (answer if case.answer else response):
+            return case
+        return replace(case, answer=answer, response=response or case.response)
+
+    def is_followed_by(self, row: Example) -> bool:
+        return not self.new.is_in(row.question) or (
+            self.parts.has(text := row.answer or row.response or "", self.new.piece)
+            and not self._old_in(text)
+        )
+
+    def _old_in(self, text: str) -> str:
+        has, new = self.parts.has, self.new.piece
+        # A new meaning may hold an old one, and must not be put in twice.
+        return next(
+            (old for old in self.old if has(text, old) and not (has(text, new) and has(new, old))), ""
+        )
+
+    def _redefined(self, text: str) -> str:
+        old = self._old_in(text)
+        return (old and self.parts.redefined(text, old, self.new.piece)) or ""
 
 
 def with_edits(problems: Problems, earlier: RunFolder) -> Splits:
     """A corrected lesson is the user's latest word, so the answers that follow its old meaning change too."""
-    splits, parts = problems.splits, problems.parts
-
-    def follow(one: Example, old: Meaning, new: Meaning) -> Example:
-        answer, response = (
-            _redefined(one.question, text, old, new, parts) for text in (one.answer, one.response)
-        )
-        return replace(one, answer=answer or one.answer, response=response or one.response)
-
-    for _, old, new in _edits(Memory.open(earlier.memory)):
-        rows: dict = {name: [follow(one, old, new) for one in getattr(splits, name)] for name in SPLITS}
-        changed = sum(one not in getattr(splits, name) for name in SPLITS for one in rows[name])
-        note = f"The answers of {counted(changed, 'row')} now follow your lesson: {new}"
-        splits = replace(splits, **rows, notes=[*[note] * bool(changed), *splits.notes])
+    splits = problems.splits
+    for edit in _edits(Memory.open(earlier.memory).entries(), problems.parts).values():
+        splits = _following(edit, splits, problems)
     return splits
 
 
@@ -36,39 +74,50 @@ def carry_over(
     problems: Problems, earlier: RunFolder, run: RunFolder, memory: Memory, held_out: Set[str]
 ) -> None:
     """After the memory was copied, which leaves out what is deleted and the cases of changed answers."""
-    source = Memory.open(earlier.memory)
-    kept: dict[str, Lesson] = {
-        one.id: one for one in source.lessons(status="deleted") if meaning_of(one.lesson)
-    }
-    for edited, old, new in _edits(source):
-        lesson = kept.get(edited.id, edited)
-        response = _redefined(lesson.question, lesson.response, old, new, problems.parts)
-        kept[lesson.id] = replace(lesson, response=response or lesson.response)
-    memory.adopt(
-        replace(source.get(id), lesson=one) for id, one in kept.items() if held_out.isdisjoint(one.sources)
-    )
+    entries = Memory.open(earlier.memory).entries()
+    edits, kept = _edits(entries, problems.parts), []
+    for entry in entries:
+        lesson = entry.lesson
+        is_gone = lesson.status != "active" and meaning_of(lesson.lesson)
+        if (is_gone or lesson.id in edits) and held_out.isdisjoint(lesson.sources):
+            for edit in edits.values():
+                lesson = edit.applied(lesson)
+            kept.append(replace(entry, lesson=lesson, vector=None))
+    memory.adopt(kept)
     with memory.indexed() as index:
         stands = {one.id for one in index.lessons if one.status == "active"}
     if practice := [one for one in earlier.all_practice() if one.entry_id in stands]:
         run.earlier_practice.write(practice)
 
 
-def _edits(memory: Memory) -> Iterator[tuple[Lesson, Meaning, Meaning]]:
-    """Each lesson in force, with every meaning that it had before and the one that it has."""
-    for lesson in memory.lessons(status="active"):
-        if new := meaning_of(lesson.lesson):
-            for old in filter(None, map(meaning_of, _earlier_texts(memory.get(lesson.id)))):
-                if old.piece != new.piece:
-                    yield lesson, old, new
+def _edits(entries: Sequence[Entry], parts: Parts) -> dict[str, Edit]:
+    return {one.lesson.id: edit for one in entries if (edit := Edit.of(one, parts))}
 
 
-def _earlier_texts(entry: Entry) -> list[str]:
-    return [event.details.get("lesson", "") for event in entry.history if event.kind == "edited"]
+def _following(edit: Edit, splits: Splits, problems: Problems) -> Splits:
+    changed, standing = list[Example](), list[Example]()
 
+    def follow(row: Example) -> Example:
+        new = edit.applied(row)
+        if new is not row and known_response(problems.task, new := replace(new, solution=None)):
+            changed.append(new)
+            return new
+        if not edit.is_followed_by(row):
+            standing.append(row)
+        return row
 
-def _redefined(question: str, response: str | None, old: Meaning, new: Meaning, parts: Parts) -> str | None:
-    if not response or not new.is_in(question) or not parts.has(response, old.piece):
-        return None
-    # A new meaning may hold the old one, and must not be put in twice.
-    is_done = parts.has(response, new.piece) and parts.has(new.piece, old.piece)
-    return None if is_done else parts.redefined(response, old.piece, new.piece)
+    rows: dict = {name: list(map(follow, getattr(splits, name))) for name in SPLITS}
+    # What only earlier runs had is trained on again, or its cases and pairs would keep the old meaning.
+    current = {one.id for name in SPLITS for one in rows[name]}
+    past = {one.id: one for one in splits.earlier if one.id not in current}
+    rows["train"] += [new for one in past.values() if (new := follow(one)) is not one]
+    notes = [f"The answers of {counted(len(changed), 'row')} now follow your lesson: {edit.new}"] * bool(
+        changed
+    )
+    if standing:
+        notes.append(
+            f"The answers of {counted(len(standing), 'row')}, such as {standing[0].origin}, cannot be made "
+            f"to follow your lesson, and stay as they are: {edit.new}. Correct them in the data, or the "
+            "lesson with `rft memory edit`."
+        )
+    return replace(splits, **rows, notes=[*notes, *splits.notes])

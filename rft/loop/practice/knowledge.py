@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from rft.core.identity import digest
-from rft.core.meanings import Meaning, meaning_of, meanings_in, stems
+from rft.core.meanings import Glossary, Meaning, meaning_of, meanings_in, stems
 from rft.core.types import Example, Lesson, Practice, Reflection, can_be_varied
 from rft.loop.state import Round
 from rft.memory.practice import is_practice
-from rft.method.practice.verifying import Evidence, Solved
+from rft.method.practice.evidence import Evidence, Solved
 from rft.method.practice.vetting import Draft, Vetter
 from rft.method.retrieval import best_success, to_case
 
@@ -42,7 +42,7 @@ class Knowledge:
         usable = (
             one
             for one in self.evidence.solved.values()
-            if can_be_varied(one.example) and not any(gone.is_in(one.question) for gone in self.retired)
+            if can_be_varied(one.example) and not self.retired.within(one.question)
         )
         return Evidence(usable, self._parts)
 
@@ -53,10 +53,14 @@ class Knowledge:
         return {meaning: one for meaning, one in active if self.evidence.support(meaning) is not None}
 
     @cached_property
-    def retired(self) -> list[Meaning]:
+    def glossary(self) -> Glossary:
+        return Glossary(self.meanings)
+
+    @cached_property
+    def retired(self) -> Glossary:
         in_force = {stems(one.phrase) for one in self.meanings}
         gone = (meaning for meaning, one in self._written.items() if one.status != "active")
-        return [one for one in gone if stems(one.phrase) not in in_force]
+        return Glossary(one for one in gone if stems(one.phrase) not in in_force)
 
     def new_lessons(self, reflections: Iterable[Reflection]) -> Iterator[Lesson]:
         """One for each phrase. A phrase that has had a lesson keeps it, be it edited or retired."""
@@ -64,7 +68,7 @@ class Knowledge:
         for reflection in reflections:
             for meaning in meanings_in(reflection.lesson):
                 problem = self.evidence.solved.get(reflection.example_id)
-                if problem and stems(meaning.phrase) not in known:
+                if problem and stems(meaning.phrase) not in known and not self._rewords_retired(meaning):
                     known.add(stems(meaning.phrase))
                     case = to_case(*problem, reflection, round.task, round.context.run_id, round.label)
                     id = digest("meaning", stems(meaning.phrase))
@@ -87,7 +91,7 @@ class Knowledge:
         return Vetter(
             round.task,
             self.evidence,
-            list(self.meanings),
+            self.glossary,
             self.retired,
             taken=(one.question for one in taken),
             check_answers=problems.kind.check_answers,
@@ -95,5 +99,10 @@ class Knowledge:
 
     def owners(self, draft: Draft) -> list[Lesson]:
         """The lessons that it uses, and the cases that it was made from."""
-        used = [one for meaning, one in self.meanings.items() if meaning.is_in(draft.question)]
+        used = [self.meanings[one] for one in self.glossary.within(draft.question)]
         return [*used, *(self._cases[one.id] for one in draft.sources if one.id in self._cases)]
+
+    def _rewords_retired(self, meaning: Meaning) -> bool:
+        return any(
+            one.overlaps(meaning) and self._parts.has(meaning.piece, one.piece) for one in self.retired
+        )

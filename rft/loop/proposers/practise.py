@@ -1,5 +1,6 @@
 """Made-up problems that use the lessons. The policy tries them, and so makes fresh mistakes to train on."""
 
+import functools
 import itertools
 import math
 from abc import abstractmethod
@@ -102,17 +103,14 @@ class Practise(Proposer):
         last = round.context.run.round(max(0, round.number - 1))
         asked = {one.id: one.question for one in (*round.examples, *last.practice)}
         unaided = (one for own in round.record.values() for one in own if one.aid == "none")
-        tries, failed = Counter[str](), Counter[str]()
+        used = functools.cache(lambda id: self.knowledge.glossary.within(asked[id]))
+        tries, failed = Counter[Meaning](), Counter[Meaning]()
         for attempt in itertools.chain(unaided, last.practice_attempts):
-            tries[attempt.example_id] += 1
-            failed[attempt.example_id] += attempt.grade.verdict in FAILURES
-
-        def weight(meaning: Meaning) -> float:
-            own = [id for id in tries if meaning.is_in(asked[id])]
-            rate = sum(failed[id] for id in own) / sum(tries[id] for id in own) if own else 1
-            return 1 + (_MOST_WEIGHT - 1) * rate
-
-        return {one: weight(one) for one in self.knowledge.meanings}
+            tries.update(used(attempt.example_id))
+            if attempt.grade.verdict in FAILURES:
+                failed.update(used(attempt.example_id))
+        rates = {one: failed[one] / tries[one] if tries[one] else 1 for one in self.knowledge.meanings}
+        return {one: 1 + (_MOST_WEIGHT - 1) * rate for one, rate in rates.items()}
 
     def _sample(self, draws: list[Draw], tick: Tick) -> list[Attempt]:
         sampler = self.round.sampler(self.name)
@@ -185,7 +183,7 @@ class Write(Practise):
         writer = Writer(
             reflector=round.reflector(self.files.replies),
             evidence=knowledge.sources,
-            meanings=list(knowledge.meanings),
+            glossary=knowledge.glossary,
             needs_answers=self.needs_answers,
             ask=self._ask,
             seed=round.seed(self.name),

@@ -13,6 +13,7 @@ from rft.loop.proposers.base import Proposer
 from rft.loop.state import Round
 from rft.method.mistakes import Mistake
 from rft.method.practice.grouping import examined, one_of_each_kind
+from rft.method.practice.verifying import verified
 from rft.method.reflection import unreflected
 from rft.method.sampling import Tick
 from rft.runs.store.folder import StepFolder
@@ -31,7 +32,7 @@ def reflect(round: Round, step: Proposer) -> None:
 
 def _write_reflections(round: Round, files: StepFolder, mistakes: list[Mistake]) -> None:
     context, knowledge = round.context, Knowledge(round)
-    evidence, meanings = knowledge.evidence, list(knowledge.meanings)
+    evidence, meanings = knowledge.evidence, knowledge.glossary
     mistakes = [examined(one, evidence, meanings) for one in mistakes]
     seen = {
         (reflection.example_id, reflection.wrong_answer): replace(reflection, tokens=0, prompt_tokens=0)
@@ -49,7 +50,7 @@ def _write_reflections(round: Round, files: StepFolder, mistakes: list[Mistake])
         return round.reflector(files.replies).reflect(batch, tick)
 
     context.run_stage("reflect", files.unverified, lambda: asked, work)
-    written = {one.example_id: one for one in evidence.verified(list(files.unverified), meanings)}
+    written = {one.example_id: one for one in verified(list(files.unverified), evidence, meanings)}
     round.warn_of_silence([not one.text for one in written.values()])
     files.reflections.write(
         written.get(one.example.id) or seen.get((one.example.id, one.wrong_answer)) or unreflected(one)

@@ -2,29 +2,26 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
-from rft.core.meanings import Meaning
+from rft.core.meanings import Glossary
 from rft.method.mistakes import Mistake
-from rft.method.practice.verifying import Evidence
+from rft.method.practice.evidence import Evidence
 from rft.tasks.parts import error_type, tokens
 
 # A second gives a small model another chance, and a lesson another wording.
 _ASKED_OF_A_KIND = 2
 
 
-def examined(mistake: Mistake, evidence: Evidence, meanings: Sequence[Meaning]) -> Mistake:
+def examined(mistake: Mistake, evidence: Evidence, glossary: Glossary) -> Mistake:
     """With what the right response has that the wrong one lacks."""
-    problem, parts, wrong = (
-        evidence.solved.get(mistake.example.id),
-        evidence.parts,
-        mistake.failures[0].response,
-    )
+    problem, parts = evidence.solved.get(mistake.example.id), evidence.parts
+    wrong = mistake.failures[0].response
     if not problem or not (pieces := parts.pieces(problem.question, problem.response)):
         return mistake
     lacking = [one for one in pieces if one.is_secret and not parts.has(wrong, one.text)]
-    unexplained = evidence.unexplained(problem.question, problem.response, meanings)
+    unexplained = evidence.unexplained(problem.question, problem.response, glossary.within(problem.question))
     missing = [one.text for one in unexplained] if set(unexplained) & set(lacking) else []
     typed = error_type(pieces, parts.pieces(problem.question, wrong)) or "wrong form"
     if lacking:

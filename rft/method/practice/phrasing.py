@@ -9,10 +9,11 @@ from collections.abc import Collection, Set
 from dataclasses import dataclass
 from typing import Literal
 
-from rft.core.meanings import places, stems, text_at, words_in
+from rft.core.meanings import NEGATIONS, places, stems, text_at, words_in
 
 _PREPOSITIONS = frozenset(stems("for from by to with in at on"))
 IDIOMATIC = frozenset(stems("on at in"))
+_OPENERS = _PREPOSITIONS.union(stems("of that which who"))
 _JOINTS = frozenset(stems("and or not no t per each most"))
 FILLERS = _PREPOSITIONS.union(
     stems("a an the of is are was were be been do does did have has had that which what who how many much"),
@@ -30,6 +31,8 @@ class Wording:
     text: str
     side: Literal["before", "after", "instead"]
     """Of the noun."""
+    is_attached: bool = True
+    """Whether it stood so in its own question, which then still asks something without it."""
 
 
 def noun_in(question: str, nouns: Collection[str], taken: Set[int] = frozenset()) -> int | None:
@@ -43,29 +46,65 @@ def noun_in(question: str, nouns: Collection[str], taken: Set[int] = frozenset()
     return found[0] if len(found) == 1 else None
 
 
-def wording_of(question: str, place: range, nouns: Collection[str], taken: Set[int]) -> Wording | None:
-    """How the phrase at `place` goes with the noun. `taken` are the places of other pieces' words."""
+def is_plural(question: str, at: int) -> bool:
+    word = text_at(range(at, at + 1), question).lower()
+    return word.endswith("s") and word != stems(question)[at]
+
+
+def wording_of(
+    question: str, place: range, nouns: Collection[str], taken: Set[int], lessons: Set[int]
+) -> Wording | None:
+    """How the phrase at `place` goes with the noun.
+
+    `taken` are the places of other pieces' words, and `lessons` those of all lessons' phrases.
+    """
+    is_value = place.start not in lessons
     words, phrase = stems(question), text_at(place, question)
     if not place.start and phrase[1:].islower():
         phrase = phrase.lower()
     if words[place[-1]] in nouns:
-        return Wording(phrase, "instead")
+        return None if is_value else Wording(phrase, "instead")
     noun = noun_in(question, nouns, {*taken, *place})
-    if noun is not None and place.stop <= noun <= place.stop + 1 and words[place.stop] not in FILLERS:
+    if noun is None and not is_value and is_plural(question, place[-1]):
+        return Wording(phrase, "instead")
+    if noun is None:
+        # A lesson's words may stand for it, as in "whales in York".
+        noun = max((at for at in lessons if at < place.start and is_plural(question, at)), default=None)
+    # In "the ohio river" and "the city of york", the value is a name, and narrows nothing down.
+    if noun is None or (is_value and not is_plural(question, noun)):
+        return None
+    if place.stop <= noun <= place.stop + 1 and words[place.stop] not in FILLERS:
         return Wording(phrase, "before")
     if phrase.isdecimal() and words[place.start - 1] != "in":
         return None  # what it counts may follow it
-    if noun is not None and noun < place.start <= noun + 1 + _LONGEST_LINK:
-        link = range(noun + 1, place.start)
-        if taken.isdisjoint(link) and _JOINTS.isdisjoint(words[link.start : link.stop]):
-            return Wording(text_at(range(noun + 1, place.stop), question), "after")
-    if place.start and words[place.start - 1] in _PREPOSITIONS:
-        return Wording(text_at(range(place.start - 1, place.stop), question), "after")
-    return Wording(phrase, "instead") if noun is None and phrase.endswith("s") else None
+    start = 1 + max(at for at in (noun, *taken) if at == noun or noun < at < place.start)
+    if start <= place.start and _is_link(range(start, place.start), question, is_value):
+        return Wording(text_at(range(start, place.stop), question), "after")
+    if noun < place.start and words[place.start - 1] in _PREPOSITIONS:
+        return Wording(text_at(range(place.start - 1, place.stop), question), "after", is_attached=False)
+    if is_value:
+        return None
+    return Wording(phrase, "after" if words[place.start] in _PREPOSITIONS else "before", is_attached=False)
 
 
-def put_in(question: str, noun: int, wording: Wording) -> str:
-    _, start, end = words_in(question)[noun]
+def _is_link(link: range, question: str, is_value: bool) -> bool:
+    """ "placed in" and "that are" tie words to a noun. "live in" and "are in" are the sentence's own verb."""
+    words = stems(question)[link.start : link.stop]
+    if not words:
+        return not is_value
+    is_opener = words[0] in _OPENERS or text_at(link[:1], question).endswith(("ed", "ing"))
+    return is_opener and len(words) <= _LONGEST_LINK and _JOINTS.isdisjoint(words)
+
+
+def put_in(question: str, noun: int, wording: Wording) -> str | None:
+    """None where it would split a compound, such as "loan fee", or put many in the place of one."""
+    words = words_in(question)
+    _, start, end = words[noun]
+    is_compound = noun + 1 < len(words) and words[noun + 1].stem not in FILLERS and question[end] in " -'’"
+    if not is_plural(question, noun) and (
+        wording.side == "instead" or (wording.side == "after" and is_compound)
+    ):
+        return None
     own = question[start:end]
     forms = {"before": f"{wording.text} {own}", "after": f"{own} {wording.text}", "instead": wording.text}
     return question[:start] + forms[wording.side] + question[end:]
@@ -74,10 +113,13 @@ def put_in(question: str, noun: int, wording: Wording) -> str:
 def taken_out(question: str, wording: Wording) -> str | None:
     """None where words that belong to it may be left behind, as "region" is of "in the north region"."""
     place, words = next(places(wording.text, question), None), words_in(question)
-    if place is None or wording.side == "instead":
+    if place is None or wording.side == "instead" or not wording.is_attached:
         return None
     is_last = place.stop == len(words)
     if wording.side == "after" and not is_last and words[place.stop].stem not in FILLERS:
+        return None
+    # "Non-bulk orders" would become "non orders".
+    if place.start and words[place.start - 1].stem in NEGATIONS | {"and", "or"}:
         return None
     before, after = question[: words[place.start].start], question[words[place[-1]].end :]
     return before.rstrip() + after if before else after.lstrip()
@@ -100,9 +142,9 @@ def noun_phrase(question: str, nouns: Collection[str]) -> str | None:
 
 
 def stands_alone(question: str, name: str) -> bool:
-    """Whether a noun phrase could take its place. Not so in "the ohio river", or "austin texas"."""
+    """Whether a noun phrase could take its place. Not so in "the ohio river" or "the city york"."""
     place, words = next(places(name, question), None), stems(question)
     if not place or not place.start:
         return False
-    is_named = words[place.start - 1] in stems("the named called")
+    is_named = words[place.start - 1] in stems("the named called") or words[: place.start][-2:-1] == ("the",)
     return not is_named and (place.stop == len(words) or words[place.stop] in FILLERS)

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from rft.core.meanings import Meaning, places, stems, text_at
+from rft.core.meanings import Glossary, Meaning, places, stems, text_at
 from rft.method.practice import phrasing
+from rft.method.practice.evidence import Evidence, Solved
 from rft.method.practice.phrasing import Wording
-from rft.method.practice.verifying import Evidence, Solved
 from rft.method.practice.vetting import Draft
 from rft.tasks.parts import Piece
 
@@ -37,54 +37,72 @@ class Recombiner:
     ) -> None:
         """`meanings` come with their weights. The reflector's `written` problems lend their wordings."""
         self._evidence, self._parts, self._weights = evidence, evidence.parts, meanings
-        self._rng = random.Random(seed)
+        self._glossary, self._rng = Glossary(meanings), random.Random(seed)
         solved = [*evidence.solved.values(), *written]
-        # What nothing explains may depend on the very words that are changed.
-        self._sources = [
-            one
-            for one in self._rng.sample(solved, min(len(solved), _MOST_SOURCES))
-            if not evidence.unexplained(one.question, one.response, meanings)
-        ]
+        self._sources = list(
+            filter(self._is_understood, self._rng.sample(solved, min(len(solved), _MOST_SOURCES)))
+        )
         self._stock = [part for one in self._sources for part in self._parts_of(one.question, one.response)]
 
     def drafts(self) -> Iterator[Draft]:
         """Without end, and with repeats."""
-        rng, taught = self._rng, [one for one in self._weights if self._usable(one)]
+        rng = self._rng
         while self._sources:
             source = rng.choice(self._sources)
             draft = Draft(source.question, source.response, (source.example,))
             if rng.random() < _PLAINER:
                 draft = self._plainer(draft) or draft
-            wanted = []
-            if taught and rng.random() < _WITH_LESSON:
-                (meaning,) = rng.choices(taught, [self._weights[one] for one in taught])
-                wanted.append(rng.choice(self._usable(meaning)))
-            if self._addable and rng.random() < _WITH_SECOND:
-                wanted += rng.choices(self._addable, k=1)
-            for part in wanted:
+            for part in self._additions():
                 draft = self._with(draft, part) or draft
             for part in self._parts_of(draft.question, draft.response):
                 if not part.meaning and part.piece.kind and rng.random() < _OTHER_VALUE:
                     draft = self._varied(draft, part.piece) or draft
-            if self._inner and rng.random() < _NESTED * (1 if not taught else 1 - _WITH_LESSON):
+            if self._inner and rng.random() < _NESTED * (1 - _WITH_LESSON if self._taught else 1):
                 draft = self._nested(draft) or draft
             yield draft
+
+    def _is_understood(self, problem: Solved) -> bool:
+        """What nothing explains may depend on the very words that are changed, as a total does on a price.
+
+        One problem cannot show that such a piece is a lesson's, so that takes two.
+        """
+        question, response, evidence = problem.question, problem.response, self._evidence
+        used = self._glossary.within(question)
+        proven = [one for one in used if len(evidence.support(one) or ()) > 1]
+        return not evidence.unexplained(question, response, used) and all(
+            one.subject or one.kind for one in evidence.unexplained(question, response, proven)
+        )
+
+    def _additions(self) -> list[Part]:
+        rng, parts = self._rng, []
+        if self._taught and rng.random() < _WITH_LESSON:
+            (meaning,) = rng.choices(list(self._taught), [self._weights[one] for one in self._taught])
+            parts.append(rng.choice(self._taught[meaning]))
+        if self._addable and rng.random() < _WITH_SECOND:
+            parts += rng.choices(self._addable, k=1)
+        return parts
 
     def _parts_of(self, question: str, response: str) -> list[Part]:
         pieces = self._parts.pieces(question, response)
         found: list[tuple[Piece, Meaning | None]] = [(one, None) for one in pieces if one.said]
-        for meaning in self._weights:
-            if meaning.is_asked_by(question) and (piece := self._piece_of(meaning, pieces)):
+        for meaning in self._glossary.asked_by(question):
+            if piece := self._piece_of(meaning, pieces):
                 said = text_at(next(places(meaning.phrase, question)), question)
                 found.append((replace(piece, said=said), meaning))
         spans = [next(places(piece.said, question), range(0)) for piece, _ in found]
+        lessons = {at for (_, reason), place in zip(found, spans, strict=True) if reason for at in place}
         parts = []
         for (piece, reason), place in zip(found, spans, strict=True):
             wording, taken = None, {at for other in spans if other != place for at in other}
-            if piece.subject and place:
-                wording = phrasing.wording_of(question, place, self._nouns[piece.subject], taken)
+            if piece.subject and place and not self._names_another(piece):
+                wording = phrasing.wording_of(question, place, self._nouns[piece.subject], taken, lessons)
             parts.append(Part(piece, reason, wording))
         return parts
+
+    def _names_another(self, piece: Piece) -> bool:
+        """ "Active members" may call for a test on loans, and still are no loans."""
+        last = stems(piece.said)[-1]
+        return last not in self._nouns[piece.subject] and any(last in own for own in self._nouns.values())
 
     def _pieces(self, draft: Draft) -> list[Piece]:
         return self._parts.pieces(draft.question, draft.response)
@@ -96,11 +114,6 @@ class Recombiner:
         text = self._parts.joined([one.text for one in own])
         is_whole = len({one.subject for one in own}) == 1 and self._parts.has(text, meaning.piece)
         return replace(own[0], text=text) if is_whole else None
-
-    def _usable(self, meaning: Meaning) -> list[Part]:
-        return [
-            one for one in self._stock if one.meaning == meaning and (one.piece.subject or one.piece.kind)
-        ]
 
     def _plainer(self, draft: Draft) -> Draft | None:
         worded = [one for one in self._parts_of(draft.question, draft.response) if one.wording]
@@ -118,14 +131,13 @@ class Recombiner:
             return self._swapped(draft, self._rng.choice(same), new.piece) if same else None
         taken = {at for one in own for place in places(one.piece.said, draft.question) for at in place}
         noun = phrasing.noun_in(draft.question, self._nouns[new.piece.subject], taken)
-        if noun is None or sum(bool(one.piece.subject) for one in own) >= _MOST_CONDITIONS:
+        if noun is None or not new.wording or sum(bool(one.piece.subject) for one in own) >= _MOST_CONDITIONS:
             return None
-        wording = new.wording or Wording(new.piece.said, "before")
         # In the question's order, which is easiest to learn.
         earlier = (one.piece for one in own if one.piece.subject and _start(one.piece, draft.question) < noun)
         at = sum(self._parts.has(one.text, piece.text) for one in earlier for piece in self._pieces(draft))
         response = self._parts.narrowed(draft.response, new.piece, at)
-        return draft.changed(phrasing.put_in(draft.question, noun, wording), response)
+        return draft.changed(phrasing.put_in(draft.question, noun, new.wording), response)
 
     def _varied(self, draft: Draft, old: Piece) -> Draft | None:
         new = self._rng.choice(self._by_kind[old.kind] or [old])
@@ -147,8 +159,17 @@ class Recombiner:
         return None
 
     @cached_property
+    def _taught(self) -> dict[Meaning, list[Part]]:
+        """The lessons that can be put into other problems, each with the ways in which it is worded."""
+        found: dict[Meaning, list[Part]] = {one: [] for one in self._weights}
+        for one in self._stock:
+            if one.meaning and (one.wording if one.piece.subject else one.piece.kind):
+                found[one.meaning].append(one)
+        return {meaning: own for meaning, own in found.items() if own}
+
+    @cached_property
     def _addable(self) -> list[Part]:
-        return [one for one in self._stock if one.piece.subject and (one.wording or one.meaning)]
+        return [one for one in self._stock if one.wording]
 
     @cached_property
     def _by_kind(self) -> dict[str, list[Piece]]:
@@ -164,22 +185,23 @@ class Recombiner:
 
     @cached_property
     def _nouns(self) -> dict[str, set[str]]:
-        """What questions call each subject: by its name, or else by the word that most of them have."""
+        """What questions call each subject: by its name, or else by the plural that most of them have."""
         about: dict[str, list[set[str]]] = defaultdict(list)
+        plurals = set()
         for one in self._sources:
-            pieces = self._parts.pieces(one.question, one.response)
-            words = set(stems(one.question)).difference(
-                phrasing.FILLERS, *(stems(own.said) for own in pieces)
-            )
-            for subject in {own.subject for own in pieces if own.subject}:
-                about[subject].append(words)
+            pieces, words = self._parts.pieces(one.question, one.response), stems(one.question)
+            plurals |= {word for at, word in enumerate(words) if phrasing.is_plural(one.question, at)}
+            own = set(words).difference(phrasing.FILLERS, *(stems(piece.said) for piece in pieces))
+            for subject in {piece.subject for piece in pieces if piece.subject}:
+                about[subject].append(own)
         nouns: dict[str, set[str]] = defaultdict(set)
         for subject, questions in about.items():
             counts = Counter(word for words in questions for word in sorted(words))
-            common = {
-                word for word, count in counts.most_common(1) if count > max(2, _NOUN_SHARE * len(questions))
-            }
-            nouns[subject] = counts.keys() & set(stems(subject)) or common
+            # Of "order_items", the last word.
+            named = [word for word in stems(subject) if word in counts][-1:]
+            fewest = max(2, _NOUN_SHARE * len(questions))
+            common = [word for word, count in counts.most_common() if count > fewest and word in plurals]
+            nouns[subject] = set(named or common[:1])
         return nouns
 
 

@@ -1,14 +1,17 @@
 """A made-up problem has no reference, so it is checked by everything else."""
 
+import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from rft.core.errors import InputError
 from rft.core.identity import fold, problem_id
-from rft.core.meanings import Meaning, stems
+from rft.core.meanings import NEGATIONS, Glossary, stems
 from rft.core.types import Example
-from rft.method.practice.verifying import Evidence
+from rft.method.practice.evidence import Evidence
+from rft.tasks.parts import Piece
 from rft.tasks.protocol import Task
 
 _OTHERS_TRIED = 4
@@ -40,18 +43,19 @@ class Vetter:
         self,
         task: Task,
         evidence: Evidence,
-        meanings: Sequence[Meaning],
-        retired: Sequence[Meaning],
+        glossary: Glossary,
+        retired: Glossary,
         *,
         taken: Iterable[str],
         check_answers: Callable[[Sequence[Example]], object],
     ) -> None:
         """`taken` are the questions of all splits, and of earlier practice."""
-        self._task, self._evidence, self._meanings, self._retired = task, evidence, meanings, retired
+        self._task, self._evidence, self._glossary, self._retired = task, evidence, glossary, retired
         self._taken, self._check_answers = set(map(stems, taken)), check_answers
         self._wordings = Counter[str]()
-        responses = {one.response for one in evidence.solved.values()}
-        self._has_few_responses = 2 * len(responses) <= len(evidence.solved)
+        self._responses = dict.fromkeys(one.response for one in evidence.solved.values())
+        self._has_few_responses = 2 * len(self._responses) <= len(evidence.solved)
+        self._goes_unsaid = functools.cache(self._may_go_unsaid)
         self.dropped = Counter[str]()
 
     def accepts(self, draft: Draft) -> bool:
@@ -69,26 +73,32 @@ class Vetter:
             return "repeat"
         if self._wordings[fold(response)] >= _MOST_WORDINGS and not self._has_few_responses:
             return "repeat"
-        if any(one.is_in(question) for one in self._retired):
+        if self._retired.within(question):
             return "retired_lesson"
-        if any(one.is_asked_by(question) and not parts.has(response, one.piece) for one in self._meanings):
+        if self._is_against_a_lesson(draft):
             return "against_a_lesson"
         if flaw := parts.flaw(response):
             return flaw
-        if not self._is_called_for(draft):
+        unexplained = self._evidence.unexplained(question, response, self._glossary.within(question))
+        if not all(map(self._goes_unsaid, unexplained)):
             return "not_asked_for"
         return "" if self._can_be_graded(draft) else "cannot_be_graded"
 
-    def _is_called_for(self, draft: Draft) -> bool:
-        """What the question does not spell out needs a lesson, or a solved problem that has it too."""
-        evidence = self._evidence
-        return all(
-            any(evidence.parts.has(one.response, piece.text) for one in evidence.solved.values())
-            and not (
-                piece.subject and any(evidence.parts.has(one.piece, piece.text) for one in self._meanings)
-            )
-            for piece in evidence.unexplained(draft.question, draft.response, self._meanings)
+    def _is_against_a_lesson(self, draft: Draft) -> bool:
+        """It lacks what a phrase calls for, or has it plainly where the question says "not"."""
+        negates = not NEGATIONS.isdisjoint(stems(draft.response))
+        return any(
+            not (negates or one.is_asked_by(draft.question, reach=1))
+            if self._evidence.parts.has(draft.response, one.piece)
+            else one.is_asked_by(draft.question)
+            for one in self._glossary.within(draft.question)
         )
+
+    def _may_go_unsaid(self, piece: Piece) -> bool:
+        """It needs a solved problem that has it too. A lesson's condition always needs its phrase."""
+        has = self._evidence.parts.has
+        is_a_lessons = piece.subject and any(has(one.piece, piece.text) for one in self._glossary)
+        return not is_a_lessons and any(has(response, piece.text) for response in self._responses)
 
     def _can_be_graded(self, draft: Draft) -> bool:
         """The grader must take the response, and refuse some other."""
@@ -97,8 +107,9 @@ class Vetter:
             self._check_answers([example])
         except InputError:
             return False
-        others = dict.fromkeys(one.response for one in self._evidence.solved.values())
-        tried = [one for one in others if one != draft.response][:_OTHERS_TRIED]
+        tried = list(
+            itertools.islice((one for one in self._responses if one != draft.response), _OTHERS_TRIED)
+        )
         return self._task.grade(example, draft.response).correct and any(
             not self._task.grade(example, one).correct for one in tried or [""]
         )

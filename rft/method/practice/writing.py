@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rft.core.generation import Completion
-from rft.core.meanings import Meaning, meaning_of, stems
+from rft.core.meanings import Glossary, meaning_of, stems
 from rft.core.shape import same_shape
 from rft.core.tools.calls import tools_of
 from rft.core.types import Message, user_turn
 from rft.method.mistakes import fitted, shorten
 from rft.method.practice.aiming import Target
-from rft.method.practice.verifying import Evidence, Solved
+from rft.method.practice.evidence import Evidence, Solved
 from rft.method.practice.vetting import Draft
 from rft.method.reflection import Reflector, without_thinking
 
 PROBLEMS_PER_CALL = 8
 _WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 6
+_MOST_PEERS = 1000
 _HEADING = re.compile(r"^[ \t*#>\d.)-]{0,12}(question|answer|response)[ *]*(\d*)[ *]*:[ *]*", re.I | re.M)
 _FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.S)
 
@@ -27,7 +28,7 @@ _FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.S)
 class Writer:
     reflector: Reflector
     evidence: Evidence
-    meanings: Sequence[Meaning]
+    glossary: Glossary
     needs_answers: bool
     """Whether a problem needs something for the grader beside its response, such as tests."""
     ask: Callable[[list[list[Message]]], list[Completion]]
@@ -36,13 +37,7 @@ class Writer:
     def drafts(self, targets: Sequence[Target]) -> Iterator[Draft]:
         prompts = [self._request(one, random.Random(self.seed + at)) for at, one in enumerate(targets)]
         for target, reply in zip(targets, self.ask(prompts), strict=True):
-            problems: list[dict[str, str]] = []
-            for name, _, text in _sections(reply):
-                if name == "question":
-                    problems.append({})
-                if problems:
-                    problems[-1].setdefault(name, text)
-            for one in problems[:PROBLEMS_PER_CALL]:
+            for one in _problems(reply)[:PROBLEMS_PER_CALL]:
                 answer = one.get("answer", "") if self.needs_answers else ""
                 if stems(one["question"]) and one.get("response") and bool(answer) == self.needs_answers:
                     yield Draft(one["question"], one["response"], (target.problem.example,), answer)
@@ -79,7 +74,8 @@ class Writer:
             peers,
         ]
         shown = list({one.example.id: one for group in groups for one in group}.values())[:_SHOWN]
-        others = [one for one in self.meanings if one != meaning and self._bears_on(one, shown)]
+        asked = {own for one in shown for own in self.glossary.asked_by(one.question)}
+        others = [one for one in self.glossary if one in asked and one != meaning]
         others.sort(key=lambda one: not self.evidence.tells_secret(one))
         values = {
             "lesson": target.lesson,
@@ -94,7 +90,8 @@ class Writer:
         peers = self._peers(drafts[0].example.context, rng)
         nearest = [max(peers, key=lambda one: same_shape(one.question, draft.question)) for draft in drafts]
         shown = list({one.example.id: one for one in nearest}.values())
-        lessons = [str(one) for one in self.meanings if any(one.is_in(draft.question) for draft in drafts)]
+        used = {own for one in drafts for own in self.glossary.within(one.question)}
+        lessons = [str(one) for one in self.glossary if one in used]
         questions = [one.question for one in drafts]
         return replace(self, needs_answers=False)._prompt(
             "practice_check", shown, {"lessons": lessons, "questions": questions}
@@ -102,10 +99,7 @@ class Writer:
 
     def _peers(self, context: Sequence[Message], rng: random.Random) -> list[Solved]:
         peers = [one for one in self.evidence.solved.values() if one.example.context == context]
-        return rng.sample(peers, len(peers))
-
-    def _bears_on(self, meaning: Meaning, shown: Sequence[Solved]) -> bool:
-        return any(meaning.is_asked_by(one.question) for one in shown)
+        return rng.sample(peers, min(len(peers), _MOST_PEERS))
 
     def _prompt(self, template: str, shown: Sequence[Solved], values: dict) -> list[Message]:
         reflector, context = self.reflector, shown[0].example.context
@@ -135,11 +129,31 @@ class Writer:
         return fitted(write, reflector.max_prompt_tokens, count)
 
 
+def _problems(reply: Completion) -> list[dict[str, str]]:
+    """Each one's texts, by their headings."""
+    problems: list[dict[str, str]] = []
+    for name, _, text in _sections(reply):
+        if name == "question":
+            problems.append({})
+        if problems:
+            problems[-1].setdefault(name, text)
+    return problems
+
+
 def _sections(reply: Completion) -> list[tuple[str, str, str]]:
     """Each heading, its number and its text. The last of a reply that was cut off is not whole."""
-    _, *rest = _HEADING.split(without_thinking(reply.text))
+    text, headings = without_thinking(reply.text), list[re.Match[str]]()
+    for one in _HEADING.finditer(text):
+        # Worked responses often end with a line "Answer:".
+        if one[1].lower() != "answer" or not headings or headings[-1][1].lower() != "response":
+            headings.append(one)
+    ends = [*(one.start() for one in headings[1:]), len(text)]
     found = [
-        (name.lower(), number, fence[1] if (fence := _FENCED.fullmatch(text.strip())) else text.strip())
-        for name, number, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True)
+        (one[1].lower(), one[2], _unfenced(text[one.end() : end]))
+        for one, end in zip(headings, ends, strict=False)
     ]
     return found if reply.finish == "stop" else found[:-1]
+
+
+def _unfenced(text: str) -> str:
+    return fence[1] if (fence := _FENCED.fullmatch(text.strip())) else text.strip()

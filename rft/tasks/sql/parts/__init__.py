@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import sqlglot
+from sqlglot import exp
 from sqlglot.tokens import TokenType
 
 from rft.tasks.parts import Parts, Piece, is_within
@@ -30,8 +31,7 @@ class QueryParts(Parts):
 
     def has(self, response: str, piece: str) -> bool:
         """Conditions may come in any order, and under any alias."""
-        whole = [token for run in _runs(find_query(response) or response) for token in (*run, "and")]
-        return bool(runs := _runs(piece)) and all(is_within(run, whole) for run in runs)
+        return bool(runs := _runs(piece)) and all(is_within(run, _tokens(response)) for run in runs)
 
     def joined(self, pieces: Sequence[str]) -> str:
         return " AND ".join(pieces)
@@ -71,6 +71,19 @@ class QueryParts(Parts):
             return self._worker.call(action="compose", edit=edit, **arguments)
         except WorkerError:
             return None
+
+
+@functools.lru_cache(maxsize=2**15)
+def _tokens(response: str) -> list[str]:
+    """A lesson's piece is read whole, though it may have a subquery in it."""
+    query = find_query(response) or response
+    if (
+        query != response
+        and len(response) <= _LONGEST
+        and isinstance(parsed(response, "sqlite"), exp.Condition)
+    ):
+        query = response
+    return [token for run in _runs(query) for token in (*run, "and")]
 
 
 @functools.lru_cache(maxsize=2**15)

@@ -1,5 +1,6 @@
 """Taking queries apart and putting them together. This runs in the worker, beside the database."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div)
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
 # A stored "A" is not the question's "a".
 _SHORTEST_IN_ANY_CASE = 3
+# As in "top one by price".
+_RANKING_REACH = 3
 _NOTHING = (None, "", "0")
 
 
@@ -30,7 +33,11 @@ class Composer:
     def pieces(self, query: str, question: str) -> list[dict]:
         if not (tree := self._catalog.parse(query)):
             return []
-        conditions = [piece for one in _conditions(tree) if (piece := self._condition(one, question))]
+        hidden = [one for one in _conditions(tree) if self._hides_subquery(one, question)]
+        inside = {id(node) for one in hidden for node in one.walk()}
+        shown = (self._condition(one, question) for one in _conditions(tree) if id(one) not in inside)
+        conditions = [*filter(None, shown)]
+        conditions += (Piece(text=self._write(one), noun="condition", is_secret=True) for one in hidden)
         measures = [piece for one in _measures(tree) if (piece := self._measure(one, question))]
         return [asdict(one) for one in dict.fromkeys([*conditions, *measures])]
 
@@ -77,21 +84,26 @@ class Composer:
         tree, before, after = map(self._catalog.parse, (query, old, new))
         if not tree or not before or (new and not after):
             return None
-        nodes = [*_conditions(tree), *_measures(tree)]
-        found = [[one for one in nodes if self._key(one) == self._key(part)] for part in _conjuncts(before)]
-        if not all(found):
+        parts = _conjuncts(before)
+        # Only a whole condition can be taken out. One piece for another can also stand under a NOT or an OR.
+        is_in_place = after and len(parts) == 1 and not isinstance(before, exp.Column)
+        nodes = (
+            [*tree.find_all(type(before.unnest()))] if is_in_place else [*_conditions(tree), *_measures(tree)]
+        )
+        found = [[one for one in nodes if self._key(one) == self._key(part)] for part in parts]
+        # Two tables may each have a column of that name.
+        if not all(found) or any(len({frozenset(self._owners(one)) for one in own}) > 1 for own in found):
             return None
-        for index, own in enumerate(found):
-            for node in own:
-                if after and not index:
-                    node.replace(_qualified(after, _prefix(node)))
-                else:
-                    _remove(node)
+        for node in found[0]:
+            if after:
+                node.replace(_bracketed(_qualified(after, _prefix(node)), node.parent))
+        for node in itertools.chain(*found[bool(after) :]):
+            _remove(node)
         return self._write(tree)
 
     def narrowed(self, query: str, table: str, condition: str, at: int) -> str | None:
         tree, test = self._catalog.parse(query), self._catalog.parse(condition)
-        if not tree or not test or any(one.side for one in tree.find_all(exp.Join)):
+        if not tree or not test or _has_outer_join(tree):
             return None
         # Read twice, a table may need the condition in one place or in both.
         reads = [one for one in tree.find_all(exp.Table) if self._catalog.table(one.name, one.db) == table]
@@ -103,46 +115,63 @@ class Composer:
         prefix = reads[0].alias_or_name if reads[0].alias or select.args.get("joins") else ""
         tests = _conjuncts(own.this) if own else []
         tests.insert(at, _qualified(test, prefix))
-        select.set("where", exp.Where(this=exp.and_(*tests, wrap=False)))
+        select.set(
+            "where", exp.Where(this=exp.and_(*(_bracketed(one, exp.And()) for one in tests), wrap=False))
+        )
         return self._write(tree)
 
     def nested(self, query: str, condition: str, inner: str) -> str | None:
-        """Only where `inner` returns values that the condition's column holds."""
+        """Only where `inner` returns things of the kind that the condition names."""
         tree, test, subquery = map(self._catalog.parse, (query, condition, inner))
         if not tree or not isinstance(test, exp.EQ) or not isinstance(subquery, exp.Select):
             return None
-        try:
-            rows = self._catalog.run(subquery)
-        except QueryError:
+        nodes = [one for one in _conditions(tree) if one.args.get("expression") == test.expression]
+        if not nodes or len(subquery.selects) != 1 or not test.expression.is_string:
             return None
-        for node in [one for one in _conditions(tree) if one.args.get("expression") == test.expression]:
-            place = self._catalog.place(node.this)
-            stored = self._catalog.values(place) if place and isinstance(node, exp.EQ) else {}
-            if 2 * sum(len(row) == 1 and fold(row[0] or "") in stored for row in rows) <= len(rows):
+        for node in nodes:
+            if not isinstance(node, exp.EQ) or not self._hold_the_same(
+                node.this, subquery.selects[0].unalias()
+            ):
                 return None
             node.replace(exp.In(this=node.this.copy(), query=subquery.subquery()))
         return self._write(tree)
 
+    def _hold_the_same(self, column: exp.Expr, other: exp.Expr) -> bool:
+        """By all their values: a city may be called as a state is, but most are not."""
+        found = (isinstance(one, exp.Column) and self._catalog.place(one) for one in (column, other))
+        own, others = (self._catalog.values(place).keys() if place else set() for place in found)
+        return 2 * len(own & others) > min(len(own), len(others))
+
+    def _hides_subquery(self, test: exp.Expr, question: str) -> bool:
+        """ "Lapsed members" says nothing of loans, so it means the whole test, and no condition inside it."""
+        inner = [one for select in test.find_all(exp.Select) for one in _conditions(select)]
+        if not any((piece := self._condition(one, question)) and piece.is_secret for one in inner):
+            return False
+        outer = {table for scope in self._catalog.scopes(test) for table in scope}
+        return not any(
+            one in outer or Wording(question).named_by(one) for one in self._catalog.tables_of(test)
+        )
+
+    def _owners(self, node: exp.Expr) -> set[str | None]:
+        return {place and place.table for place in map(self._catalog.place, node.find_all(exp.Column))}
+
     def _condition(self, test: exp.Expr, question: str) -> Piece | None:
         """None for one that joins tables, or that compares with a subquery."""
-        owners = {place and place.table for place in map(self._catalog.place, test.find_all(exp.Column))}
-        literals, wording = list(test.find_all(exp.Literal)), Wording(question)
+        owners, literals = self._owners(test), list(test.find_all(exp.Literal))
         if test.find(exp.Select) or (len(owners) > 1 and not literals):
             return None
-        is_addable = len(owners) == 1 and not test.find(exp.AggFunc)
-        table = (owners.pop() or "") if is_addable else ""
-        piece = Piece(text=self._text(test), noun="condition", subject=table)
-        is_simple = isinstance(test, _COMPARISONS) and isinstance(test.this, exp.Column)
-        is_simple = is_simple and isinstance(test.expression, exp.Literal)
-        if table and is_simple and (said := _copied(test.expression, question)):
+        table = (owners.pop() or "") if len(owners) == 1 and not test.find(exp.AggFunc) else ""
+        # After an outer join, a test may be about the rows that found no partner.
+        subject = "" if _has_outer_join(test.root()) else table
+        piece = Piece(text=self._text(test), noun="condition")
+        if table and _is_simple(test) and (said := _copied(test.expression, question)):
             # "Orders over 20" would lose the words that say of what.
-            subject = table if isinstance(test, exp.EQ) else ""
+            subject = subject if isinstance(test, exp.EQ) else ""
             return replace(piece, said=said, subject=subject, kind=f"{table}\n{test.this.name}\n{test.key}")
-        is_given = bool(literals) and all(
-            len(one.name) >= _SHORTEST_IN_ANY_CASE or not one.is_string for one in literals
-        )
-        is_given = is_given and all(wording.mentions(one.name.strip("%")) for one in literals)
-        return replace(piece, subject="") if is_given else replace(piece, is_secret=True)
+        wording = Wording(question)
+        if literals and all(_is_given(one, wording) for one in literals):
+            return piece
+        return replace(piece, subject=subject, is_secret=True)
 
     def _measure(self, node: exp.Expr, question: str) -> Piece | None:
         found = [self._catalog.place(one) for one in node.find_all(exp.Column)]
@@ -153,10 +182,13 @@ class Composer:
             is_of_one_table = all(one and one.table == place.table for one in found)
             kind = f"{place.table}\nnumber" if is_of_one_table and not node.find(exp.AggFunc) else ""
             return Piece(text=self._text(node), noun="formula", is_secret=not is_given, kind=kind)
-        name, tree = " ".join(parts_of(place.column)), node.root()
-        said = [text_at(one, question) for one in places(name, question)]
-        is_tested = any(fold(place.column) in _names(one) for one in tree.find_all(exp.Where, exp.Join))
-        kind = "" if is_tested else self._kind(place)
+        named = list(places(" ".join(parts_of(place.column)), question))
+        said, tree = [text_at(one, question) for one in named], node.root()
+        tested = set().union(*map(_names, tree.find_all(exp.Where, exp.Having, exp.Join)))
+        ranked = set().union(*map(_names, tree.find_all(exp.Max, exp.Min, exp.Order)))
+        # In "the age of the oldest member", another word stands for the column too.
+        is_implied = fold(place.column) in ranked and not _is_ranked_by_name(named, question)
+        kind = "" if is_implied or fold(place.column) in tested else self._kind(place)
         return Piece(text=self._text(node), noun="column", said=said[0] if len(said) == 1 else "", kind=kind)
 
     def _kind(self, place: Place) -> str:
@@ -191,12 +223,41 @@ def unqualified(node: exp.Expr) -> exp.Expr:
 
 
 def _qualified(node: exp.Expr, prefix: str) -> exp.Expr:
-    """In brackets if it has an OR, which would otherwise take in its neighbours."""
-    node = exp.paren(node) if isinstance(node, exp.Or) else node.copy()
+    node = node.copy()
     for column in node.find_all(exp.Column) if prefix else ():
         if not column.parent_select:
             column.set("table", exp.to_identifier(prefix))
     return node
+
+
+def _bracketed(node: exp.Expr, parent: exp.Expr | None) -> exp.Expr:
+    """Where it would otherwise take in its neighbours, or be split by them."""
+    is_loose = (
+        (isinstance(node, exp.Or) and isinstance(parent, exp.And))
+        or (isinstance(node, exp.Connector) and isinstance(parent, (exp.Not, exp.Predicate, *_ARITHMETIC)))
+        or (isinstance(node, _ARITHMETIC) and isinstance(parent, _ARITHMETIC))
+    )
+    return exp.paren(node) if is_loose else node
+
+
+def _has_outer_join(tree: exp.Expr) -> bool:
+    return any(one.side for one in tree.find_all(exp.Join))
+
+
+def _is_simple(test: exp.Expr) -> bool:
+    is_comparison = isinstance(test, _COMPARISONS)
+    return is_comparison and isinstance(test.this, exp.Column) and isinstance(test.expression, exp.Literal)
+
+
+def _is_given(literal: exp.Literal, wording: Wording) -> bool:
+    is_telling = len(literal.name) >= _SHORTEST_IN_ANY_CASE or not literal.is_string
+    return is_telling and wording.mentions(literal.name.strip("%"))
+
+
+def _is_ranked_by_name(named: list[range], question: str) -> bool:
+    """Whether each word such as "highest" comes just before the column's name."""
+    cues = Wording(question).cues("ranking")
+    return all(any(0 < place.start - cue <= _RANKING_REACH for place in named) for cue in cues)
 
 
 def _prefix(node: exp.Expr) -> str:
