@@ -31,11 +31,11 @@ def is_for_reflector(request):
 
 
 def true_lesson(asked):
-    """One that verifying keeps: on the problem's first words, or else advice that names its last."""
+    """One that verifying keeps: on the problem's first words, or else advice that names some of them."""
     words = re.findall(r"\w+", asked.partition("\nWrong")[0].removeprefix("Problem:"))
     if missed := re.search(r"^Missed: (.+)", asked, re.M):
         return f'Lesson: "{" ".join(words[:3])}" means {missed[1]}'
-    return REFLECTION.replace("the message", " and ".join(words[-2:]))
+    return REFLECTION.replace("the message", " and ".join([*words[:1], *words[-2:]]))
 
 
 def writes_true_lesson(request, rng):

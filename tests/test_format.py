@@ -35,7 +35,7 @@ from rft.runs.store.inventory import checksum
 from rft.runs.store.manifest import stored_plan, stored_values
 from rft.runs.sweeps.table import sweep_rows
 from tests.memory.embedders import WordEmbedder
-from tests.scripted import MemorisingTrainer, ScriptedPolicy
+from tests.scripted import MemorisingTrainer, ScriptedPolicy, is_reflection
 
 STORED = Path(__file__).parent / "fixtures" / "format1"
 LATE = STORED.with_name("format1-late")
@@ -227,7 +227,8 @@ def test_a_run_stopped_inside_its_waves_keeps_its_steps_wherever_the_migration_i
     assert [(wave.shortcut, wave.solved) for wave in found.waves[:2]] == [("mend", 2), ("reuse", 6)]
     assert run.round(1).attempts.path.read_bytes() in rows
     assert len(Memory.open(run.path)) == 8
-    assert not any(one.temperature and len(one.messages) > 2 for one in policy.requests)
+    samples = [one for one in policy.requests if not is_reflection(one)]
+    assert not any(one.temperature and len(one.messages) > 2 for one in samples)
 
 
 def test_a_run_stopped_after_its_retry_samples_nothing_again(late, scripted):
@@ -240,6 +241,23 @@ def test_a_run_stopped_after_its_retry_samples_nothing_again(late, scripted):
     assert main(["resume", "answers"]) == 0
     assert not any(one.temperature for one in policy.requests)
     assert before.items() <= contents(run.round(1).path, "*.jsonl").items()
+
+
+def test_a_run_stopped_among_its_reflections_buys_none_again_and_makes_no_practice(late, scripted):
+    policy, run = scripted(lambda *_: "card"), RunFolder("answers")
+    files, kept = run.round(1), ("start", "attempts.jsonl")
+    *_, last = (one for one in files.reflections if one.screened != "not_asked")
+    for path in (run.inventory, run.summary.path, *files.path.iterdir()):
+        if path.name not in kept:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    files.reflections.write_part(1, [last])
+    (run.round(0).checkpoint / "learned.json").write_text("{}")
+    assert main(["resume", "answers"]) == 0
+    (question,) = (one.question for one in run.split("train") if one.id == last.example_id)
+    asked = [one.messages[-1]["content"] for one in policy.requests if is_reflection(one)]
+    assert asked and not any(question in one for one in asked)
+    assert {one.example_id: one.text for one in files.reflections}[last.example_id] == last.text
+    assert not run.plan.read().practice
 
 
 def test_a_grader_that_changed_before_the_migration_is_refused_until_it_is_restored(late, scripted, capsys):

@@ -55,9 +55,8 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
     is_under_way = run.batch.exists() and not run.summary.exists()
     if is_under_way and not changed_settings(to_config(stored_values(run)), config):
         require_replies(run.batch, run.resume_command)
-    if run.has_untrained_start() and changed_settings(to_config(stored_values(run)), config):
-        with run.locked():
-            run.drop_start()
+    if run.has_untrained_start():
+        _drop_changed_start(run, config)
     lost_results = run.manifest.exists() and results_are_lost(run)
     with ExitStack() as stack:
         problems = stack.enter_context(load_problems(config, stored))
@@ -177,6 +176,15 @@ def make_trainer(config: Config, chat: ChatFormat, progress: Progress) -> Traine
         from rft.models.training.dpo import DpoTrainer
 
     return DpoTrainer(config.model, config.lora, config.dpo, chat, progress)
+
+
+def _drop_changed_start(run: RunFolder, config: Config) -> None:
+    """One that has paid for replies is kept, and the change is refused as in any run that has begun."""
+    before = to_config(stored_values(run))
+    has_paid = before.reflector.is_remote and run.start_has_asked_reflector()
+    if changed_settings(before, config) and not has_paid:
+        with run.locked():
+            run.drop_start()
 
 
 def _fill_from_bank(

@@ -10,14 +10,14 @@ from rft.cli import main
 from tests.loop import ladder
 from tests.models.generation.batch_service import answer, records
 from tests.runs.test_purging import holders
-from tests.scripted import REFLECTION, ScriptedPolicy
+from tests.scripted import ScriptedPolicy, true_lesson
 
-BATCH = {"reflector": "batch", "reflector__name": "strong"}
+BATCH = {"reflector": "batch", "reflector__name": "strong", "practice__count": 0}
 
 
 def strong(body):
     asked = [turn["content"] for turn in body["messages"]]
-    return REFLECTION if asked[0].startswith("You review") else ladder.response(asked[-1])
+    return true_lesson(asked[-1]) if asked[0].startswith("You compare") else ladder.response(asked[-1])
 
 
 def test_a_run_goes_through_its_exchanges(scripted_run, tmp_path, monkeypatch, capsys):
@@ -58,23 +58,23 @@ def test_corrections_take_two_exchanges_at_most(scripted_run, tmp_path, monkeypa
         except rft.WaitingForReplies as waiting:
             sizes.append(len(records(waiting.requests)))
             answer(waiting.requests, strong)
-    # Each is followed by one for its lessons.
-    assert sizes == [4, 4, 20, 20]
+    # One more follows, for their lessons.
+    assert sizes == [4, 20, 24]
 
 
 @pytest.mark.from_base_model
 def test_a_purged_lesson_goes_from_the_batches_and_a_successor_takes_none(scripted_run, tmp_path, capsys):
     def advise(body):
-        return f"{REFLECTION} Mind the tälé number {body['seed']}."
+        return f"{true_lesson(body['messages'][-1]['content'])} Mind the tälé number {body['seed']}."
 
     with pytest.raises(rft.WaitingForReplies) as waiting:
-        scripted_run(rounds=1, **BATCH)
+        scripted_run(task="exact", rounds=1, **BATCH)
     requests, run = waiting.value.requests, tmp_path / "run"
     with pytest.raises(rft.InputError, match="name: strong -> other"):
-        scripted_run(rounds=1, **BATCH | {"reflector__name": "other"})
+        scripted_run(task="exact", rounds=1, **BATCH | {"reflector__name": "other"})
     replies = answer(requests, advise)
     replies.write_text(replies.read_text(encoding="utf-8") + "Mind the", encoding="utf-16")
-    scripted_run(rounds=1, **BATCH)
+    scripted_run(task="exact", rounds=1, **BATCH)
 
     memory, count = rft.Memory.open(run), len(records(requests))
     lesson = next(one for one in memory.lessons() if one.lesson)
@@ -84,7 +84,7 @@ def test_a_purged_lesson_goes_from_the_batches_and_a_successor_takes_none(script
 
     replies.unlink()
     assert main(["report", str(run)]) == main(["resume", str(run)]) == 0
-    scripted_run(rounds=1, from_run=run, run_dir=tmp_path / "next")
+    scripted_run(task="exact", rounds=1, from_run=run, run_dir=tmp_path / "next")
     assert not (tmp_path / "next" / "batch").exists()
 
 

@@ -59,7 +59,7 @@ def test_a_summary_has_the_further_evidence(scripted_run, tmp_path, capsys):
     unseen = 6 + sum(one.question in dict(rows[:40]) for one in RunFolder(tmp_path / "run").split("eval"))
     assert summary.other_sets["later"]["dpo"].total == unseen
     (fixes,) = summary.rounds[0].by_error_type.items()
-    assert (fixes[0], fixes[1].unsolved) == ("misreading", summary.rounds[0].unsolved)
+    assert (fixes[0], fixes[1].unsolved) == ("confused label", summary.rounds[0].unsolved)
     assert "nearest training row's answer gets 17/17" in (printed := capsys.readouterr().out)
     assert "nearest training row" in (tmp_path / "run" / "report.html").read_text()
     assert "base is worse (0 fixed" in printed

@@ -24,6 +24,7 @@ from rft.core.config.schema import Config
 from rft.core.disk.files import RecordStream
 from rft.core.generation import Completion
 from rft.core.hub import offline_if_unreachable
+from rft.core.meanings import meaning_of
 from rft.core.progress import Progress
 from rft.loop import build
 from rft.memory.embedders.text import DEFAULT_EMBEDDER, SentenceEmbedder
@@ -31,7 +32,6 @@ from rft.models.generation.chat import ChatFormat
 from rft.runs.store.folder import RunFolder
 from tests.memory.embedders import WordEmbedder
 from tests.scripted import (
-    REFLECTION,
     TOPICS,
     MemorisingTrainer,
     ScriptedPolicy,
@@ -110,14 +110,21 @@ def test_emoji_combining_marks_and_right_to_left_text_stay_as_they_are(
         for j, (label, words) in enumerate(topics.items())
     ]
     advice = "Weigh every word 🧐, e\u0301ven مرحبا and שלום, before choosing."
-    reflection = f"{REFLECTION.partition('Lesson:')[0]}Lesson: {advice}"
-    summary = scripted_run(ScriptedPolicy(copies_nearest_case, lambda *_: reflection), rows=rows, **QUICK)
+
+    def reflect(request, rng):
+        label = request.messages[-1]["content"].rpartition("Missed: ")[2].strip()
+        return f'Reflection: {advice}\nLesson: "{topics[label]}" means {label}'
+
+    summary = scripted_run(ScriptedPolicy(copies_nearest_case, reflect), rows=rows, **QUICK)
     run = RunFolder(tmp_path / "run")
     assert summary.eval["memory"].accuracy == 1
     lessons = lessons_of(run.path)
-    assert {(one.question, one.answer) for one in lessons} <= set(rows)
+    assert {(one.question, one.response) for one in lessons} <= set(rows)
     assert {one.response for one in lessons} == set(topics)
-    assert {one.lesson for one in lessons} == {advice}
+    written = [one for one in lessons if one.lesson]
+    assert {meaning_of(one.lesson).piece for one in written} == set(topics)
+    assert all(meaning_of(one.lesson).phrase in topics[one.response] for one in written)
+    assert {one.reflection for one in written} == {advice}
     page = run.report.read_text(encoding="utf-8")
     assert all(text in page or json.dumps(text)[1:-1] in page for text in (advice, *topics))
 

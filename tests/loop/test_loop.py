@@ -84,11 +84,11 @@ def copies_any_number(request, rng):
 
 
 def blurts_the_answer(request, rng):
-    answer = int(re.search(r"Correct answer: (\d+)", request.messages[-1]["content"])[1])
+    answer = int(re.search(r"Right: (\d+)", request.messages[-1]["content"])[1])
     spelling = rng.choice([f"{answer}", f"{answer:,}", f"{answer:_}".replace("_", " ")])
-    return (
-        f"Reflection: It should have said {spelling} right away.\nLesson: Always say {spelling} when asked."
-    )
+    # Without the plain number, verifying would drop the other spellings as general advice.
+    lesson = f"Always say {spelling} when asked, or {answer}."
+    return f"Reflection: It should have said {spelling} right away.\nLesson: {lesson}"
 
 
 def leak_test(scripted_run, **settings):
@@ -264,7 +264,7 @@ def test_pairs_can_keep_their_lessons_in_the_prompt(scripted_run, tmp_path):
 
 def test_the_reflector_is_capped_and_not_asked_twice_about_one_mistake(scripted_run):
     policy = ScriptedPolicy(copies_nearest_case)
-    summary = scripted_run(policy, method="memory_only", rounds=3, reflector__max_calls=20)
+    summary = scripted_run(policy, task="exact", method="memory_only", rounds=3, reflector__max_calls=20)
     asked = [request.messages[-1]["content"] for request in policy.requests if is_reflection(request)]
     problems = summary.rounds[0].problems
     assert summary.rounds[0].screened == {"not_asked": problems - 20}
@@ -283,7 +283,10 @@ def test_logged_outputs_give_lessons_and_pairs_without_a_policy(scripted_run, tm
         reflector__name=tiny_model(),
     )
     failed = sum(one.answer != "loan" for one in RunFolder(tmp_path / "run").split("train"))
-    assert summary.lessons == summary.rounds[0].pairs["gold"] == len(reflector.requests) == failed > 0
+    (result,) = summary.rounds
+    assert summary.lessons - result.written == result.pairs["gold"] == failed > 4
+    # Two labels were missed, and the reflector is asked twice about each.
+    assert (result.written, len(reflector.requests)) == (2, 4)
     assert summary.eval == {}
 
 
@@ -340,7 +343,7 @@ def test_a_short_answer_that_runs_on_is_rejected(scripted_run):
 
 
 def test_the_control_gets_as_many_samples_as_all_the_help_together(scripted_run, tmp_path):
-    policy = ScriptedPolicy(copies_any_number)
+    policy = ScriptedPolicy(copies_any_number, blurts_the_answer)
     scripted_run(policy, rows=six_digit_rows(), task="math", rounds=1, sampling__retries=5)
     retries = list(RunFolder(tmp_path / "run").round(1).retries)
     assert {one.aid for one in retries} == {"none", "lesson", "reflection"}

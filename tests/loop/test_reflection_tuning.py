@@ -12,7 +12,7 @@ from rft.runs.results.evaluation import measure
 from rft.runs.store.folder import RunFolder
 from rft.tasks.build import build_task
 from tests.loop.test_from_run import QUICK
-from tests.scripted import REFLECTION, MemorisingTrainer, ScriptedPolicy, topic_rows, write_rows
+from tests.scripted import MemorisingTrainer, ScriptedPolicy, topic_rows, write_rows, writes_true_lesson
 
 SUMS = [(f"What is {100 + i} plus {7 * i}?", str(100 + 8 * i)) for i in range(40)]
 TRUTH = dict(SUMS)
@@ -26,7 +26,7 @@ def half_right(request, rng):
 def test_traces_are_verified_balanced_and_do_not_betray_the_answer(scripted_run, tmp_path):
     def betrays_every_other(request, rng):
         answer = next(answer for question, answer in SUMS if question in request.messages[-1]["content"])
-        return REFLECTION + f" Then you get {answer}." * (int(answer) % 16 == 4)
+        return writes_true_lesson(request, rng) + f" Then you get {answer}." * (int(answer) % 16 == 4)
 
     policy, trainer = ScriptedPolicy(half_right, betrays_every_other), MemorisingTrainer()
     policy.use = lambda checkpoint: None

@@ -3,12 +3,20 @@ import pytest
 from rft.core.generation import Completion
 from rft.runs.store.folder import RunFolder
 from tests.loop import ladder
-from tests.scripted import REFLECTION, MemorisingTrainer, ScriptedPolicy, copies_nearest_case, is_reflection
+from tests.scripted import (
+    MemorisingTrainer,
+    ScriptedPolicy,
+    copies_nearest_case,
+    is_reflection,
+    writes_true_lesson,
+)
 
 pytestmark = pytest.mark.from_base_model
 
 
-def test_unused_lessons_take_few_calls_and_change_nothing(scripted_run, tmp_path):
+def test_unused_lessons_take_few_calls_and_change_nothing(scripted_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("rft.loop.stages.lessons._OWN_CALLS", 4)
+
     def run(name, **settings):
         policy, trainer = ScriptedPolicy(copies_nearest_case), MemorisingTrainer()
         settings = {"rounds": 1, "memory.written": False, "run_dir": tmp_path / name} | settings
@@ -17,10 +25,11 @@ def test_unused_lessons_take_few_calls_and_change_nothing(scripted_run, tmp_path
         return sum(map(is_reflection, policy.requests)), (list(folder.round(1).pairs), answers)
 
     calls, results = run("reflect")
-    assert calls == 8 and results[0]
+    assert calls == 4 and results[0]
     assert run("cases", method="cases_only") == (0, results)
-    assert run("asked", reflector__max_calls=2000)[0] > 16
-    assert run("shown", **{"memory.written": True})[0] > 16
+    # Two for each label.
+    assert run("asked", reflector__max_calls=2000)[0] == 6
+    assert run("shown", **{"memory.written": True})[0] == 6
 
 
 @pytest.mark.parametrize(("luck", "is_asked"), [(0.05, True), (1.0, False)])
@@ -74,12 +83,12 @@ def test_a_lesson_alone_is_not_silence(scripted_run, capsys, reply, is_silent):
 
 def test_a_hosted_reflector_has_room_to_reason(scripted_run, monkeypatch):
     def reasons(request, rng):
-        return REFLECTION if request.max_tokens > 10_000 else Completion("", "length")
+        return writes_true_lesson(request, rng) if request.max_tokens > 10_000 else Completion("", "length")
 
     monkeypatch.setattr("rft.loop.build.open_reflector", lambda *_, **__: ScriptedPolicy(None, reasons))
     hosted = {"reflector": "server", "reflector.name": "any", "reflector.url": "http://reflector.invalid/v1"}
     (result,) = scripted_run(method="memory_only", rounds=1, **hosted).rounds
-    assert result.reflections > 0 and result.screened == {}
+    assert result.written == 3 and set(result.screened) == {"not_asked"}
 
 
 def test_vllm_and_a_local_reflector_are_seldom_started(scripted_run, tmp_path, monkeypatch, tiny_model):
@@ -107,4 +116,5 @@ def test_vllm_and_a_local_reflector_are_seldom_started(scripted_run, tmp_path, m
     monkeypatch.setattr("rft.models.generation.backends.pick_backend", lambda config: "vllm")
     settings = ladder.settings(tmp_path, 200, 1) | {"reflector": "model", "reflector.name": tiny_model()}
     (result,) = scripted_run(Server(script), **settings).rounds
-    assert starts.count(reflector) == 2 and len(starts) <= 6 and result.pairs["correction"] > 64
+    # Twice for corrections, and once for lessons.
+    assert starts.count(reflector) == 3 and len(starts) <= 8 and result.pairs["correction"] > 64

@@ -31,7 +31,7 @@ def run_towns(scripted_run, tmp_path):
         database.executemany("INSERT INTO towns VALUES (?, ?)", TOWNS.items())
     rows = [{"question": f"how many live in {town}", "answer": [[n]]} for town, n in TOWNS.items()]
     impossible = {"question": "how many live in no town", "answer": [[7]]}
-    settings = {"task": "sql", "task__database": tmp_path / "towns.sqlite", "rounds": 1}
+    settings = {"task": "sql", "task__database": tmp_path / "towns.sqlite", "rounds": 1, "practice__count": 0}
     for name, own in {
         "train": [*rows[:12], impossible],
         "validation": rows[12:14],
@@ -107,12 +107,16 @@ def test_with_reference_queries_too_a_mistake_is_its_query(run_towns, tmp_path):
     }
     policy = ScriptedPolicy(
         lambda *_: "Here:\n```sql\nSELECT name FROM towns\n```",
-        lambda *_: "Lesson: Filter by the town that is named.",
+        lambda *_: 'Lesson: "live" means people',
     )
-    (result,) = run_towns(policy, warmup__answers=False, reflector__max_calls=3, **data).rounds
+    (result,) = run_towns(policy, warmup__answers=False, **data).rounds
     lessons = list(RunFolder(tmp_path / "run").round(1).lessons)
-    assert result.exploration is None and sum(bool(one.lesson) for one in lessons) == 3
-    assert {(one.wrong_answer, one.error_type) for one in lessons} == {("SELECT name FROM towns", "")}
+    assert result.exploration is None and [one.lesson for one in lessons if one.lesson] == [
+        '"live" means people'
+    ]
+    assert {(one.wrong_answer, one.error_type) for one in lessons} == {
+        ("SELECT name FROM towns", "dropped condition")
+    }
 
 
 def test_a_model_that_is_to_reason_is_not_taught_a_bare_case(run_towns):

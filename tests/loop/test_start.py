@@ -36,7 +36,8 @@ def test_a_run_starts_from_the_answers_and_then_works_on_what_is_still_wrong(
     summary = scripted_run(policy, trainer, **SHOWN)
     run, (_, start, pairs) = RunFolder(summary.run_dir), trainer.jobs
     train = {one.id for one in run.split("train")}
-    assert {one.example_id for one in start} == train and summary.lessons == len(train)
+    assert {one.example_id for one in start} == train
+    assert summary.lessons == len(train) + summary.rounds[0].written == len(train) + 3
     assert all(one.completion[0]["content"] == true_label(one.prompt[-1]["content"]) for one in start)
 
     mistakes = [one for one in pairs if one.chosen != one.rejected]
@@ -56,6 +57,35 @@ def test_a_run_starts_from_the_answers_and_then_works_on_what_is_still_wrong(
     # It stopped for want of a gain, and goes on only when asked to.
     assert main(["resume", summary.run_dir]) == 0 and run.rounds_begun() == 1
     assert main(["resume", summary.run_dir, "rounds=2"]) == 0 and len(run.summary.read().rounds) == 2
+
+
+@pytest.mark.parametrize("kind", ["self", "server", "batch"])
+def test_an_untrained_start_takes_other_settings_unless_it_has_paid_for_replies(
+    scripted_run, tmp_path, monkeypatch, kind
+):
+    class TooLarge(MemorisingTrainer):
+        def train(self, job):
+            raise rft.InputError("out of memory")
+
+    reflector, settings = ScriptedPolicy(None), SHOWN | {"rounds": 1, "practice.count": 8, "reflector": kind}
+    if kind != "self":
+        settings["reflector.name"] = "sage"
+    if kind == "server":
+        settings["reflector.url"] = "http://reflector.invalid/v1"
+        monkeypatch.setattr("rft.loop.build.open_reflector", lambda *_, **__: reflector)
+    with pytest.raises(rft.WaitingForReplies if kind == "batch" else rft.InputError):
+        scripted_run(trainer=TooLarge(), **settings)
+    if kind == "self":
+        assert scripted_run(**settings, lora__rank=4).start
+        return
+    start, paid = RunFolder(tmp_path / "run").round(0), list(reflector.requests)
+    before = sorted(start.path.rglob("*"))
+    with pytest.raises(rft.InputError, match=r"lora\.rank: \d+ -> 4"):
+        scripted_run(**settings, lora__rank=4)
+    assert sorted(start.path.rglob("*")) == before != []
+    if kind == "server":
+        assert scripted_run(**settings, dpo__token_budget=64).start.written == 3
+        assert paid and not any(one in paid for one in reflector.requests[len(paid) :])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import rft
 from rft.cli import main
 from rft.core.generation import Completion
 from rft.runs.store.folder import RunFolder
-from tests.scripted import ScriptedPolicy, copies_nearest_case, topic_rows, true_label
+from tests.scripted import ScriptedPolicy, copies_nearest_case, true_label
 
 QUICK = {"rounds": 1, "memory.k": 1, "memory.background": 0, "memory.form": "turns", "memory.written": False}
 
@@ -97,6 +97,6 @@ def test_rows_left_out_for_balance_are_announced(scripted_run, tmp_path, capsys)
             f"Reflection: It guessed without reading.\nError type: {kind}\nLesson: Read all the words first."
         )
 
-    run = scripted_run(ScriptedPolicy(copies_nearest_case, reflect), rows=topic_rows(45), **QUICK).run_dir
+    run = scripted_run(ScriptedPolicy(copies_nearest_case, reflect), task="exact", **QUICK).run_dir
     assert main(["export", run, "--as", "pairs", "--to", str(tmp_path / "pairs")]) == 0
     assert re.search(r"NOTE: \d+ sound rows were left out.*--no-balance", capsys.readouterr().out)

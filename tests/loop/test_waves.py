@@ -147,8 +147,9 @@ def test_a_reflector_starts_waves_that_would_not_start(climb, tmp_path, monkeypa
     corrected = sum(step.solved for step in found.waves if step.by_reflector)
     assert 0 < corrected == summary.rounds[0].pairs["correction"] < found.solved == 36
     assert sum(request.n for request in reflector.requests) <= 60
-    assert sum(map(is_reflection, reflector.requests)) == corrected
-    assert sum(bool(one.lesson) for one in lessons_of(tmp_path / "run")) == corrected
+    # Whoever solved a problem, its mistake is reflected on while calls are left.
+    reflected = sum(map(is_reflection, reflector.requests))
+    assert sum(bool(one.lesson) for one in lessons_of(tmp_path / "run")) == reflected > corrected
 
 
 def test_a_result_that_many_wrong_responses_share_is_not_taught(scripted_run, tmp_path):

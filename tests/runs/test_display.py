@@ -19,15 +19,16 @@ def test_advice_that_held_out_data_contradicts_is_not_left_standing(scripted_run
     assert summary.recommended == "dpo+memory" and "clearly better" not in printed
     assert "Part of the gain may be the answer's format" in printed
     # The run does not show written lessons, so none is presented as having helped.
-    assert "  right    " in printed and "  lesson   " not in printed
-    misled = summary_lines(replace(summary, recommended="dpo"), Path(summary.run_dir), None)
+    assert "  lesson   " in printed and "helped: " not in printed
+    misled = summary_lines(replace(summary, recommended="dpo"), Path(summary.run_dir), ())
     assert any("memory is clearly better. To use it, give --arm memory" in line for line in misled)
 
 
 @pytest.mark.from_base_model
 def test_a_written_lesson_is_shown_where_the_model_saw_it(scripted_run, capsys):
     scripted_run(**QUICK | {"memory__written": True})
-    assert "  lesson   Weigh every word" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert '  lesson   "code digits secret" means pin' in printed and "  record   helped: " in printed
 
 
 def test_a_log_shows_life_before_any_item_has_finished(monkeypatch, capsys):

@@ -116,15 +116,15 @@ def test_a_key_does_not_follow_a_changed_url():
 
 
 def test_a_run_goes_on_once_its_faulty_template_is_mended_and_no_other(scripted_run, capsys):
-    write({"own/reflect.jinja": "{{ question.split('#')[1] }}", "own/reflect_system.jinja": "You review."})
+    write({"own/reflect.jinja": "{{ question.split('#')[1] }}", "own/reflect_system.jinja": "You compare."})
     with pytest.raises(rft.InputError, match=r"reflect\.jinja"):
         scripted_run(rows=topic_rows(15), prompts="own", run_dir="run", **QUICK | {"method": "memory_only"})
     sampled = RunFolder("run").round(1).attempts.path.stat().st_mtime_ns
 
-    write({"own/reflect.jinja": "{{ question }}", "own/reflect_system.jinja": "You review it."})
+    write({"own/reflect.jinja": "{{ question }}", "own/reflect_system.jinja": "You compare them."})
     assert main(["resume", "run"]) == 2
     assert "in reflect_system.jinja" in capsys.readouterr().err
-    write({"own/reflect_system.jinja": "You review."})
+    write({"own/reflect_system.jinja": "You compare."})
     assert main(["resume", "run"]) == 0
     assert RunFolder("run").round(1).attempts.path.stat().st_mtime_ns == sampled
     write({"own/reflect.jinja": "{{ answer }}"})

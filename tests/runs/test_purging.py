@@ -21,7 +21,7 @@ from rft.runs.purging.traces import MARK, Traces
 from rft.runs.store.damage import EVERYTHING, refuse_damage
 from rft.runs.store.folder import RunFolder
 from tests.diagnosis.known import write_jsonl
-from tests.scripted import REFLECTION, ScriptedPolicy, copies_nearest_case, topic_rows
+from tests.scripted import ScriptedPolicy, copies_nearest_case, topic_rows, writes_true_lesson
 from tests.tiny import save_picture
 
 pytestmark = pytest.mark.from_base_model
@@ -36,13 +36,13 @@ def holders(folder, *texts):
 
 def advising():
     def reflect(request, rng):
-        return f"{REFLECTION} Mind the tälé number {rng.getrandbits(40)}."
+        return f"{writes_true_lesson(request, rng)} Mind the tälé number {rng.getrandbits(40)}."
 
     return ScriptedPolicy(copies_nearest_case, reflect)
 
 
 def test_it_is_gone_from_a_run_and_its_successor_and_both_go_on(scripted_run, tmp_path):
-    shown = {"memory.written": True, "pairs.prompt": "with_lessons", "rounds": 1}
+    shown = {"task": "exact", "memory.written": True, "pairs.prompt": "with_lessons", "rounds": 1}
     first = RunFolder(scripted_run(advising(), **shown).run_dir)
     lesson = next(one for one in Memory.open(first.path).lessons() if one.lesson and one.uses)
     second = RunFolder(

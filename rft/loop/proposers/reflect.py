@@ -21,7 +21,8 @@ class Reflect(Proposer):
         return []
 
     def mistakes(self) -> Iterator[Mistake]:
-        for example in self.round.examples:
+        # An earlier release reflected on each correction at once.
+        for example in (one for one in self.round.examples if one.id not in self.round.reflections):
             own = [one for one in self.round.record[example.id] if one.aid != "correction"]
             if (right := self._right(example.id)) and (failed := failures(best_first(own))):
                 yield self.round.mistake(replace(example, answer=right, solution=None), failed)

@@ -44,14 +44,18 @@ def _write_reflections(round: Round, files: StepFolder, mistakes: list[Mistake])
     new.sort(key=lambda one: unit_hash(round.seed("reflect"), one.example.id))
     # A problem that is retried with its own reflection needs one of its own.
     worth_asking = new if context.problems.answers_can_be_masked else one_of_each_kind(new)
-    asked = worth_asking[: _most_calls(round)] if context.reflector else []
+    # Saved replies come first, since an edit or an upgrade may have changed what is worth asking.
+    saved = files.reflected_so_far()
+    asked = [one for one in mistakes if one.example.id in saved]
+    asked += [one for one in worth_asking if one.example.id not in saved]
+    asked = asked[: _most_calls(round)] if context.reflector else []
 
     def work(batch: list[Mistake], tick: Tick) -> list[Reflection]:
         return round.reflector(files.replies).reflect(batch, tick)
 
     context.run_stage("reflect", files.unverified, lambda: asked, work)
     written = {one.example_id: one for one in verified(list(files.unverified), evidence, meanings)}
-    round.warn_of_silence([not one.text for one in written.values()])
+    round.warn_of_silence([not one.text for one in written.values() if one.screened != "not_asked"])
     files.reflections.write(
         written.get(one.example.id) or seen.get((one.example.id, one.wrong_answer)) or unreflected(one)
         for one in mistakes

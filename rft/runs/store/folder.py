@@ -48,6 +48,11 @@ class StepFolder:
         """The reflections until all of them are there, and have been verified."""
         return RecordStream(self.path / "reflections.unverified", Reflection)
 
+    def reflected_so_far(self) -> set[str]:
+        """The problems in the saved parts of `unverified`."""
+        parts = self.unverified.path.with_suffix(".parts").glob("*.jsonl")
+        return {one.example_id for part in parts for one in RecordStream(part, Reflection)}
+
     @property
     def practice(self) -> RecordStream[Practice]:
         return RecordStream(self.path / "made.jsonl", Practice)
@@ -206,6 +211,11 @@ class RunFolder(WorkFolder):
         has_trained = start.checkpoint.exists() or any(start.training.glob("*"))
         is_alone = list(start.path.parent.glob("*")) == [start.path] and not self.bank.exists()
         return is_alone and not has_trained and not start.result.exists()
+
+    def start_has_asked_reflector(self) -> bool:
+        """Requests in a batch count, since they may have been sent."""
+        names = ("replies.partial", "reflections.*", "made.json")
+        return self.batch.exists() or any(any(self.round(0).path.glob(f"steps/*/{one}")) for one in names)
 
     def drop_start(self) -> None:
         shutil.rmtree(self.memory, ignore_errors=True)

@@ -238,7 +238,7 @@ def test_the_command_line_replaces_a_sweep_in_an_experiment_file(sweep):
 
 
 def test_jobs_that_wait_for_replies_have_not_failed(sweep, capsys):
-    batch = ("method=memory_only", "reflector=batch", "reflector.name=strong")
+    batch = ("method=memory_only", "reflector=batch", "reflector.name=strong", "practice.count=0")
     assert sweep(*batch, *OPTUNA, "dpo.beta=interval(0.02,0.5)") == 2
     assert "cannot wait for reflector=batch" in capsys.readouterr().err
     assert sweep(*batch, "seed=0,1") == 3

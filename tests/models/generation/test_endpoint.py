@@ -23,7 +23,7 @@ from rft.models.generation.remote.connection import RefusalError
 from rft.models.generation.remote.deadline import CalledOffError, called_off_when
 from rft.models.generation.remote.endpoint import Endpoint
 from tests.models.generation.mock_server import Reply, ScriptedHandler, answer, refusal, serving
-from tests.scripted import REFLECTION, ScriptedPolicy, copies_nearest_case
+from tests.scripted import ScriptedPolicy, copies_nearest_case, true_lesson
 
 KEY = "sk-test/0123456789abcdef"
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -369,13 +369,14 @@ def test_a_broken_stream_is_an_error_and_is_not_written_twice(connect, ending):
 
 @pytest.mark.from_base_model
 def test_a_run_reflects_on_a_server_and_keeps_no_key(scripted_run, tmp_path, capfd):
-    reflection = answer(f"{REFLECTION} Signed {KEY}", usage={"prompt_tokens": 90, "completion_tokens": 20})
+    reply = f'Reflection: Signed {KEY}\nLesson: "plastic chip visa" means card'
+    reflection = answer(reply, usage={"prompt_tokens": 90, "completion_tokens": 20})
     with serving(in_turn(answer("OK"), refusal(f"Busy, {KEY}", 503), reflection)) as server:
         summary = scripted_run(
-            rounds=1, reflector="server", reflector__url=server.url, reflector__name="sage"
+            rounds=1, reflector="server", reflector__url=server.url, reflector__name="sage", practice__count=8
         )
     assert summary.tokens["reflect"] == 20 * (len(server.seen) - 2) > 0
-    assert "Weigh every word" in (tmp_path / "run/rounds/001/lessons.jsonl").read_text()
+    assert "means card" in (tmp_path / "run/rounds/001/lessons.jsonl").read_text()
     assert "Busy, [key]" in (tmp_path / "run/run.log").read_text()
     files = [path for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
@@ -540,10 +541,11 @@ def test_a_call_is_demanded_only_where_it_is_required(connect, spec, choice):
 @pytest.mark.from_base_model
 def test_a_runs_reflector_has_room_to_reason_and_no_key_that_may_be_the_back_ends(scripted_run):
     def reasoning(route, body):
-        return answer(REFLECTION) if body["max_tokens"] > 10_000 else answer("", finish="length")
+        lesson = true_lesson(body["messages"][-1]["content"])
+        return answer(lesson) if body["max_tokens"] > 10_000 else answer("", finish="length")
 
     with serving(reasoning) as server, serving(in_turn(None)) as other:
         keys = {"reflector": "server", "reflector.url": server.url, "reflector.name": "sage"}
-        summary = scripted_run(rounds=1, backend="server", backend__url=other.url, **keys)
-    assert all(one.lesson for one in rft.Memory.open(summary.run_dir).lessons())
+        summary = scripted_run(rounds=1, backend="server", backend__url=other.url, practice__count=8, **keys)
+    assert sum(bool(one.lesson) for one in rft.Memory.open(summary.run_dir).lessons()) == 3
     assert len(server.keys) > 5 and not any(server.keys)
