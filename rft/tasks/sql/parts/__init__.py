@@ -77,11 +77,8 @@ class QueryParts(Parts):
 def _tokens(response: str) -> list[str]:
     """A lesson's piece is read whole, though it may have a subquery in it."""
     query = find_query(response) or response
-    if (
-        query != response
-        and len(response) <= _LONGEST
-        and isinstance(parsed(response, "sqlite"), exp.Condition)
-    ):
+    whole = parsed(response, "sqlite") if query != response and len(response) <= _LONGEST else None
+    if isinstance(whole, exp.Condition) and whole.find(exp.Select):
         query = response
     return [token for run in _runs(query) for token in (*run, "and")]
 
