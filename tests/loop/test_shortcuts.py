@@ -105,15 +105,16 @@ def test_with_reference_queries_too_a_mistake_is_its_query(run_towns, tmp_path):
     data = dict.fromkeys(("data__validation", "data__eval")) | {
         "data__train": write_rows(tmp_path / "q.csv", rows)
     }
-    policy = ScriptedPolicy(
-        lambda *_: "Here:\n```sql\nSELECT name FROM towns\n```",
-        lambda *_: 'Lesson: "live" means people',
-    )
+
+    def reflect(request, rng):
+        town = request.messages[-1]["content"].split()[5]
+        return f"Lesson: \"in {town}\" means name = '{town}'"
+
+    policy = ScriptedPolicy(lambda *_: "Here:\n```sql\nSELECT name FROM towns\n```", reflect)
     (result,) = run_towns(policy, warmup__answers=False, **data).rounds
     lessons = list(RunFolder(tmp_path / "run").round(1).lessons)
-    assert result.exploration is None and [one.lesson for one in lessons if one.lesson] == [
-        '"live" means people'
-    ]
+    # All the mistakes are alike.
+    assert result.exploration is None and sum(bool(one.lesson) for one in lessons) == result.asked == 1
     assert {(one.wrong_answer, one.error_type) for one in lessons} == {
         ("SELECT name FROM towns", "dropped condition")
     }

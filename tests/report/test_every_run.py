@@ -96,7 +96,8 @@ def test_a_run_without_a_model(scripted_run, tmp_path, tiny_model):
         reflector__name=tiny_model(),
     )
     page = Page(write_report(tmp_path / "run"))
-    assert f"This run made {summary.rounds[0].asked} reflections and {summary.lessons} pairs" in page.text
+    (result,) = summary.rounds
+    assert f"This run made {result.asked} reflections and {result.pairs['gold']} pairs" in page.text
 
 
 def test_a_diagnosis_has_its_tables_and_curve(diagnose, tmp_path, watch):  # noqa: F811

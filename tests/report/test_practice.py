@@ -49,7 +49,8 @@ def words(monkeypatch):
 
 
 @pytest.fixture
-def settings(tiny_model):
+def settings(tiny_model, monkeypatch):
+    monkeypatch.setattr("rft.runs.planning.settling._SMALLEST_WRITER", 0)
     return SETTINGS | {"reflector": "model", "reflector.name": tiny_model()}
 
 

@@ -34,7 +34,8 @@ def test_every_shipped_config_composes(path):
     }.get(f"{group}={path.stem}", ["data.train=rows.json"] * path.stem.startswith("reason_rft"))
     config = load_config([f"{group}={path.stem}", *needs])
     chosen = {"task": config.task.name, "backend": config.backend.name, "reflector": config.reflector.kind}
-    assert chosen[group] == path.stem if group in chosen else config.data.train
+    name = "model" if path.stem == "granite" else path.stem
+    assert chosen[group] == name if group in chosen else config.data.train
 
 
 @pytest.mark.parametrize("plus", ["", "+", "++"])

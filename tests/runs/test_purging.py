@@ -41,6 +41,21 @@ def advising():
     return ScriptedPolicy(copies_nearest_case, reflect)
 
 
+def with_its_written_lesson(run, case):
+    """A lesson on a phrase is an entry of its own, and has the case that it was written on."""
+    return [one.id for one in Memory.open(run.path).lessons() if one.question == case.question]
+
+
+def test_a_case_is_said_to_stay_in_the_lesson_that_was_written_on_it(scripted_run):
+    run = RunFolder(scripted_run(rounds=1, method="memory_only").run_dir)
+    memory = Memory.open(run.path)
+    written = next(one for one in memory.lessons() if one.lesson)
+    (case,) = set(with_its_written_lesson(run, written)) - {written.id}
+    assert f"lesson {written.id}" in purge(memory, [case]).also_in
+    purge(memory, [written.id])
+    assert not holders(run.path, written.question, written.lesson)
+
+
 def test_it_is_gone_from_a_run_and_its_successor_and_both_go_on(scripted_run, tmp_path):
     shown = {"task": "exact", "memory.written": True, "pairs.prompt": "with_lessons", "rounds": 1}
     first = RunFolder(scripted_run(advising(), **shown).run_dir)
@@ -113,6 +128,7 @@ def test_a_purge_that_is_interrupted_leaves_a_run_that_opens_and_can_be_finished
 
     run = RunFolder(scripted_run(advising(), rounds=1).run_dir)
     lesson = Memory.open(run.path).lessons()[0]
+    ids = with_its_written_lesson(run, lesson)
 
     def once(path, traces):
         erase_traces(path, traces)
@@ -120,11 +136,11 @@ def test_a_purge_that_is_interrupted_leaves_a_run_that_opens_and_can_be_finished
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("rft.runs.purging.erase_traces", once)
-        Memory.open(run.path).purge(lesson.id)
+        Memory.open(run.path).purge(*ids)
     refuse_damage(run, EVERYTHING)
     with run.locked(), pytest.raises(rft.InputError, match="Another process"):
-        Memory.open(run.path).purge(lesson.id)
-    Memory.open(run.path).purge(lesson.id)
+        Memory.open(run.path).purge(*ids)
+    Memory.open(run.path).purge(*ids)
     assert not holders(run.path, lesson.question)
     assert main(["resume", str(run.path), "rounds=2"]) == 0
 
@@ -143,7 +159,7 @@ def test_a_run_that_stopped_inside_a_stage_goes_on_without_the_problem(scripted_
     with pytest.raises(KeyboardInterrupt):
         scripted_run(policy, rounds=2)
     lesson = Memory.open(run.path).lessons()[0]
-    Memory.open(run.path).purge(lesson.id)
+    Memory.open(run.path).purge(*with_its_written_lesson(run, lesson))
     policy.generate = generate
     assert main(["resume", str(run.path)]) == 0
     assert {one.example_id for one in run.round(2).attempts} == {one.id for one in run.split("train")}
