@@ -253,6 +253,7 @@ class TestUsersServer:
                 "reflector.url": url,
                 "reflector.name": SEEING.name,
                 "reflector.max_calls": 2,
+                "practice.count": 0,
                 "reflector.max_tokens": 16,
                 # vLLM on a CPU survives a seeded prompt only if it is encoded in one piece.
                 "reflector.concurrency": 1,

@@ -16,7 +16,7 @@ from rft.cli import main
 from rft.core.trace_format import parts_of
 from rft.runs.store.folder import RunFolder
 from rft.serving.export.curation import Row, sound_rows, without_majority
-from tests.scripted import ScriptedPolicy, true_label
+from tests.scripted import ScriptedPolicy, true_label, true_lesson
 
 
 def export(run, kind, to, *options):
@@ -37,7 +37,8 @@ def run(scripted_run):
         if not question.startswith("Problem:"):
             return "loan"
         source = "" if true_label(question) == "card" else ", as the grader says"
-        return f"Lesson: Weigh {re.search('note[0-9]+', question)[0]} before choosing{source}."
+        note = re.search("note[0-9]+", question)[0]
+        return f"Reflection: Weigh {note} before choosing{source}.\n{true_lesson(question)}"
 
     policy = ScriptedPolicy(reflect, reflect)
     return RunFolder(scripted_run(policy, rounds=1, reflector__max_calls=100).run_dir)
@@ -81,7 +82,9 @@ def test_traces_are_balanced_and_instructions_cite_nothing_unseen(run, tmp_path)
     # The reflector is asked about two mistakes of each kind.
     assert (len(rows), manifest["removed"]) == (2, {"cites_grader": 2, "not_asked": wrong - 4})
     assert "Correct answer: card\nWrong attempt 1: loan" in rows[0]["instruction"]
-    assert re.fullmatch("Weigh note[0-9]+ before choosing.", rows[0]["response"])
+    assert re.fullmatch(
+        r'Weigh note\d+ before choosing.\s.*"plastic chip visa" means card', rows[0]["response"], re.S
+    )
 
 
 def test_a_thinking_models_traces_hold_its_answers_without_its_thinking(scripted_run, tmp_path):
