@@ -57,7 +57,7 @@ class Workload:
     pairs: int
     stock_prompts: int
     stock_pairs: int
-    """The stock side's batch sizes: docs/speed.md says how they were chosen."""
+    """The stock side's batch sizes, which are its fastest."""
     gguf: Path = Path()
     llama_slots: int = 16
 
