@@ -115,7 +115,7 @@ def _source(config: Config) -> tuple[Source, list[Example]]:
         return Source(own.eval), rows
     users = [f"data.{key}" for key, value in vars(config.data).items() if value != getattr(stored.data, key)]
     task = config.task.name if config.task.name == AnswerSettings.of(run, stored).task else None
-    source = beside_run(read_other(named, config.data, users, needs), own, run.warm_up_rows(), task)
+    source = beside_run(read_other(named, config.data, users, needs), own, run.rows_beside_data(), task)
     return source, rows if task and are_alike(source.examples, own, task) else []
 
 

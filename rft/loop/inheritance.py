@@ -115,7 +115,7 @@ def with_inherited_split(config: Config, new: Splits) -> Splits:
     earlier, notes = _earlier(config), list(new.notes)
     old = stored_splits(earlier)
     trained = _trained(old)
-    fresh = {one.id for one in unseen([*new.validation, *new.eval], trained, earlier.warm_up_rows())}
+    fresh = {one.id for one in unseen([*new.validation, *new.eval], trained, earlier.rows_beside_data())}
 
     def is_new(one: Example) -> bool:
         return one.id in fresh

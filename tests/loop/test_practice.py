@@ -290,3 +290,18 @@ def assert_rows_stand(first, second, edit):
     assert not [one for one in second.folder.all_practice() if edit in one.response]
     notes = second.folder.data_notes.read_text()
     assert re.search(r"The answers of 5 rows, such as \S*train.csv:2, cannot be made", notes)
+
+
+def test_a_question_that_an_earlier_run_practised_is_not_measured(train, tmp_path):
+    first = train()
+    practised, new = (
+        next(first.folder.all_practice()).question,
+        "How many pricey loans at Market are there, please?",
+    )
+    held_out = write_rows(
+        tmp_path / "more.csv", [(one, "SELECT COUNT(*) FROM loans") for one in (practised, new)]
+    )
+    run = train("second", from_run=first.folder.path, data__eval=held_out, practice__count=0)
+
+    measured = [one.question for one in run.folder.split("eval")]
+    assert new in measured and practised not in measured

@@ -104,7 +104,7 @@ def _splits(
     if settings.eval is None:
         raise InputError("data.eval is null. Name a file, or leave it out for the run's held-out set.")
     source = read_other(settings.eval, settings, changes, kind_of(config.task.name).needs)
-    source = beside_run(source, own, run.warm_up_rows(), task)
+    source = beside_run(source, own, run.rows_beside_data(), task)
     splits = covering(source.examples, own, task)
     examples = subset(source.examples, settings.eval_limit, settings.seed)
     return replace(splits, eval=examples), [*source.notes, *source.problems]

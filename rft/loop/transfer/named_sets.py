@@ -49,7 +49,7 @@ def read_set(source: str, config: Config, splits: Splits) -> tuple[list[Example]
     examples = unseen(
         in_context(read.examples, splits, config.task.name),
         [*splits.earlier, *splits.train, *splits.validation],
-        RunFolder(config.from_run).warm_up_rows() if config.from_run else [],
+        RunFolder(config.from_run).rows_beside_data() if config.from_run else [],
     )
     if not examples:
         raise InputError("every row is a training or validation row. Give others.")

@@ -54,7 +54,9 @@ class _Claim:
         """What holds of it, or why nothing does."""
         claim, parts = self.meaning, self.evidence.parts
         # A large model adds remarks to its line.
-        starts = (claim.piece[: cut.start()] for cut in reversed(list(re.finditer("[,;]|$", claim.piece))))
+        starts = (
+            claim.piece[: cut.start()] for cut in reversed(list(re.finditer(r"[,;]| \(|$", claim.piece)))
+        )
         piece = next((one for one in starts if parts.has(self.problem.response, one)), "")
         named = [one for one in self._pieces if parts.has(piece or claim.piece, one.text)]
         if found := self._for_secrets(named):
@@ -62,7 +64,8 @@ class _Claim:
         if not piece or not claim.is_in(self.problem.question):
             return "not_in_problem"
         meaning = Meaning(claim.phrase, piece)
-        says_nothing = stems(meaning.phrase) == stems(piece) or FILLERS.issuperset(stems(meaning.phrase))
+        words = set(stems(meaning.phrase))
+        says_nothing = (words >= set(stems(piece)) and "(" not in piece) or words <= FILLERS
         if says_nothing or any(one.is_secret or not any(places(one.said, claim.phrase)) for one in named):
             return "generic"
         # Without a copied word to tie them, one problem cannot show that a phrase and a piece go together.

@@ -22,6 +22,7 @@ from rft.core.types import (
     PreferencePair,
     Reflection,
     Retrieval,
+    user_turn,
 )
 from rft.runs.planning.plan import Plan
 from rft.runs.store.feedback import FeedbackFolder
@@ -170,6 +171,14 @@ class RunFolder(WorkFolder):
     def warm_up_rows(self) -> list[Demonstration]:
         """The user's own rows that this run, and those that it builds on, trained on."""
         return [*self.earlier_given, *self.given]
+
+    def rows_beside_data(self) -> list[Demonstration]:
+        """All that was trained on beside the training problems, and so must not be measured either."""
+        practice = (
+            Demonstration.of([user_turn(one.question)], one.response, kind="practice")
+            for one in self.all_practice()
+        )
+        return [*self.warm_up_rows(), *practice]
 
     def other_set(self, name: str) -> RecordStream[Example]:
         return self.split(f"sets/{name}")
