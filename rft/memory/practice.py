@@ -1,6 +1,7 @@
 """Practice in the memory. It belongs to its lessons, and is out of date once one of them changes."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from rft.core.identity import digest
 from rft.core.meanings import meaning_of
@@ -12,6 +13,17 @@ PRACTICE = "practice:"
 
 def is_practice(lesson: Lesson) -> bool:
     return any(source.startswith(PRACTICE) for source in lesson.sources)
+
+
+def is_on_phrase(lesson: Lesson) -> bool:
+    """Whether a run wrote it on a phrase. It repeats a case, and so is shown only with its words."""
+    return bool(lesson.run and not lesson.pinned and meaning_of(lesson.lesson))
+
+
+def on_its_own(entry: Lesson) -> Lesson:
+    """If it is practice, as practice that belongs to no lesson: for a memory that leaves those behind."""
+    sources = (PRACTICE if one.startswith(PRACTICE) else one for one in entry.sources)
+    return replace(entry, sources=tuple(dict.fromkeys(sources)))
 
 
 def practice_sources(lessons: Iterable[Lesson]) -> tuple[str, ...]:

@@ -34,9 +34,11 @@ def _stated(text: str) -> Iterator[Meaning]:
 
 
 def with_practice(ids: Iterable[str], lessons: Sequence[Lesson]) -> set[str]:
-    """These, and the practice that uses one of them or was made from the problem of a case among them."""
+    """These, and all that was made from them: a case's lessons, which quote it, and the practice on either."""
     named = set(ids)
-    cases = (one for one in lessons if one.id in named and not (is_practice(one) or meaning_of(one.lesson)))
+    cases = [one for one in lessons if one.id in named and not (is_practice(one) or meaning_of(one.lesson))]
+    questions = {one.question for one in cases}
+    named |= {one.id for one in lessons if one.run and one.question in questions and meaning_of(one.lesson)}
     problems = {source for one in cases for source in one.sources if not source.startswith("group:")}
     return named | {
         one.id

@@ -14,6 +14,7 @@ from rft.core.shape import same_shape
 from rft.core.trace_format import parts_of
 from rft.core.types import Attempt, Case, Example, Lesson, Reflection
 from rft.memory.memory import Memory
+from rft.memory.practice import is_on_phrase
 from rft.memory.records import Hit, Query
 from rft.method.voting import by_vote
 from rft.tasks.presentation import Presentation, as_case
@@ -189,16 +190,12 @@ class Retriever:
     def _oldest(self, most: int | None) -> list[Lesson]:
         with self.memory.indexed() as index:
             active = (one for one in index.lessons if one.status == "active" and not index.is_outdated(one))
-            return list(itertools.islice(active, most))
+            return list(itertools.islice(itertools.filterfalse(is_on_phrase, active), most))
 
 
 def _by_lesson(question: str, hits: list[Hit], shown: Presentation) -> list[Hit]:
-    """A lesson on a phrase repeats its case, so it is shown only with its words, and where they apply."""
-    meanings = {
-        hit.lesson.id: meaning_of(hit.lesson.lesson)
-        for hit in hits
-        if hit.lesson.run and not hit.lesson.pinned
-    }
+    """Lessons on a phrase lead where their words are shown and apply, and are left out elsewhere."""
+    meanings = {hit.lesson.id: meaning_of(hit.lesson.lesson) for hit in hits if is_on_phrase(hit.lesson)}
     applying = [
         hit for hit in hits if shown.written and (own := meanings.get(hit.lesson.id)) and own.is_in(question)
     ]

@@ -41,18 +41,12 @@ def advising():
     return ScriptedPolicy(copies_nearest_case, reflect)
 
 
-def with_its_written_lesson(run, case):
-    """A lesson on a phrase is an entry of its own, and has the case that it was written on."""
-    return [one.id for one in Memory.open(run.path).lessons() if one.question == case.question]
-
-
-def test_a_case_is_said_to_stay_in_the_lesson_that_was_written_on_it(scripted_run):
+def test_a_case_takes_along_the_lesson_that_was_written_on_it(scripted_run):
     run = RunFolder(scripted_run(rounds=1, method="memory_only").run_dir)
     memory = Memory.open(run.path)
     written = next(one for one in memory.lessons() if one.lesson)
-    (case,) = set(with_its_written_lesson(run, written)) - {written.id}
-    assert f"lesson {written.id}" in purge(memory, [case]).also_in
-    purge(memory, [written.id])
+    case = next(one for one in memory.lessons() if one.question == written.question and not one.lesson)
+    assert not purge(memory, [case.id]).also_in
     assert not holders(run.path, written.question, written.lesson)
 
 
@@ -128,7 +122,6 @@ def test_a_purge_that_is_interrupted_leaves_a_run_that_opens_and_can_be_finished
 
     run = RunFolder(scripted_run(advising(), rounds=1).run_dir)
     lesson = Memory.open(run.path).lessons()[0]
-    ids = with_its_written_lesson(run, lesson)
 
     def once(path, traces):
         erase_traces(path, traces)
@@ -136,11 +129,11 @@ def test_a_purge_that_is_interrupted_leaves_a_run_that_opens_and_can_be_finished
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("rft.runs.purging.erase_traces", once)
-        Memory.open(run.path).purge(*ids)
+        Memory.open(run.path).purge(lesson.id)
     refuse_damage(run, EVERYTHING)
     with run.locked(), pytest.raises(rft.InputError, match="Another process"):
-        Memory.open(run.path).purge(*ids)
-    Memory.open(run.path).purge(*ids)
+        Memory.open(run.path).purge(lesson.id)
+    Memory.open(run.path).purge(lesson.id)
     assert not holders(run.path, lesson.question)
     assert main(["resume", str(run.path), "rounds=2"]) == 0
 
@@ -159,7 +152,7 @@ def test_a_run_that_stopped_inside_a_stage_goes_on_without_the_problem(scripted_
     with pytest.raises(KeyboardInterrupt):
         scripted_run(policy, rounds=2)
     lesson = Memory.open(run.path).lessons()[0]
-    Memory.open(run.path).purge(*with_its_written_lesson(run, lesson))
+    Memory.open(run.path).purge(lesson.id)
     policy.generate = generate
     assert main(["resume", str(run.path)]) == 0
     assert {one.example_id for one in run.round(2).attempts} == {one.id for one in run.split("train")}

@@ -32,7 +32,8 @@ class Traces:
         """
         named = set(ids)
         self.ids = with_practice(named, [entry.lesson for entry in entries])
-        self.practice = len(self.ids - named)
+        along = self.ids - named
+        self.practice = sum(one.lesson.id in along and is_practice(one.lesson) for one in entries)
         """How much goes with them."""
         gone = [entry for entry in entries if entry.lesson.id in self.ids]
         kept = [entry for entry in entries if entry.lesson.id not in self.ids]

@@ -10,6 +10,7 @@ import rft
 from rft.cli import main
 from rft.core.disk.places import alias, real_place
 from rft.memory.embedders.text import SentenceEmbedder
+from rft.memory.practice import is_on_phrase
 from tests.memory.embedders import WordEmbedder
 
 
@@ -41,7 +42,8 @@ def test_only_what_the_arm_shows_of_the_memory_is_exported(finished, tmp_path, c
 
     shown = export(run, "memory", tmp_path / "shown")
     entries = rft.Memory.open(shown).entries()
-    assert len(entries) == len(memory) and {len(entry.history) for entry in entries} == {1}
+    assert len(entries) == sum(not is_on_phrase(one) for one in memory.lessons()) < len(memory)
+    assert {len(entry.history) for entry in entries} == {1}
     assert not any(one.lesson.lesson or one.lesson.reflection or one.lesson.wrong_answer for one in entries)
     for row in run.split("eval"):
         assert rft.load(shown).messages(row.question) == rft.load(run.path).messages(row.question)
