@@ -34,7 +34,7 @@ def _stated(text: str) -> Iterator[Meaning]:
 
 
 def with_practice(ids: Iterable[str], lessons: Sequence[Lesson]) -> set[str]:
-    """These, and all that was made from them: a case's lessons, which quote it, and the practice on either."""
+    """These, a case's lessons, which quote it, and the practice on any of them."""
     named = set(ids)
     cases = [one for one in lessons if one.id in named and not (is_practice(one) or meaning_of(one.lesson))]
     questions = {one.question for one in cases}

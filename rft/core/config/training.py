@@ -20,8 +20,8 @@ class LoraSettings:
 class DpoSettings:
     beta: float = number(0.1, gt=0)
     """How closely the policy is held to its reference."""
-    sft_weight: float = number(1.0, ge=0)
-    """Of the likelihood term on the chosen answer."""
+    sft_weight: float = number(20.0, ge=0)
+    """Of the likelihood term on the chosen answer, against the preference term, which alone overcorrects."""
     reference: str = one_of("previous", "base")
     """The policy at the start of the round, or the `base` model."""
     learning_rate: float | None = number(None, gt=0)

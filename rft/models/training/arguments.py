@@ -120,7 +120,9 @@ def trl_config(
 
 def _for_dpo(settings: DpoSettings) -> dict[str, Any]:
     losses = {"sigmoid": 1.0} | ({"sft": settings.sft_weight} if settings.sft_weight else {})
-    weights = None if "loss_type" in settings.extra else list(losses.values())
+    # The larger is 1, since gradients are clipped at a fixed size.
+    largest = max(losses.values())
+    weights = None if "loss_type" in settings.extra else [one / largest for one in losses.values()]
     return {"beta": settings.beta, "loss_type": list(losses), "loss_weights": weights} | settings.extra
 
 
