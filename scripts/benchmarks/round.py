@@ -167,6 +167,7 @@ class Bench:
             arguments = DPOConfig(
                 folder,
                 loss_type=["sigmoid", "sft"],
+                loss_weights=[1 / self.config.dpo.sft_weight, 1.0],
                 num_train_epochs=1,
                 per_device_train_batch_size=self.workload.stock_pairs,
                 gradient_accumulation_steps=PAIRS_PER_STEP // self.workload.stock_pairs,
