@@ -66,6 +66,7 @@ def test_two_rounds_and_the_adapters_log_probabilities(tmp_path):
             "memory.written": False,
             "memory.form": "turns",
             "dpo.batch_size": 2,
+            "practice.count": 8,
         }
     )
     with build_context(config, Progress()) as parts:
