@@ -55,7 +55,8 @@ class _Claim:
         claim, parts = self.meaning, self.evidence.parts
         # A large model adds remarks to its line.
         starts = (
-            claim.piece[: cut.start()] for cut in reversed(list(re.finditer(r"[,;]| \(|$", claim.piece)))
+            claim.piece[: cut.start()]
+            for cut in reversed(list(re.finditer(r"(?:[,;] | \()(?=[a-z])|$", claim.piece)))
         )
         piece = next((one for one in starts if parts.has(self.problem.response, one)), "")
         named = [one for one in self._pieces if parts.has(piece or claim.piece, one.text)]
