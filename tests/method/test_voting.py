@@ -39,6 +39,14 @@ def test_a_pinned_lesson_leads():
     assert ranked(("a", near(0.9, 1)), ("b", near(0.1, 2)), pinned="b") == "ba"
 
 
+def test_a_lesson_on_a_phrase_takes_no_vote_from_its_case():
+    lessons = [Lesson(lesson="", question="?", answer=answer) for answer in "ab"]
+    lessons.append(Lesson(lesson='"word" means a', question="?", response="a", run="one"))
+    vectors = np.array([near(0.75, 1), near(0.7, 2), near(0.75, 1)])
+    hits = [Hit(lesson, *[vector @ ASKED] * 2) for lesson, vector in zip(lessons, vectors, strict=True)]
+    assert [hit.lesson for hit in by_vote(hits, vectors)] == lessons
+
+
 def test_no_cases_no_votes():
     assert by_vote([], np.empty((0, 16))) == []
 
