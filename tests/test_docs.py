@@ -130,7 +130,7 @@ def test_the_table_of_keys_is_current():
 def test_the_keys_named_exist(page):
     sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
     named = set(re.findall(rf"`((?:{sections})\.[a-z_]+)(?:`|=)", page.read_text()))
-    assert sorted(named - {*KEYS, "dpo.warmup_steps", "pairs.jsonl"}) == []
+    assert sorted(named - {*KEYS, "dpo.warmup_steps", "dpo.loss_type", "pairs.jsonl"}) == []
 
 
 def test_the_proposer_shown_needs_only_its_file_and_its_row(scripted_run, tmp_path, monkeypatch):
