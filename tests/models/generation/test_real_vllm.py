@@ -120,7 +120,7 @@ def seen(tmp_path_factory):
         )
         for colour, other in (("red", "blue"), ("blue", "red"))
     ]
-    settings = DpoSettings(learning_rate=1e-3, epochs=8, batch_size=2)
+    settings = DpoSettings(learning_rate=1e-3, epochs=8, batch_size=2, sft_weight=1)
     adapter = folder / "adapter"
     DpoTrainer(SEEING, LoraSettings(), settings, chat, Progress()).train(
         TrainingJob(pairs=pairs, start=None, folder=adapter, seed=0)
