@@ -157,7 +157,9 @@ def test_practice_is_shown_only_while_its_lesson_stands_also_after_copying(run, 
     assert " practice problems, and took" in say(
         "memory", "import", tmp_path / "copy", tmp_path / "all.jsonl"
     )
-    save_lessons(memory, tmp_path / "exported", Presentation(k=2, written=False))
+    save_lessons(memory, tmp_path / "exported", Presentation(k=2, written=True))
+    save_lessons(memory, tmp_path / "wordless", Presentation(k=2, written=False))
+    assert shown(Memory.open(tmp_path / "wordless")) == own and not holders(tmp_path / "wordless", LATE)
     for path in (run.path, tmp_path / "copy", tmp_path / "exported"):
         store, other = Memory.open(path), Memory.open(path)
         assert shown(store) == own == {one.id for one in store.lessons() if late.id in practised_ids(one)}
