@@ -303,7 +303,7 @@ def test_practice_is_told_apart_and_the_editor_says_what_becomes_of_it(page, mem
     page.type("[name=words]", "zebra")
     page.wait_for("#found", "of 3 (1 written, 0 plain cases, 2 practice problems)")
     assert page.wait_for("#list .tag") == ["written lesson", "2 practice problems", "practice", "practice"]
-    page.click("#list button")
+    page.click("#list button[value=rule]")
     page.wait_for("#outlook", "If you change or retire it, the next from_run drops its 2 practice problems.")
     page.wait_for("#practice", "late zebra 1")
     page.click("#toggle")
