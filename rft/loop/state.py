@@ -99,11 +99,6 @@ class Round:
             self._known_responses[example.id] = known_response(self.task, example)
         return self._known_responses[example.id]
 
-    def earlier_practice(self) -> Iterator[Practice]:
-        yield from self.context.run.earlier_practice
-        for number in range(self.number):
-            yield from self.context.run.round(number).practice
-
     @cached_property
     def earlier(self) -> dict[str, list[Attempt]]:
         """Each problem's record in the rounds before this one."""

@@ -92,7 +92,7 @@ def worked_turns(text: str) -> list[Message]:
     return turns
 
 
-def without_thinking(reply: str) -> str:
+def after_thinking(reply: str) -> str:
     return _THINKING.sub("", reply).strip()
 
 
@@ -114,12 +114,12 @@ def replies(
 
 def read_paragraph(completion: Completion) -> str:
     """The whole reply on one line, without its thinking or a title."""
-    reply = " ".join(_THINKING.sub("", completion.text).split())
+    reply = " ".join(after_thinking(completion.text).split())
     return _TITLE.sub("", reply).strip()
 
 
 def read_reflection(mistake: Mistake, prompt: Sequence[Message], completion: Completion) -> Reflection:
-    reply = without_thinking(completion.text)
+    reply = after_thinking(completion.text)
     opening, *rest = _HEADING.split(reply)
     sections: dict[str, str] = {}
     for heading, body in zip(rest[::2], rest[1::2], strict=True):
@@ -129,9 +129,11 @@ def read_reflection(mistake: Mistake, prompt: Sequence[Message], completion: Com
     # The last line of a reply that was cut off may be half a condition.
     stated = meanings_in(reply if completion.finish == "stop" else reply.rpartition("\n")[0])
     lesson_ended = "lesson" in sections and rest[-2].lower() != "lesson"
-    screened = (
-        None if stated else screen(lesson, prompt, cut_off=completion.finish != "stop" and not lesson_ended)
-    )
+    if stated:
+        screened, kept = None, "\n".join(map(str, stated))
+    else:
+        screened = screen(lesson, prompt, cut_off=completion.finish != "stop" and not lesson_ended)
+        kept = "" if screened else shorten(lesson, _MAX_LESSON_CHARACTERS, len)
     named = re.search("|".join(ERROR_TYPES), sections.get("error type", "").lower())
     return Reflection(
         example_id=mistake.example.id,
@@ -139,11 +141,7 @@ def read_reflection(mistake: Mistake, prompt: Sequence[Message], completion: Com
         text=text,
         error_type=named[0] if named and not mistake.error_type else evident_error_type(mistake),
         first_wrong_step=sections.get("first wrong step", ""),
-        lesson="\n".join(map(str, stated))
-        if stated
-        else ""
-        if screened
-        else shorten(lesson, _MAX_LESSON_CHARACTERS, len),
+        lesson=kept,
         screened=screened,
         tokens=completion.tokens,
         prompt_tokens=completion.prompt_tokens,

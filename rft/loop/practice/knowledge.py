@@ -76,17 +76,15 @@ class Knowledge:
 
     def written(self) -> list[Solved]:
         """The reflector's practice so far, each standing for the user's problem that it was written from."""
-        practice = (*self._round.earlier_practice(), *self._round.practice)
         return [
             Solved(replace(source.example, question=one.question), one.response)
-            for one in practice
+            for one in self._practice
             if one.source == "written" and (source := self.sources.solved.get(one.made_from[0]))
         ]
 
     def vetter(self) -> Vetter:
         round, problems = self._round, self._round.context.problems
-        taken: list[Example | Practice] = [*problems.everything, *problems.splits.earlier]
-        taken += [*round.earlier_practice(), *round.practice]
+        taken: list[Example | Practice] = [*problems.everything, *problems.splits.earlier, *self._practice]
         taken += [one for name in round.config.evaluation.sets for one in round.context.run.other_set(name)]
         return Vetter(
             round.task,
@@ -101,6 +99,11 @@ class Knowledge:
         """The lessons that it uses, and the cases that it was made from."""
         used = [self.meanings[one] for one in self.glossary.within(draft.question)]
         return [*used, *(self._cases[one.id] for one in draft.sources if one.id in self._cases)]
+
+    @cached_property
+    def _practice(self) -> list[Practice]:
+        round = self._round
+        return [*round.context.run.all_practice(before=round.number), *round.practice]
 
     def _rewords_retired(self, meaning: Meaning) -> bool:
         return any(

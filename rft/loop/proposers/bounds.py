@@ -1,12 +1,10 @@
 """For `rft check`: the most that practice adds to a run."""
 
-import math
 from dataclasses import dataclass
 
 from rft.core.config.schema import Config
-from rft.loop.proposers.practise import PRACTICE_SAMPLES
+from rft.loop.proposers.practise import PRACTICE_SAMPLES, writing_calls
 from rft.loop.proposers.sample import MOST_PROBED
-from rft.method.practice.writing import PROBLEMS_PER_CALL
 from rft.runs.planning.plan import Plan
 
 
@@ -42,7 +40,7 @@ class PracticeBounds:
     @property
     def calls(self) -> int:
         """To write practice, and as many for its second answers."""
-        writing = math.ceil(self.plan.practice / (1 + self.plan.recombines) / PROBLEMS_PER_CALL)
+        writing = writing_calls(self.plan.practice, self.plan.recombines)
         return self.plan.writes_practice * self._batches * 2 * writing
 
     @property

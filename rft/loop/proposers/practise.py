@@ -33,6 +33,11 @@ _DRAFTS_PER_PROBLEM, _FRUITLESS_DRAFTS = 12, 200
 _MOST_WEIGHT = 4
 
 
+def writing_calls(problems: int, recombines: bool) -> int:
+    """Where recombination can fill up the rest, half of the problems are written."""
+    return math.ceil(problems / (2 if recombines else 1) / PROBLEMS_PER_CALL)
+
+
 class Practise(Proposer):
     source: ClassVar[PracticeSource]
 
@@ -163,9 +168,8 @@ class Write(Practise):
 
     @property
     def calls(self) -> int:
-        """For writing. As many again are for the second answers. Recombination fills up the rest."""
-        wanted = self.room / (2 if self.round.plan.recombines else 1) / PROBLEMS_PER_CALL
-        return int(min(math.ceil(wanted), self.round.calls_left / 2))
+        """For writing. As many again are for the second answers."""
+        return int(min(writing_calls(self.room, self.round.plan.recombines), self.round.calls_left / 2))
 
     @property
     def needs_answers(self) -> bool:
@@ -199,14 +203,19 @@ class Write(Practise):
         advice = {id: one.lesson for id, one in round.reflections.items()}
         return aimed(self.knowledge.sources, self.weights(), wrong, advice, self.calls, round.seed("aim"))
 
+    @cached_property
+    def _longest_problem(self) -> int:
+        """In the reflector's tokens."""
+        assert self.context.reflector is not None
+        count, needs = self.context.reflector.count_tokens, self.needs_answers
+        solved = self.knowledge.sources.solved.values()
+        return max(count(f"{one.question} {one.response} {one.example.answer * needs}") for one in solved)
+
     def _ask(self, prompts: list[list[Message]]) -> list[Completion]:
         reflector, context = self.round.reflector(self.files.replies), self.context
-        needs = self.needs_answers
-        longest = max(
-            reflector.model.count_tokens(f"{one.question} {one.response} {one.example.answer * needs}")
-            for one in self.knowledge.sources.solved.values()
+        room = min(
+            context.limits.practice_tokens, reflector.max_tokens + PROBLEMS_PER_CALL * self._longest_problem
         )
-        room = min(context.limits.practice_tokens, reflector.max_tokens + PROBLEMS_PER_CALL * longest)
         seeds = [derive_seed(reflector.seed, self.spent["calls"] + at) for at in range(len(prompts))]
         found = {}
         with context.timed("reflect"), context.progress.stage("write practice", len(prompts)) as tick:

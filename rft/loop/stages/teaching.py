@@ -156,10 +156,10 @@ def _pairs(round: Round) -> list[PreferencePair]:
     times = {one.id: settings.correction_repeats for one in round.examples if is_correction(one)}
     own = [one for one in pairs if one.source != "practice" for _ in range(times.get(one.example_id, 1))]
     own += _reminders(round, [*own, *made_up])
-    for pair in made_up:
-        practice.pop(pair.example_id, None)
     if round.config.dpo.sft_weight:
-        made_up += map(_with_itself, _demonstrations(round, practice.values()))
+        failed = {one.example_id for one in made_up}
+        known = (one for id, one in practice.items() if id not in failed)
+        made_up += map(_with_itself, _demonstrations(round, known))
     return [*own * (2 if len(made_up) > len(own) else 1), *made_up]
 
 

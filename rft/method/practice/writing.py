@@ -15,7 +15,7 @@ from rft.method.mistakes import fitted, shorten
 from rft.method.practice.aiming import Target
 from rft.method.practice.evidence import Evidence, Solved
 from rft.method.practice.vetting import Draft
-from rft.method.reflection import Reflector, without_thinking
+from rft.method.reflection import Reflector, after_thinking
 
 PROBLEMS_PER_CALL = 8
 _WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 6
@@ -142,7 +142,7 @@ def _problems(reply: Completion) -> list[dict[str, str]]:
 
 def _sections(reply: Completion) -> list[tuple[str, str, str]]:
     """Each heading, its number and its text. The last of a reply that was cut off is not whole."""
-    text, headings = without_thinking(reply.text), list[re.Match[str]]()
+    text, headings = after_thinking(reply.text), list[re.Match[str]]()
     for one in _HEADING.finditer(text):
         # Worked responses often end with a line "Answer:".
         if one[1].lower() != "answer" or not headings or headings[-1][1].lower() != "response":

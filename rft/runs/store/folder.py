@@ -199,10 +199,10 @@ class RunFolder(WorkFolder):
                     if one.grade.doubt and one.aid in ("mend", "reuse")
                 )
 
-    def all_practice(self) -> Iterator[Practice]:
-        """What the run was handed, and what its rounds have made so far."""
+    def all_practice(self, before: int | None = None) -> Iterator[Practice]:
+        """What the run was handed, and what its rounds have made: so far, or `before` that round."""
         yield from self.earlier_practice
-        for number in range(self.rounds_begun() + 1):
+        for number in range(self.rounds_begun() + 1 if before is None else before):
             yield from self.round(number).practice
 
     def rounds_begun(self) -> int:
