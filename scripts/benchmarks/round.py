@@ -8,6 +8,7 @@ size, or on CUDA what PyTorch allocated.
 import argparse
 import math
 import multiprocessing
+import random
 import resource
 import sys
 import tempfile
@@ -26,6 +27,7 @@ prepare_process()
 import torch
 from datasets import Dataset
 from peft import LoraConfig
+from rapidfuzz import fuzz
 from transformers import GenerationConfig
 from trl import DPOConfig, DPOTrainer
 
@@ -60,11 +62,22 @@ class Workload:
     """The stock side's batch sizes, which are its fastest."""
     gguf: Path = Path()
     llama_slots: int = 16
+    database: str | None = None
 
 
 WORKLOADS = {
     "banking77": Workload("labels", "banking77/ten_train.csv", 32, 12, 48, stock_prompts=16, stock_pairs=2),
     "gsm8k": Workload("math", "gsm8k/test.jsonl", 12, 96, 16, stock_prompts=16, stock_pairs=1),
+    "geoquery": Workload(
+        "sql",
+        "geoquery/train.jsonl",
+        32,
+        64,
+        32,
+        stock_prompts=16,
+        stock_pairs=1,
+        database="geoquery/geography.sqlite",
+    ),
 }
 
 
@@ -77,12 +90,13 @@ class Bench:
         chat = TokenLimits(config, self.problems).chat
         assert chat is not None
         self.chat = chat
-        self.prompts = [
-            self.problems.prompt_builder.bare(one) for one in self.problems.splits.train[: workload.problems]
-        ]
+        train = list(self.problems.splits.train)
+        if workload.database:
+            random.Random(0).shuffle(train)  # the file is sorted by template
+        self.prompts = [self.problems.prompt_builder.bare(one) for one in train[: workload.problems]]
         self.prompt_tokens = sum(len(chat.encode_prompt(prompt)) for prompt in self.prompts)
         self.trainer = DpoTrainer(config.model, config.lora, config.dpo, chat, Progress())
-        self.pairs = [self._pair(one) for one in self.problems.splits.train[: workload.pairs]]
+        self.pairs = [self._pair(one) for one in train[: workload.pairs]]
         self.pair_tokens = sum(len(ids) for pair in self.pairs for ids in self.trainer.encode(pair).values())
 
     def sample_rft(self) -> int:
@@ -201,9 +215,12 @@ class Bench:
         }
 
     def _pair(self, example: Example) -> PreferencePair:
-        """The problem's own answer, against the next problem's that differs."""
+        """The problem's own answer, against the next problem's that differs. A query meets the most alike."""
         train, task = self.problems.splits.train, self.problems.task
         other = next(one for one in train[train.index(example) :] if one.answer != example.answer)
+        if self.workload.database:
+            others = (one for one in train if task.gold(one) != task.gold(example))
+            other = max(others, key=lambda one: fuzz.ratio(task.gold(one), task.gold(example)))
         return PreferencePair(
             prompt=self.problems.prompt_builder.bare(example),
             chosen=[{"role": "assistant", "content": task.gold(example)}],
@@ -275,7 +292,7 @@ def report(name: str, stage: str, runs: dict[str, list[dict[str, float]]], rate:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds banking77/ and gsm8k/")
+    parser.add_argument("data", type=Path, help="the folder that holds the workloads' data")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--stages", nargs="+", choices=("sample", "train"), default=["sample", "train"])
@@ -302,13 +319,11 @@ def main() -> None:
             "data.train": options.data / workload.file,
             "model.name": options.model,
         }
-        return load_config(
-            source
-            | {
-                "data.train_limit": 2 * max(workload.problems, workload.pairs),
-                "dpo.activation_checkpointing": False,
-            }
-        )
+        if workload.database:
+            source |= {"task.database": options.data / workload.database, "data.answer_key": "sql"}
+        else:
+            source["data.train_limit"] = 2 * max(workload.problems, workload.pairs)
+        return load_config(source | {"dpo.activation_checkpointing": False})
 
     hardware, rate = in_new_process(multiply_rate, config_for(WORKLOADS["banking77"]))
     print(f"{hardware}: matrix multiply at {rate / 1e9:.0f} GFLOPS", flush=True)
