@@ -11,6 +11,7 @@ from rft.core.identity import digest
 
 Verdict = Literal["correct", "wrong", "unreadable", "truncated", "unknown"]
 Source = Literal["own", "lesson", "reflection", "gold", "correction", "worked", "mend", "practice"]
+CheckVerdict = Literal["passed", "unchecked", "empty", "doubtful", "failed"]
 PracticeSource = Literal["recombined", "written"]
 Aid = Literal["none", "lesson", "reflection", "correction", "mend", "reuse"]
 LessonStatus = Literal["active", "retired", "deleted"]
@@ -109,6 +110,26 @@ class Grade:
     @property
     def correct(self) -> bool:
         return self.verdict == "correct"
+
+
+@dataclass(frozen=True)
+class Check:
+    """What can be told of a response without a reference."""
+
+    verdict: CheckVerdict
+    """`empty` finds nothing, which may be the truth. `failed` cannot be right, and is never served."""
+    feedback: str = ""
+    """What is amiss, in words. It may quote stored values."""
+    columns: tuple[str, ...] = ()
+    rows: tuple[tuple[Any, ...], ...] | None = None
+    """What a query returned, as numbers, texts and None."""
+    mends: tuple[str, ...] = ()
+    """Responses that differ only at its faults, and pass."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether nothing speaks against it."""
+        return self.verdict in ("passed", "unchecked")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """What can be told of a user's answer without a reference: whether it could be right at all."""
 
-import json
 import re
 import string
 from collections import Counter
@@ -8,11 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Protocol, runtime_checkable
-
-import jsonschema
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from rft.core.errors import InputError
 from rft.core.identity import fold
@@ -25,20 +19,17 @@ from rft.runs.planning.problems import Problems
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.trust import refuse_strange_code
+from rft.tasks.inspection import form_fault, inspect_response, spelling_of
 from rft.tasks.kinds import kind_of
 from rft.tasks.prompted import brief
-from rft.tasks.protocol import HasTools, Task, close_task
+from rft.tasks.protocol import HasTools, Inspectable, Task, close_task
 from rft.tasks.short.forms import constraint_for
+from rft.tasks.tools.task import call_fault
+from rft.tasks.workers.checked import CheckedTask
 
 # A shorter label is one slip away from too many others.
 _SPELT_LENGTHS = range(3, 200)
 _LETTERS = string.ascii_lowercase + "_- "
-
-
-@runtime_checkable
-class FindsFaults(Protocol):
-    def fault(self, example: Example, response: str) -> str:
-        """Why the response cannot be right, whatever the reference is. Empty if nothing is known."""
 
 
 class Checker:
@@ -62,20 +53,21 @@ class Checker:
             self.check_response(example, text)
 
     def check_response(self, example: Example, response: str) -> None:
-        _refuse(self._broken_call(example, response))
-        if isinstance(self.asking, FindsFaults):
-            _refuse(self._with_database.fault(example, response))
+        schemas = parameters_by_name(tools_of(example.context) or self._recipe.tools)
+        _refuse(call_fault(calls_or_text(response)[1], schemas))
+        if (check := inspect_response(self._with_database, example, response)).verdict == "failed":
+            _refuse(check.feedback)
 
     def close(self) -> None:
         if task := vars(self).pop("_with_database", None):
             close_task(task)
 
     @cached_property
-    def _with_database(self) -> Any:
+    def _with_database(self) -> Task:
         """An export has none, and one that is not trusted is not opened. The text is still checked."""
         run, recipe = self._folder, self._recipe
         task: Task = self.asking
-        if run.manifest.exists():
+        if run.manifest.exists() and isinstance(task, CheckedTask) and isinstance(task, Inspectable):
             with suppress(InputError):
                 config = stored_config(run)
                 refuse_strange_code(run, config, only="task.database")
@@ -94,38 +86,12 @@ class Checker:
         form = constraint_for(self._recipe.form, example, [])
         if form is None or form.kind == "calls":
             return ""
-        if form.kind == "json":
-            return schema_fault(json.loads(form.spec), json.loads(response))
-        # The bounds on lengths only keep a model from running on.
-        fits = re.compile(re.sub(r"\{0,\d+\}", "*", form.spec), re.I)
-        if fits.fullmatch(response):
-            return ""
-        if meant := next(filter(fits.fullmatch, _slips(response)), None):
+        if not (fault := form_fault(form, response)) or form.kind == "json":
+            return fault
+        if meant := next(filter(spelling_of(form).fullmatch, _slips(response)), None):
             return f"It looks mistyped. Did you mean {meant!r}?"
         # A label that is unlike all the others is a new one.
-        return (
-            "" if kind_of(self._recipe.task).has_labels else "It does not have the form of the run's answers."
-        )
-
-    def _broken_call(self, example: Example, response: str) -> str:
-        schemas = parameters_by_name(tools_of(example.context) or self._recipe.tools)
-        for call in calls_or_text(response)[1] if schemas else ():
-            if call.name not in schemas:
-                return f"There is no tool {brief(call.name)}. The tools are {brief(', '.join(schemas))}."
-            given = {name: value for name, value in call.arguments.items() if value is not None}
-            if fault := schema_fault({"additionalProperties": False} | schemas[call.name], given):
-                return fault
-        return ""
-
-
-def schema_fault(schema: dict[str, Any], value: Any) -> str:
-    """Empty if `value` keeps to the schema, or if that cannot be followed. No reference is fetched."""
-    with suppress(jsonschema.SchemaError, Unresolvable, RecursionError):
-        jsonschema.Draft202012Validator.check_schema(schema)
-        errors = jsonschema.Draft202012Validator(schema, registry=Registry()).iter_errors(value)
-        if error := jsonschema.exceptions.best_match(errors):
-            return f"It breaks the schema at {error.json_path}: {brief(error.message)}."
-    return ""
+        return "" if kind_of(self._recipe.task).has_labels else fault
 
 
 def _refuse(fault: str) -> None:

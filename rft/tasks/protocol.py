@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from rft.core.generation import Constraint
-from rft.core.types import Case, Example, Grade, Tool
+from rft.core.types import Case, Check, Example, Grade, Tool
 
 SANDBOX_LACKS = "The sandbox cannot run this"
 """Opens the feedback of an `unknown` that is a limit of a sound grader, and no sign of a broken one."""
@@ -64,6 +64,14 @@ class Parallel(Protocol):
 
     def grade_all(self, responses: Iterable[tuple[Example, str]]) -> Iterator[Grade]:
         """In order. It may begin on the first while later ones are still being sampled."""
+
+
+@runtime_checkable
+class Inspectable(Protocol):
+    """A task that can check a response before it is given as an answer."""
+
+    def inspect(self, example: Example, response: str) -> Check:
+        """`example` has no reference. Never raises or hangs on any text."""
 
 
 @runtime_checkable

@@ -324,5 +324,8 @@ def test_a_reference_body_is_audited_and_taught_whole(make_task):
 
 
 def test_a_correction_is_checked_without_tests(task):
-    faults = [task.fault(row(CODE, BEGUN), one) for one in (CODE, "return n", "def f(:", "No idea.")]
-    assert faults[:2] == ["", ""] and "not valid" in faults[2] and "no Python" in faults[3]
+    faults = [
+        task.inspect(row(CODE, BEGUN), one).feedback for one in (CODE, "return n", "def f(:", "No idea.")
+    ]
+    assert all("no examples" in one for one in faults[:2])
+    assert "not valid" in faults[2] and "no Python" in faults[3]

@@ -4,7 +4,7 @@ from rft.core.config.task import TaskSettings
 from rft.core.prompts import Prompts
 from rft.core.types import Example
 from rft.tasks.build import build_task
-from rft.tasks.sql.mending import MOST_MENDS
+from rft.tasks.sql.faults.mending import MOST_MENDS
 from tests.tasks.test_sql import make_database
 
 

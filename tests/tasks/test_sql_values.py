@@ -213,13 +213,11 @@ def test_references_that_do_not_run_are_reported(make_task, harbour):
 def test_a_response_is_checked_without_a_reference(harbour, has_database):
     settings = TaskSettings("sql", database=harbour if has_database else None, instruction="Write SQL.")
     task = build_task(settings, [], Prompts(), grades=False)
-    faults = [
-        task.fault(problem(""), one)
-        for one in ("DELETE FROM boat", "SELECT nope FROM", "no", "SELECT 1; SELECT 2")
-    ]
-    faults.append(task.fault(problem(""), "DELETE FROM boat;\n```sql\nSELECT name FROM boat\n```"))
-    assert all(faults) and not task.fault(problem(""), "SELECT name FROM boat")
-    assert bool(task.fault(problem(""), "SELECT nope FROM boat")) == has_database
+    broken = ["DELETE FROM boat", "SELECT nope FROM", "no", "SELECT 1; SELECT 2"]
+    broken.append("DELETE FROM boat;\n```sql\nSELECT name FROM boat\n```")
+    assert {task.inspect(problem(""), one).verdict for one in broken} == {"failed"}
+    verdicts = [task.inspect(problem(""), f"SELECT {one} FROM boat").verdict for one in ("name", "nope")]
+    assert verdicts == (["passed", "failed"] if has_database else ["unchecked"] * 2)
     task.close()
 
 

@@ -11,9 +11,9 @@ from rft.core.generation import Constraint, Request
 from rft.core.tools.calls import Call, as_call, calls_or_text, write_calls
 from rft.core.tools.schemas import as_tools, parameters_by_name
 from rft.core.types import Message, Tool
-from rft.serving.checking import schema_fault
 from rft.serving.server.chat_request import ChatRequest
 from rft.serving.server.wire import Refusal
+from rft.tasks.structured.json_schema import schema_fault
 
 _ANY_OBJECT = {"type": "object"}
 # A template may open the thinking, which a response that is held to JSON never closes.

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rft.core.errors import InputError
-from rft.core.types import Example, Grade
+from rft.core.types import Check, Example, Grade
 from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import SANDBOX_LACKS
 from rft.tasks.python.gaps import OVER_MEMORY, OVER_TIME
 from rft.tasks.python.suite import Suite, as_source, read_suite
 from rft.tasks.python.syntax import parse
-from rft.tasks.python.text import find_code
+from rft.tasks.python.text import find_code, shown_tests
 from rft.tasks.workers.checked import LONGEST_PROGRAM, CheckedTask, backstopped_worker, whole_question
 
 _SETUP_COLUMNS = ("test_imports", "setup", "test_setup_code", "setup_code")
@@ -65,13 +65,24 @@ class PythonTask(CheckedTask):
                 return _fenced(_code(example, _fenced(example.solution)) or example.solution)
         return _fenced(example.solution)
 
-    def fault(self, example: Example, response: str) -> str:
-        """Why no tests could pass this response, if that shows without running it."""
+    def inspect(self, example: Example, response: str) -> Check:
+        """Against the examples in the question, if it has any."""
+        shown = replace(example, answer=shown_tests(_with_starter(example)), columns={})
         try:
-            parse(code := find_code(response, (), example.question) or "")
+            names = _suite(shown).names
+        except ValueError:
+            names = ()
+        try:
+            parse(code := find_code(response, names, _with_starter(example)) or "")
         except ValueError as error:
-            return f"The code is not valid Python: {error}."
-        return "" if code else _NO_CODE.feedback
+            return Check("failed", f"The code is not valid Python: {error}.")
+        if not code:
+            return Check("failed", _NO_CODE.feedback)
+        grade = self._tested(shown, code) if names and len(code) <= LONGEST_PROGRAM else Grade("unknown")
+        if grade.verdict == "unknown":
+            return Check("unchecked", grade.feedback or "The question has no examples to try the code on.")
+        # A question's example may itself be mistaken.
+        return Check("passed") if grade.correct else Check("doubtful", grade.feedback)
 
     def audit(self, examples: Sequence[Example]) -> Iterator[tuple[str, list[str]]]:
         unaided = list(zip(examples, self.grade_all((one, _fenced("pass")) for one in examples), strict=True))

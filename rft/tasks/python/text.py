@@ -1,6 +1,7 @@
 """Finding the code in a response or a question, before any sandbox sees it."""
 
 import ast
+import contextlib
 import functools
 import keyword
 import re
@@ -24,6 +25,8 @@ _PROSE = re.compile(
     rf"|\n(?!\s|{_ASSIGNMENT})(?=[^\n#]*+(?<=[\w)`][.!])(?:\n|\Z))"
 )
 _MOST_TRIED = 50
+_ASSERTION = re.compile(r"^[ \t>]*+(assert [^\n`]++)", re.M)
+_DOCTEST = re.compile(r"^[ \t]*+>>> (?!print\()(\w++\([^\n]*+)\n[ \t]*+(?!>>>)(\S[^\n]*+)", re.M)
 
 
 def find_code(response: str, names: Sequence[str], question: str = "") -> str | None:
@@ -56,6 +59,15 @@ def given_code(question: str) -> tuple[ast.stmt, ...]:
                 one for one in body if isinstance(one, (*DEFINITIONS, *IMPORTS, ast.Assign, ast.AnnAssign))
             ]
     return tuple(found)
+
+
+def shown_tests(question: str) -> str:
+    """The question's own assertions, and its `>>>` examples as assertions."""
+    lines = _ASSERTION.findall(question)
+    for call, result in _DOCTEST.findall(question):
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            lines.append(f"assert {call} == {ast.literal_eval(result)!r}")
+    return "\n".join(filter(statements, lines[:_MOST_TRIED]))
 
 
 def _blocks(text: str) -> list[str]:

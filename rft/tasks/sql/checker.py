@@ -12,16 +12,17 @@ from rft.core.types import Grade
 from rft.tasks.protocol import SANDBOX_LACKS
 from rft.tasks.sql.catalog import Catalog
 from rft.tasks.sql.database import QueryError, Result, TooSlowError
+from rft.tasks.sql.faults.inspecting import Inspector, unknown_value
+from rft.tasks.sql.faults.mending import Mender
 from rft.tasks.sql.location import open_database
 from rft.tasks.sql.luck.copies import Copies
 from rft.tasks.sql.luck.doubts import giveaway, misfit
 from rft.tasks.sql.luck.examiner import Examiner, Finding
 from rft.tasks.sql.luck.support import Support
 from rft.tasks.sql.luck.wording import Wording
-from rft.tasks.sql.mending import Mender
 from rft.tasks.sql.parts.composer import Composer
 from rft.tasks.sql.rows import Comparison, Row, nearness, written_rows
-from rft.tasks.sql.syntax import operands, sorts, statements, text_of, user_of
+from rft.tasks.sql.syntax import sorts, statements
 from rft.tasks.sql.text import is_query
 from rft.tasks.sql.ties import ranking
 
@@ -63,16 +64,11 @@ class Checker:
             # It ends on a few rows, so it may be right, and slow only because the database is large.
             if tree and not self._copies.is_endless(tree):
                 return Grade("unknown", feedback=f"{SANDBOX_LACKS}: {error}.")
-            return Grade("wrong", feedback=f"The query failed: {_reason(error)}.")
+            return Grade("wrong", feedback=error.feedback)
         return self._judge(query, result, acceptable, question)
 
-    def fault(self, query: str) -> str:
-        """Why it does not run. Slowness is no fault."""
-        try:
-            self._database.run(query)
-        except QueryError as error:
-            return "" if isinstance(error, TooSlowError) else _reason(error)
-        return ""
+    def inspect(self, query: str, question: str) -> dict[str, Any]:
+        return vars(Inspector(self._catalog, self._copies, self._wording(question)).inspect(query))
 
     def mends(self, query: str, answer: str, question: str) -> list[str]:
         rows = self._expected(answer)[0].rows
@@ -112,12 +108,7 @@ class Checker:
     def finds_its_values(self, query: str) -> bool:
         """Whether each text that it looks up is stored where it looks."""
         tree = self._catalog.parse(query)
-        return tree is not None and all(
-            text_of(literal) in self._catalog.values(place)
-            for column in tree.find_all(exp.Column)
-            if (place := self._catalog.place(column)) and self._catalog.kind(place) == "text"
-            for literal in operands(user_of(column), exp.Literal)
-        )
+        return tree is not None and not unknown_value(tree, self._catalog)
 
     def _read_answer(self, answer: str) -> list[_Expected]:
         if not is_query(answer):
@@ -180,10 +171,6 @@ class Checker:
         if reference.args.get("distinct") and len(set(got)) < len(got):
             return "The query repeats rows, and the reference query does not."
         return "" if misfit(reference, wording, self._catalog) else misfit(query, wording, self._catalog)
-
-
-def _reason(error: QueryError) -> str:
-    return str(error)[:300].rstrip(".")
 
 
 def _difference(got: list[Row], wanted: list[Row], comparison: Comparison, spelling: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from rft.tasks.sql.rows import Row, cell
 
@@ -13,6 +13,10 @@ ONLY_READING = "only one statement, which reads and changes nothing, is allowed"
 
 class QueryError(Exception):
     """The query is at fault, and not the database. The message finishes "The query failed: "."""
+
+    @property
+    def feedback(self) -> str:
+        return f"The query failed: {str(self)[:300].rstrip('.')}."
 
 
 class TooSlowError(QueryError):
@@ -41,7 +45,11 @@ class Table:
 @dataclass(frozen=True)
 class Result:
     rows: list[Row]
-    reads_table: bool
+    """Spelled for comparing."""
+    values: list[Sequence[object]]
+    """The same rows, as the database gave them."""
+    columns: tuple[str, ...]
+    reads_table: bool = False
 
 
 class Database(Protocol):
@@ -78,12 +86,15 @@ def definitions(database: Database) -> dict[str, list[str]]:
     return {table.spelled: list(map(defined, table.columns)) for table in database.tables.values()}
 
 
-def fetched(cursor: Iterable[Sequence[object]]) -> list[Row]:
+def fetched(cursor: Iterable[Sequence[object]], description: Iterable[Any] | None) -> Result:
+    """`description` is the cursor's, as Python's database API has it."""
     rows: list[Row] = []
+    given = []
     characters = 0
     for values in cursor:
+        given.append(values)
         rows.append(tuple(map(cell, values)))
         characters += sum(len(value or " ") for value in rows[-1])
         if len(rows) > MOST_ROWS or characters > MOST_CHARACTERS:
             raise QueryError(f"it returns more than {MOST_ROWS:,} rows or {MOST_CHARACTERS:,} characters")
-    return rows
+    return Result(rows, given, tuple(column[0] for column in description or ()))

@@ -7,6 +7,7 @@ elsewhere. The server marks all such functions as volatile, so a query may name 
 import contextlib
 import math
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import cast
 
 import psycopg
@@ -99,12 +100,13 @@ class PostgresServer:
             with self._transaction():
                 # Declaring a cursor runs nothing, and fails for all but one query that holds no change.
                 with self._connection.cursor("rft") as probe:
-                    probe.execute(query.encode())
+                    description = probe.execute(query.encode()).description
                 # From a cursor, the server would first write all the rows to its disk.
                 stream = cast(Generator, self._connection.cursor().stream(query.encode()))
                 with contextlib.closing(stream):
-                    rows = fetched(stream)
-                return Result(rows, self._connection.execute(_HAS_READ, [self._oids]).fetchall() == [(True,)])
+                    result = fetched(stream, description)
+                has_read = self._connection.execute(_HAS_READ, [self._oids]).fetchall() == [(True,)]
+                return replace(result, reads_table=has_read)
         except psycopg.errors.QueryCanceled:
             raise TooSlowError(self._seconds) from None
         except psycopg.errors.ReadOnlySqlTransaction:

@@ -5,6 +5,7 @@ import hashlib
 import re
 import sqlite3
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from sqlglot import exp
@@ -20,7 +21,6 @@ from rft.tasks.sql.database import (
     TooSlowError,
     fetched,
 )
-from rft.tasks.sql.rows import Row
 from rft.tasks.sql.syntax import parsed
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
@@ -65,7 +65,7 @@ class GuardedConnection:
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MOST_CHARACTERS)
 
-    def run(self, query: str) -> tuple[list[Row], set[str]]:
+    def run(self, query: str) -> tuple[Result, set[str]]:
         """The rows, and the tables that were read."""
         self._refused, self._read = False, set()
         # Processor time, so that a busy machine does not change a verdict.
@@ -74,7 +74,7 @@ class GuardedConnection:
         self._connection.set_authorizer(self._authorize)
         cursor = self._connection.cursor()
         try:
-            return fetched(cursor.execute(query)), self._read
+            return fetched(cursor.execute(query), cursor.description), self._read
         except MemoryError:
             raise QueryError("it needs too much memory (task.memory_mb)") from None
         except (sqlite3.ProgrammingError, ValueError) as error:
@@ -132,8 +132,9 @@ class SqliteFile:
         return quoted(name)
 
     def run(self, query: str) -> Result:
-        rows, read = self._guarded.run(query)
-        return Result(rows, bool(read & {"sqlite_master", *(name.lower() for name, *_ in self._listed)}))
+        result, read = self._guarded.run(query)
+        tables = {"sqlite_master", *(name.lower() for name, *_ in self._listed)}
+        return replace(result, reads_table=bool(read & tables))
 
     def fingerprint(self) -> str:
         """Of the rows and not of the file, which lacks what is still in the write-ahead log."""

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
-from rft.core.types import Case, Example, Grade
+from rft.core.types import Case, Check, Example, Grade
 from rft.tasks.prompted import TaskSetup, brief, place
 from rft.tasks.sql.database import MOST_ROWS, ONLY_READING, definitions
 from rft.tasks.sql.location import open_database, settled
@@ -28,6 +28,7 @@ _LONGEST_MENDED = 4000
 _TWINS_LOOKED_AT, _TWINS_TRIED = 16, 5
 _EASY_TO_HIT: tuple[list, ...] = ([], [("0",)], [("1",)], [(None,)])
 _GRAMMARS = ("sqlite", "postgres")
+_NOT_READING = Check("failed", f"The query failed: {ONLY_READING}.")
 
 
 @dataclass(kw_only=True)
@@ -43,21 +44,25 @@ class SqlTask(CheckedTask):
             return Grade("wrong", feedback=f"The query is longer than {LONGEST_PROGRAM:,} characters.")
         return self.check(query=query, answer=example.answer, question=whole_question(example))
 
-    def fault(self, example: Example, response: str) -> str:
-        """Why the response cannot be right, whatever the question. Empty if nothing is known."""
+    def inspect(self, example: Example, response: str) -> Check:
         query = find_query(response)
         if query is None or len(query) > LONGEST_PROGRAM:
-            return "It holds no SQL query."
+            return Check("failed", "It holds no SQL query.")
         if holds_command(response.replace(query, "")):
-            return f"The query failed: {ONLY_READING}."
-        if self.has_database:
-            with contextlib.suppress(WorkerError):
-                reason = self.worker.call(action="fault", query=query)
-                return reason and f"The query failed: {reason}."
-        if not (tree := _parsed(query)):
-            return "It is not valid SQL."
-        is_one_query = isinstance(tree, exp.Query | exp.Values) and len(statements(query, _GRAMMARS[0])) == 1
-        return "" if is_one_query and not tree.find(exp.DML) else f"The query failed: {ONLY_READING}."
+            return _NOT_READING
+        if not self.has_database:
+            return _by_its_text(query, "The query was not run, since there is no database.")
+        try:
+            found = self.worker.call(action="inspect", query=query, question=whole_question(example))
+        except WorkerError as error:
+            return _by_its_text(query, f"The query was not run: {error}.")
+        return Check(
+            found["verdict"],
+            found["feedback"],
+            tuple(found["columns"]),
+            None if found["rows"] is None else tuple(map(tuple, found["rows"])),
+            tuple(_with_query(response, query, one) for one in found["mends"]),
+        )
 
     def mends(self, example: Example, response: str) -> list[str]:
         """For a doubted success, they include the queries that it could not beat."""
@@ -189,6 +194,13 @@ def check_answers(examples: Sequence[Example]) -> None:
                 f"{place(example)}: the answer lists {count:,} rows, and a query may return {MOST_ROWS:,}. "
                 "Ask for fewer rows, or leave the question out."
             )
+
+
+def _by_its_text(query: str, why: str) -> Check:
+    if not (tree := _parsed(query)):
+        return Check("failed", "It is not valid SQL.")
+    is_one_query = isinstance(tree, exp.Query | exp.Values) and len(statements(query, _GRAMMARS[0])) == 1
+    return Check("unchecked", why) if is_one_query and not tree.find(exp.DML) else _NOT_READING
 
 
 def _parsed(query: str) -> exp.Expr | None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rft.core.errors import InputError
 from rft.core.generation import Constraint
-from rft.core.types import Example, Grade
+from rft.core.types import Check, Example, Grade
 from rft.tasks.prompted import NOT_COMMITTED, PromptedTask, TaskSetup, brief, place
 from rft.tasks.reading.extraction import ends_in_denial, final_answer, unwrap, without_thinking
 from rft.tasks.reading.final_claim import last_revision, own_turn
@@ -56,6 +56,13 @@ class JsonTask(PromptedTask):
         if self.schema:
             return Constraint("json", json.dumps(_in_written_order(json.loads(self.schema.text))))
         return json_form([_value_in(one.answer) for one in examples], self.keys)
+
+    def inspect(self, example: Example, response: str) -> Check:
+        try:
+            _response_value(response)
+        except ValueError as error:
+            return Check("failed", f"The response is not one JSON value: {error}.")
+        return Check("passed")
 
     def grade(self, example: Example, response: str) -> Grade:
         try:

@@ -1,6 +1,7 @@
 """A user's JSON Schema. The data's answers must satisfy it, and it explains what is wrong with a response."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,16 @@ class Schema:
             return _fault(self._for_responses, response)
         except (referencing.exceptions.Unresolvable, ValueError, ArithmeticError, RecursionError):
             return None
+
+
+def schema_fault(schema: dict[str, Any], value: Any) -> str:
+    """Empty if `value` keeps to the schema, or if that cannot be followed. No reference is fetched."""
+    with suppress(jsonschema.SchemaError, referencing.exceptions.Unresolvable, RecursionError):
+        jsonschema.Draft202012Validator.check_schema(schema)
+        errors = jsonschema.Draft202012Validator(schema, registry=referencing.Registry()).iter_errors(value)
+        if error := jsonschema.exceptions.best_match(errors):
+            return f"It breaks the schema at {error.json_path}: {brief(error.message)}."
+    return ""
 
 
 def _fault(validator: Any, text: str) -> str | None:

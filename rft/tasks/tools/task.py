@@ -15,7 +15,7 @@ from rft.core.tools.calls import Call, calls_or_text, read_calls, tools_of
 from rft.core.tools.grammar import can_be_decoded
 from rft.core.tools.schemas import Schemas, as_declared, as_tools, parameters_by_name
 from rft.core.tools.written_calls import looks_like_call
-from rft.core.types import Example, Grade, Tool
+from rft.core.types import Check, Example, Grade, Tool
 from rft.tasks.custom import task as custom
 from rft.tasks.prompted import NO_ANSWER, PromptedTask, TaskSetup, brief, place
 from rft.tasks.reading.extraction import without_thinking
@@ -33,19 +33,33 @@ class ToolsTask(PromptedTask):
             return as_declared(as_reply(example.answer), self._schemas(example))
         return example.answer
 
-    def grade(self, example: Example, response: str) -> Grade:
+    def inspect(self, example: Example, response: str) -> Check:
+        """Right calls may break a careless schema, so that is only a doubt."""
+        if grade := self._unusable(example, response):
+            return Check("failed", grade.feedback)
+        fault = call_fault(read_calls(response)[1], self._schemas(example))
+        return Check("doubtful", fault) if fault else Check("passed")
+
+    def _unusable(self, example: Example, response: str) -> Grade | None:
         try:
             _, calls = read_calls(response)
         except ValueError as error:
             return Grade("unreadable", feedback=f"A call cannot be read: {brief(str(error))}.")
         if not calls and not without_thinking(response).strip():
             return NO_ANSWER
-        schemas, extracted = self._schemas(example), brief("; ".join(sorted(map(str, calls)))) or "no call"
+        schemas = self._schemas(example)
         if not calls and looks_like_call(without_thinking(response), schemas):
             return Grade("unreadable", feedback="A call cannot be read: it is not in the form asked for.")
         if unknown := [call.name for call in calls if schemas and call.name not in schemas]:
             feedback = f"There is no tool {brief(unknown[0])}. The tools are {brief(', '.join(schemas))}."
-            return Grade("wrong", feedback=feedback, extracted=extracted)
+            return Grade("wrong", feedback=feedback, extracted=_spelled(calls))
+        return None
+
+    def grade(self, example: Example, response: str) -> Grade:
+        if grade := self._unusable(example, response):
+            return grade
+        calls = read_calls(response)[1]
+        schemas, extracted = self._schemas(example), _spelled(calls)
         if self.function:
             return self._by_function(example, response, calls, extracted)
         try:
@@ -92,6 +106,23 @@ class ToolsTask(PromptedTask):
         grade = self.function.check(example=row, response=response, extracted=extracted, calls=listed)
         feedback = grade.feedback or f"The grader's verdict is {grade.verdict}."
         return replace(grade, feedback=feedback, extracted=grade.extracted or extracted)
+
+
+def call_fault(calls: Sequence[Call], schemas: Schemas) -> str:
+    """How the first call that breaks its tool's schema does so."""
+    from rft.tasks.structured.json_schema import schema_fault  # jsonschema is slow to import
+
+    for call in calls if schemas else ():
+        if call.name not in schemas:
+            return f"There is no tool {brief(call.name)}. The tools are {brief(', '.join(schemas))}."
+        given = {name: value for name, value in call.arguments.items() if value is not None}
+        if fault := schema_fault({"additionalProperties": False} | schemas[call.name], given):
+            return fault
+    return ""
+
+
+def _spelled(calls: Sequence[Call]) -> str:
+    return brief("; ".join(sorted(map(str, calls)))) or "no call"
 
 
 def wanted_calls(example: Example, names: Collection[str] = ()) -> list[Wanted]:

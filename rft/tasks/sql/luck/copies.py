@@ -70,7 +70,7 @@ class _Copy:
         self._made: set[str] = set()
 
     def run(self, query: exp.Expr) -> list[Row]:
-        return self._guarded.run(_in_sqlite(query, self._catalog))[0]
+        return self._guarded.run(_in_sqlite(query, self._catalog))[0].rows
 
     def agree(self, one: exp.Expr, other: exp.Expr, comparison: Comparison) -> bool:
         """They may break a tie in different ways, and one may keep all the tied rows."""

@@ -1,0 +1,90 @@
+"""What each task can tell of a response without a reference."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from rft.core.config.task import TaskSettings
+from rft.core.generation import Constraint
+from rft.core.prompts import Prompts
+from rft.core.tools.call_logs import offering
+from rft.core.tools.calls import Call, write_calls
+from rft.core.types import Check, Example
+from rft.tasks.build import build_task
+from rft.tasks.inspection import inspect_response
+
+RIVERS = """CREATE TABLE river (name TEXT, traverse TEXT, length INT, flow REAL);
+INSERT INTO river VALUES ('red', 'texas', 1638, 1.5), ('green', 'utah', 1175, NULL);"""
+
+
+@pytest.fixture(scope="module")
+def sql(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sql") / "rivers.sqlite"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(RIVERS)
+    task = build_task(TaskSettings("sql", database=str(path), timeout=0.2), [], Prompts())
+    yield task
+    task.close()
+
+
+def asked(question="Which rivers are in Texas?", **fields):
+    return Example(id="1", question=question, answer="", **fields)
+
+
+def test_rows_keep_their_types_and_their_columns(sql):
+    check = inspect_response(sql, asked(), "SELECT name AS river, length, flow FROM river")
+    assert check == Check(
+        "passed", "", ("river", "length", "flow"), (("red", 1638, 1.5), ("green", 1175, None))
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "verdict", "words", "mend"),
+    [
+        ("SELECT name FROM river WHERE state = 'Texas'", "failed", "no such column", "traverse = 'texas'"),
+        ("SELECT name FROM river WHERE name = 'Texas'", "empty", "river.name holds no", "traverse = 'texas'"),
+        ("SELECT COUNT(*) FROM river WHERE traverse = 'Texas'", "empty", "misspells", "traverse = 'texas'"),
+        ("SELECT name FROM river WHERE length > 9000", "empty", "finds nothing", None),
+        ("SELECT COUNT(*) FROM river WHERE length > 9000", "passed", "", None),
+        ("SELECT name FROM river WHERE traverse = 'utah'", "doubtful", "names 'texas'", None),
+        ("SELECT 'sunny'", "doubtful", "nothing from a table", None),
+        ('SELECT "depth" FROM river', "doubtful", "nothing from a table", None),
+        ("WITH n AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT COUNT(*) FROM n", "failed", "seconds", None),
+    ],
+)
+def test_a_query_is_run_and_mended(sql, query, verdict, words, mend):
+    check = inspect_response(sql, asked(), query)
+    assert check.verdict == verdict and words in check.feedback
+    assert [mend in one for one in check.mends] == [True] * bool(mend)
+
+
+@pytest.mark.parametrize(
+    "shown", ["assert double(2) == 4", 'def double(n):\n    """\n    >>> double(2)\n    4\n    """']
+)
+def test_code_is_tried_on_its_questions_examples_and_never_on_the_tests(make_task, shown):
+    row = {"question": f"Double a number.\n{shown}", "answer": "assert double(3) == 6"}
+    task, (example,) = make_task("python", row)
+    checks = [inspect_response(task, example, f"def double(n):\n    return {one}") for one in ("n * n", "n")]
+    assert [one.verdict for one in checks] == ["passed", "doubtful"] and "double(2)" in checks[1].feedback
+
+
+def test_calls_keep_to_their_tools():
+    task = build_task(TaskSettings("tools"), [], Prompts(), grades=False)
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    example = asked(
+        context=tuple(offering([{"type": "function", "function": {"name": "f", "parameters": schema}}]))
+    )
+    calls = [Call("f", {"n": 1}), Call("f", {"n": "one"}), Call("g", {})]
+    verdicts = [inspect_response(task, example, write_calls([one])).verdict for one in calls]
+    assert verdicts == ["passed", "doubtful", "failed"]
+
+
+def test_labels_and_json_keep_to_their_form(make_task):
+    task, examples = make_task("labels", "card", "loan")
+    texts, form = ("loan", "<answer>Card</answer>", "weather"), task.form(examples)
+    assert [inspect_response(task, asked(), one, form).passed for one in texts] == [True, True, False]
+    task, _ = make_task("json", '{"n": 1}')
+    texts, form = ('{"n": 2}', "{}", "{"), Constraint("json", '{"required": ["n"]}')
+    verdicts = [inspect_response(task, asked(), one, form).verdict for one in texts]
+    assert verdicts == ["passed", "doubtful", "failed"]
