@@ -48,6 +48,15 @@ class Parts:
         """What shows, without any reference, that it is no use as practice."""
         return ""
 
+    def drills(
+        self, count: int, seed: int, like: Sequence[str] = (), held_back: bool = False
+    ) -> list[tuple[str, str]]:
+        """Up to `count` questions with their responses, made without a model and true by construction.
+
+        Most resemble the responses in `like`. Those `held_back` are in wordings that the others never have.
+        """
+        return []
+
     def alike(self, piece: Piece, rng: random.Random) -> Piece | None:
         """One of its kind that no solved problem need have."""
         return None

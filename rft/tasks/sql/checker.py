@@ -21,6 +21,7 @@ from rft.tasks.sql.luck.examiner import Examiner, Finding
 from rft.tasks.sql.luck.support import Support
 from rft.tasks.sql.luck.wording import Wording
 from rft.tasks.sql.parts.composer import Composer
+from rft.tasks.sql.parts.drills import Driller
 from rft.tasks.sql.rows import Comparison, Row, nearness, written_rows
 from rft.tasks.sql.syntax import sorts, statements
 from rft.tasks.sql.text import is_query
@@ -48,6 +49,7 @@ class Checker:
         self._comparison = Comparison(**comparison)
         self._catalog = Catalog(self._database)
         self._copies, self._support = Copies(self._catalog, seconds), Support(self._catalog)
+        self.drills = Driller(self._catalog).some
         self._expected = functools.lru_cache(maxsize=16)(self._read_answer)
         self._wording = functools.lru_cache(maxsize=16)(Wording)
 

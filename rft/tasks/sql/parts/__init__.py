@@ -17,6 +17,7 @@ from rft.tasks.sql.text import find_query
 from rft.tasks.workers.worker import Worker, WorkerError
 
 _LONGEST = 4000
+_DRAWS_A_DRILL, _SPARE_DRAWS = 4, 300
 
 
 class QueryParts(Parts):
@@ -39,6 +40,26 @@ class QueryParts(Parts):
     def flaw(self, response: str) -> str:
         found = self._ask("flaw", response)
         return "does_not_run" if found is None else found
+
+    def drills(
+        self, count: int, seed: int, like: Sequence[str] = (), held_back: bool = False
+    ) -> list[tuple[str, str]]:
+        queries = [one for one in map(find_query, like) if one and len(one) <= _LONGEST]
+        found: dict[str, str] = {}
+        start = 0
+        # A small database has only so many.
+        while len(found) < count and start < _DRAWS_A_DRILL * count + _SPARE_DRAWS:
+            try:
+                stop = start + count - len(found)
+                made = self._worker.call(
+                    action="drills", start=start, stop=stop, seed=seed, like=queries, held_back=held_back
+                )
+            except WorkerError:
+                break
+            for question, query in filter(None, made):
+                found.setdefault(question, query)
+            start += len(made) or count
+        return list(found.items())
 
     def alike(self, piece: Piece, rng: random.Random) -> Piece | None:
         found = self._call("alike", piece=asdict(piece), draw=rng.random())
