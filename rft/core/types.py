@@ -76,11 +76,24 @@ class Example:
     """Where the row came from, such as `train.csv:12`."""
     columns: dict[str, Any] = field(default_factory=dict)
     """The whole row, kept only for a custom grader."""
+    evidence: str = ""
+    """What the row says that its question's words mean. The question begins with it."""
 
     @property
     def source_keys(self) -> tuple[str, ...]:
         """What a lesson from this problem is stamped with, and so withheld from."""
         return (self.id,) if self.group is None else (self.id, f"group:{self.group}")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What the user says that a word means."""
+
+    term: str
+    """Empty for a remark that defines nothing."""
+    text: str
+    """The rest in the user's words, with code in backticks or fences."""
+    line: int
 
 
 def shown_images(example: Example) -> list[str]:

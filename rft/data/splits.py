@@ -11,7 +11,7 @@ from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
-from rft.core.types import Example
+from rft.core.types import Definition, Example
 from rft.data.generated.builtins import BUILTINS
 from rft.data.parsing.repeats import (
     drop_overlap,
@@ -42,6 +42,8 @@ class Splits:
     """Everything that the user should hear about the data, in sentences; those on single rows come last."""
     earlier: list[Example] = field(default_factory=list)
     """What the runs that this one builds on were trained on."""
+    definitions: list[Definition] = field(default_factory=list)
+    """Those of `task.notes`."""
 
 
 def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Splits:

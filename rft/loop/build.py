@@ -8,6 +8,7 @@ from rft.core.config.schema import Config
 from rft.core.generation import Probed
 from rft.core.progress import Progress, noise_to
 from rft.core.terminal import first_notes
+from rft.data.notes import read_page
 from rft.data.splits import Splits, load_splits
 from rft.loop.agreement import agreement
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
@@ -144,6 +145,12 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
     with ExitStack() as on_error:
         on_error.enter_context(problems)
         problems.shortcuts.try_loading()
+        if config.task.notes:
+            definitions, said = read_page(config.task.notes)
+            notes = [*said, *problems.splits.notes]
+            problems = replace(
+                problems, splits=replace(problems.splits, definitions=definitions, notes=notes)
+            )
         if config.from_run:
             problems = replace(problems, splits=with_edits(problems, RunFolder(config.from_run)))
         for source, origins in (

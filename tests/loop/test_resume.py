@@ -190,6 +190,18 @@ def test_a_different_experiment_is_refused(scripted_run, tmp_path, change, named
     assert (tmp_path / "run" / "config.yaml").read_text() == before
 
 
+def test_a_run_keeps_its_notes_and_refuses_others(scripted_run, tmp_path):
+    (page := tmp_path / "words.md").write_text("late: slow")
+    scripted_run(**SMALL, rounds=1, task__notes=page)
+    page.write_text("late: very slow")
+    for notes in (page, None):
+        with pytest.raises(InputError, match=r"task\.notes: its content differs"):
+            scripted_run(**SMALL, rounds=1, task__notes=notes)
+    page.unlink()
+    assert main(["resume", str(tmp_path / "run")]) == 0
+    assert [(one.term, one.text) for one in RunFolder(tmp_path / "run").definitions] == [("late", "slow")]
+
+
 @pytest.mark.from_base_model
 def test_the_keys_that_an_out_of_memory_message_names_may_change(scripted_run):
     scripted_run(**SMALL, rounds=1)

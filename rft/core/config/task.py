@@ -30,6 +30,8 @@ class CommonKeys:
     """Text to use instead of the task's own instruction; an empty one means no system turn."""
     instruction_file: str | None = None
     """A file whose text is used instead of the task's own instruction."""
+    notes: str | None = None
+    """A page of your own definitions, as text or Markdown. Each becomes a lesson."""
     reasoning: bool | None = None
     """Whether responses work their way to the answer; by default only for math."""
     repair: str | None = None

@@ -10,7 +10,7 @@ from rft.core.errors import InputError
 from rft.core.identity import fold
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example, Message, images_of, shown_images
-from rft.data.files.names import plain_name
+from rft.data.files.names import DEFINITIONS, plain_name
 from rft.data.files.rows import Row, Table, left_out
 from rft.data.parsing.answers import part_answer, working
 from rft.data.parsing.cells import UnusableRowError, cell_list, cell_text, lookup, structured
@@ -72,6 +72,7 @@ def example_from_row(
     answer, solution, aliases = _answer(given, columns.answer or "", needs)
     if needs.shows_options and answer in (labels := option_labels(listed)[: len(ascii_uppercase)]):
         answer = ascii_uppercase[labels.index(answer)]
+    terms = (column for column in columns.question if plain_name(column) in DEFINITIONS)
     return Example(
         id=identity(turns, options),
         question=asked["content"],
@@ -84,6 +85,7 @@ def example_from_row(
         group=fold(cell_text(value(columns.group))) or None,
         attempts=tuple(text for column in columns.attempts for text in _attempts(value(column))),
         origin=row.origin,
+        evidence="\n".join(filter(None, (cell_text(value(column)) for column in terms))),
         columns=as_json(row.values) if needs.whole_rows else {},
     )
 

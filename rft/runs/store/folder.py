@@ -15,6 +15,7 @@ from rft.core.errors import InputError
 from rft.core.results import Exploration, PracticeMade, RoundResult, RunSummary
 from rft.core.types import (
     Attempt,
+    Definition,
     Demonstration,
     Example,
     Lesson,
@@ -140,6 +141,7 @@ class RunFolder(WorkFolder):
         self.data_notes = self.path / "data" / "notes.txt"
         self.images = ImageFolder(self.path, self.path / "data" / "images")
         self.given = RecordStream(self.path / "data" / "warmup.jsonl", Demonstration)
+        self.definitions = RecordStream(self.path / "data" / "definitions.jsonl", Definition)
         self.earlier_pairs = RecordStream(self.path / "previous" / "pairs.jsonl", PreferencePair, self.images)
         self.earlier_given = RecordStream(self.path / "previous" / "warmup.jsonl", Demonstration)
         self.earlier_answers = RecordStream(

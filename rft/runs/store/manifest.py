@@ -48,7 +48,7 @@ _FREE_KEYS = (
 )
 # The data's files are judged by their content.
 _PLACES = (
-    "run_dir",
+    *("run_dir", "task.notes"),
     *(f"data.{key}" for key in (*SPLITS, "worked", "feedback", "image_root", "eval_image_root")),
 )
 # Of those that every release has written.
@@ -69,7 +69,8 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
     if run.has_begun():
         stored = _stored(run)
         manifest = stored.manifest(worded=True)
-        before = manifest["fingerprints"] | {"the model's revision": manifest["model_revision"]}
+        before = {"task.notes": digest([])} | manifest["fingerprints"]
+        before |= {"the model's revision": manifest["model_revision"]}
         changes = changed_settings(to_config(stored_values(run)), config)
         if not changes and not config.task.edited:
             _refuse_changed_grader(run, stored.grader(config.task, sorted(grader.values())), grader)
@@ -117,6 +118,8 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
             run.split(name).write(getattr(splits, name))
         if splits.earlier:
             run.split("earlier").write(splits.earlier)
+        if splits.definitions:
+            run.definitions.write(splits.definitions)
         run.write_notes(notes)
     config = replace(config, task=replace(config.task, edited=False))
     write_lines(run.config, [yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)])
@@ -201,7 +204,9 @@ def _typed_values(run: RunFolder) -> dict[str, Any]:
 
 def stored_splits(run: RunFolder) -> Splits:
     train, validation, held_out, earlier = (list(run.split(name)) for name in (*SPLITS, "earlier"))
-    return Splits(train=train, validation=validation, eval=held_out, earlier=earlier)
+    return Splits(
+        train=train, validation=validation, eval=held_out, earlier=earlier, definitions=list(run.definitions)
+    )
 
 
 def read_manifest(run: RunFolder, *, worded: bool = False) -> dict[str, Any]:
@@ -251,7 +256,8 @@ def rewriting(run: RunFolder, paths: Iterable[Path]) -> Iterator[None]:
 
 
 def _data_fingerprints(splits: Splits) -> dict[str, str]:
-    return {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
+    found = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
+    return found | {"task.notes": digest([(one.term, one.text) for one in splits.definitions])}
 
 
 def _fingerprint(examples: list[Example]) -> str:

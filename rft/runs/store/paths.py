@@ -11,7 +11,7 @@ FUNCTION_KEYS = ("task.function", "task.repair", "task.reuse")
 _PATH_KEYS = (
     *FUNCTION_KEYS,
     *("model.name", "reflector.name", "prompts", "from_run", "diagnose.run", "evaluation.sets."),
-    *("memory.bank", "warmup.file", "dpo.accelerate_config", "backend.cache"),
+    *("task.notes", "memory.bank", "warmup.file", "dpo.accelerate_config", "backend.cache"),
     *(f"task.{key}" for key in ("instruction_file", "schema", "database", "tools", "rubric", "verdicts")),
     *(f"data.{key}" for key in ("train", "validation", "eval", "worked", "feedback")),
     *("data.image_root", "data.eval_image_root"),
