@@ -32,6 +32,8 @@ class Request:
     seed: int = 0
     constraint: Constraint | None = None
     """A server that is not vLLM ignores it."""
+    scored: bool = False
+    """Whether completions come with their likelihood. A server that is not vLLM gives none."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Completion:
     prompt_tokens: int = 0
     reported_tokens: int = 0
     """The length that a server gave in place of `token_ids`, hidden reasoning included."""
+    log_likelihood: float | None = None
+    """In nats, before any constraint or temperature."""
 
     @property
     def tokens(self) -> int:

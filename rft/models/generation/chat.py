@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jinja2
 
@@ -164,7 +164,11 @@ class ChatFormat:
         ]
 
     def completion(
-        self, token_ids: Sequence[int], prompt_tokens: int = 0, tools: Sequence[Tool] = ()
+        self,
+        token_ids: Sequence[int],
+        prompt_tokens: int = 0,
+        tools: Sequence[Tool] = (),
+        log_likelihood: float | None = None,
     ) -> Completion:
         stopped = bool(token_ids) and token_ids[-1] in self.stops(tools)
         hidden = self._control_ids - self._call_ids if tools else self._control_ids
@@ -173,7 +177,8 @@ class ChatFormat:
         text = f"{THINK}\n" * self._opens_thinking + self._marks.to_tags(self._decode(body))
         if tools and stopped:
             text = self.calling.read(self._decode(token_ids), list(tools)) or text
-        return Completion(text, "stop" if stopped else "length", tuple(token_ids), prompt_tokens)
+        finish: Literal["stop", "length"] = "stop" if stopped else "length"
+        return Completion(text, finish, tuple(token_ids), prompt_tokens, log_likelihood=log_likelihood)
 
     def has_control_tokens(self, answer_ids: Sequence[int], tools: Sequence[Tool] = ()) -> bool:
         return bool(self._control_ids.intersection(answer_ids[:-1]) - (self._call_ids if tools else set()))

@@ -60,6 +60,7 @@ class FakeVllm:
                 "index": i,
                 "token_ids": None if self.fault == "no tokens" else [50 + i, 2],
                 "finish_reason": finish,
+                "logprobs": {"token_logprobs": [-1.0 - i, -0.5]} if body.get("logprobs") else None,
             }
             for i in range(body["n"])
         ]

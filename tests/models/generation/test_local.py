@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rft import InputError
 from rft.core.config.model import BackendSettings, ModelSettings
-from rft.core.generation import Request
+from rft.core.generation import Constraint, Request
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.local.picking import Sample, pick_tokens
 from rft.models.generation.local.policy import TransformersPolicy
@@ -157,6 +158,20 @@ def test_bfloat16_layers_that_are_laid_out_once_answer_alike(tiny_model):
         if isinstance(model.lm_head, torch.nn.Linear):
             pytest.skip("this processor has no fast bfloat16")
         torch.testing.assert_close(model(tokens).logits, expected, atol=0.1, rtol=0.02)
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_a_sample_has_the_likelihood_of_its_tokens_before_the_constraint(tiny_model, shares):
+    (policy, chat), (request,) = make_policy(tiny_model(), share_prefixes=shares), make_requests(1)
+    form = Constraint("regex", "[abc ]{1,9}")
+    request = replace(request, n=3, temperature=1.5, constraint=form, scored=True)
+    model, prompt = AutoModelForCausalLM.from_pretrained(tiny_model()), chat.encode_prompt(request.messages)
+    for one in dict(policy.generate([request]))[0]:
+        tokens, labels = (
+            torch.tensor([[*start, *one.token_ids]]) for start in (prompt, [-100] * len(prompt))
+        )
+        loss = model(tokens, labels=labels).loss.item()
+        assert one.log_likelihood == pytest.approx(-loss * one.tokens, rel=1e-3)
 
 
 def test_a_responses_likelihood_is_that_of_its_tokens(tiny_model):

@@ -3,6 +3,7 @@
 import functools
 import shutil
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,11 @@ def test_a_server_that_will_not_do_is_found_out_before_sampling(connect, fake, c
 def test_the_model_is_known_in_another_place_and_needs_no_lora_to_sample(connect, tiny_model, root):
     policy, _ = connect(root=root.format(Path(tiny_model("llama")).name), fault="no lora", lora_rank=None)
     assert list(policy.generate([REQUEST]))
+
+
+def test_a_scored_request_gets_its_likelihoods(connect):
+    done = dict(connect()[0].generate([REQUEST, replace(REQUEST, scored=True)]))
+    assert [one.log_likelihood for one in (*done[0], *done[1])] == [None, None, -1.5, -2.5]
 
 
 def test_a_wrong_address_is_named(connect):

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
@@ -22,6 +23,13 @@ class Sample:
     on_token: Callable[[], None] = lambda: None
     matcher: Any = None
     """Knows which tokens the request's constraint allows next."""
+    log_likelihoods: list[float] = field(default_factory=list)
+    """Of each token, if the request is scored."""
+
+    @property
+    def log_likelihood(self) -> float | None:
+        # Plain `generate` goes on picking for a sample that has ended.
+        return sum(self.log_likelihoods[: len(self.tokens)]) if self.request.scored else None
 
     def add(self, token: int) -> None:
         self.tokens.append(token)
@@ -52,14 +60,20 @@ class Job:
 def pick_tokens(logits: torch.Tensor, rows: Sequence[Sequence[Sample]]) -> list[list[int]]:
     """A token for each sample of each row of `logits`. The samples of a row belong to one request."""
     requests = [samples[0].request for samples in rows]
-    logits = mask(logits, [samples[0].matcher for samples in rows])
+    allowed = mask(logits, [samples[0].matcher for samples in rows])
     greedy = [request.temperature == 0 for request in requests]
-    best = logits.argmax(-1).tolist() if any(greedy) else []
-    drawn = [] if all(greedy) else _draw(logits, requests, rows)
-    return [
+    best = allowed.argmax(-1).tolist() if any(greedy) else []
+    drawn = [] if all(greedy) else _draw(allowed, requests, rows)
+    picks = [
         [best[row]] * len(samples) if greedy[row] else drawn[row][: len(samples)]
         for row, samples in enumerate(rows)
     ]
+    if any(request.scored for request in requests):
+        places = [row for row, samples in enumerate(rows) for _ in samples]
+        scores = logits.float().log_softmax(-1)[places, [*chain(*picks)]].tolist()
+        for sample, score in zip(chain(*rows), scores, strict=True):
+            sample.log_likelihoods.append(score)
+    return picks
 
 
 def _draw(logits: torch.Tensor, requests: list[Request], rows: Sequence[Sequence[Sample]]) -> list[list[int]]:

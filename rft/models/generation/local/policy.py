@@ -104,7 +104,10 @@ class TransformersPolicy:
                 tools = tools_of(job.request.messages)
                 yield (
                     job.index,
-                    [self.chat.completion(one.tokens, len(job.prompt), tools) for one in job.samples],
+                    [
+                        self.chat.completion(one.tokens, len(job.prompt), tools, one.log_likelihood)
+                        for one in job.samples
+                    ],
                 )
 
     def log_likelihood(self, messages: list[Message], response: str) -> float | None:

@@ -10,6 +10,7 @@ import math
 import re
 import secrets
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,16 +87,13 @@ class VllmClient:
         sampled = in_parallel(
             lambda i: self._sample(served, requests[i], prompts[i]), order, self.concurrency
         )
-        for index, answers in sampled:
-            tools = tools_of(requests[index].messages)
-            completions = [self.chat.completion(tokens, len(prompts[index]), tools) for tokens in answers]
+        for index, completions in sampled:
             yield index, completions or [_OVERFLOW] * requests[index].n
 
     def stream(self, served: str, request: Request, write: Callable[[str], None]) -> Completion:
         pieces, prompt = Pieces(self.chat, write, request), self._encode(request)
         answers = self._sample(served, replace(request, n=1), prompt, pieces.update)
-        tools = tools_of(request.messages)
-        completion = self.chat.completion(answers[0], len(prompt), tools) if answers else _OVERFLOW
+        completion = answers[0] if answers else _OVERFLOW
         pieces.finish(completion)
         return completion
 
@@ -166,7 +164,7 @@ class VllmClient:
         request: Request,
         prompt: list[int],
         on_tokens: Callable[[list[int]], None] | None = None,
-    ) -> list[list[int]]:
+    ) -> list[Completion]:
         """No answers if the prompt leaves no room."""
         room = self.context_length - len(prompt)
         if room <= 0:
@@ -189,6 +187,8 @@ class VllmClient:
             "return_token_ids": True,
             "stream": on_tokens is not None,
         }
+        if request.scored:
+            body["logprobs"] = True if images_of(request.messages) else 1
         if form := structured_outputs(request, self.chat):
             body["structured_outputs"] = form
         if images_of(request.messages):
@@ -196,9 +196,11 @@ class VllmClient:
         else:
             replies = self.connection.replies("completions", body | {"prompt": prompt})
         answers: dict[int, list[int]] = {}
+        scores: defaultdict[int, list[float]] = defaultdict(list)
         finished = 0
         for choice in (choice for reply in replies for choice in reply["choices"]):
             answers.setdefault(choice["index"], []).extend(choice.get("token_ids") or ())
+            scores[choice["index"]] += _log_likelihoods(choice.get("logprobs") or {})
             finished += choice.get("finish_reason") in ("stop", "length")
             if on_tokens:
                 on_tokens(answers[choice["index"]])
@@ -208,7 +210,11 @@ class VllmClient:
             raise InputError(
                 f"{self.connection.who} returns no token ids. The policy needs vLLM 0.32 or later."
             )
-        return [answers[index] for index in sorted(answers)] * copies
+        tools = tools_of(request.messages)
+        return [
+            self.chat.completion(answers[index], len(prompt), tools, sum(own) if own else None)
+            for index, own in sorted(scores.items())
+        ] * copies
 
     def _with_images(self, request: Request, prompt: list[int], body: dict[str, Any]) -> Iterator[Any]:
         chat, who = self.chat, self.connection.who
@@ -269,6 +275,11 @@ class ServedPolicy(ABC):
     @abstractmethod
     def ready(self) -> contextlib.AbstractContextManager[tuple[VllmClient, str]]:
         """With the name under which the server knows the checkpoint in use."""
+
+
+def _log_likelihoods(logprobs: dict[str, Any]) -> list[float]:
+    """As the completions route has them, or the chat route."""
+    return logprobs.get("token_logprobs") or [one["logprob"] for one in logprobs.get("content") or ()]
 
 
 def lora_arguments(rank: int) -> list[str]:
