@@ -64,7 +64,8 @@ def test_every_query_returns_something_and_its_question_gives_its_constants(path
     assert len(dict(drills)) == 600
     for question, query in drills:
         assert connection.execute(query).fetchall()
-        for literal in parse_one(re.sub(r" LIMIT 1$|'%Y', ", "", query), "sqlite").find_all(exp.Literal):
+        plain = re.sub(r" LIMIT 1$", "", query.replace("STRFTIME('%Y', ", "("))
+        for literal in parse_one(plain, "sqlite").find_all(exp.Literal):
             assert literal.name.strip("%") in question
         assert not re.search(r"[<>|\[\]_]|  ", question)
     connection.close()

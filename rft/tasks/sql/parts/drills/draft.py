@@ -27,6 +27,8 @@ Item = TypeVar("Item")
 
 _HELD_BACK_ONE_IN, _WORDING_TRIES, _FAVOUR = 8, 80, 8
 _ASKS = re.compile(r"(^|[,.?] )(what|which|how|can|could)\b[^.?]*$")
+# In "cities of countries in Asia with the largest area", the area could be the country's.
+_GOES_ON = re.compile(r"{rows?} (with|having|that|which|by|ranked|in terms)\b")
 _ADJECTIVES = re.compile(r"(\w+ )?(status|type|category|colou?r|genre|priority|tier)")
 
 
@@ -45,6 +47,7 @@ class Test(NamedTuple):
     after_noun: str
     as_verb: str = ""
     before_noun: str = ""
+    is_of_parent: bool = False
 
 
 class Draft:
@@ -103,10 +106,12 @@ class Draft:
             frame = expanded(self._rng.choice(lines), self._rules, self._rng)
             if "{are}" in frame and not (tests and tests[-1].as_verb):
                 continue
+            if tests and tests[-1].is_of_parent and _GOES_ON.search(frame):
+                continue
             frame += "?" if _ASKS.search(frame) else "."
             can_trail = tests and not tests[0].before_noun and not re.search("{(are|it|parents)}", frame)
             if can_trail and self._rng.random() < 0.06:
-                frame += expanded(" <only> {only}.", RULES, self._rng).join((" ", ""))
+                frame += " " + expanded("<only> {only}.", RULES, self._rng)
             words = " ".join(re.findall(r"\w+", re.sub(r"{.*?}", "_", frame)))
             if (zlib.crc32(words.encode()) % _HELD_BACK_ONE_IN == 0) == held_back:
                 return frame
@@ -225,18 +230,11 @@ class Draft:
         said = [expanded(one, rules, rng).format(f=field, v=values[0], u=values[1]) for one in grammars]
         if is_own:
             return Test(sql, said[0], "" if said[2] else said[1], said[2])
-        whom = rng.choice(
-            [plural(subject.noun), f"{'an' if subject.noun[0] in 'aeio' else 'a'} {subject.noun}"]
-        )
+        whose = f"{plural(subject.noun)} {said[0]}"
         if kind.role == "name":
-            whom, said[0] = rng.choice(
-                [(f"the {subject.noun}", values[0]), (subject.noun, values[0]), (whom, said[0])]
-            )
-        return Test(
-            sql,
-            f"{rng.choice(['of', 'for', 'from', 'belonging to'])} {whom} {said[0]}",
-            f"belong to {whom} {said[0]}",
-        )
+            whose = rng.choice([f"the {subject.noun} {said[0]}", f"{subject.noun} {values[0]}"])
+        linking = rng.choice(["of", "for", "from", "belonging to"])
+        return Test(sql, f"{linking} {whose}", f"belong to {whose}", is_of_parent=True)
 
     def _value(self, field: Field, is_of_the_row: bool = False) -> str:
         """Two filters take theirs from one row, so that some row passes both."""

@@ -32,8 +32,8 @@ RULES = {
     "AVG": "average|average|average|mean|mean|avg",
     "MAX": "highest|highest|maximum|maximum|largest|greatest|biggest|max",
     "MIN": "lowest|lowest|minimum|minimum|smallest|least|min",
-    "MAX time": "latest|most recent|last|newest",
-    "MIN time": "earliest|earliest|first|oldest",
+    "MAX time": "latest|latest|most recent|newest",
+    "MIN time": "earliest|earliest|oldest",
     "DESC": "in descending order|descending|from (highest to lowest|high to low|largest to smallest)"
     "|, (highest|largest|biggest) first|in decreasing order",
     "ASC": "|in ascending order|ascending|from (lowest to highest|low to high|smallest to largest)"
@@ -136,7 +136,7 @@ SHAPES = [
     Shape(1.5, "SELECT {n} @ ORDER BY {o} {D} LIMIT {k}", """(which|what) {k} {rows} have the <X> {o}
         (<are>|name the) ({k} {rows} with the <X> {o}|<top> {k} {rows} by {o})"""),
     Shape(3, "SELECT {a} @ ORDER BY {o} {D} LIMIT {k}", """<are> {a:s} of the {k} {rows} with the <X> ({o}|{o:s})
-        <are> ({a}|{a:s}) of the <top> {k} {rows} (by|ranked by|in terms of) {o}
+        (<is> {a}|<are> {a:s}) of the <top> {k} {rows} (by|ranked by|in terms of) {o}
         <for> <are> {a:s} of the {k} with the <X> {o}
         which {k} {rows} have the <X> {o}? <show> their {a:s}"""),
     Shape(1, "SELECT {a}, {o} @ ORDER BY {o} {D} LIMIT {k}",
@@ -192,7 +192,8 @@ SHAPES = [
 
 # What an aggregate's verb says, and the words that go with a direction.
 VERBS = {
-    "SUM": "(add up|sum|sum up|total up) the ({m}|{m:s}) <of>|how much {m} do <some> have (in total|altogether)",
+    "SUM": "(add up|sum|sum up|total up) the ({m}|{m:s}) <of>|what do the {m:s} of <some> (add up to|come to)"
+        "|(in total|altogether), what is the {m} of <some>",
     "AVG": "average the ({m}|{m:s}) <of>|on average, what is the {m} of <some>|what {m} do <some> have on average",
     "MAX": "how high does the {m} of <some> (go|get)|<is> <MAX> {m} [recorded] (of|for|among) any of the {rows}",
     "MIN": "how low does the {m} of <some> (go|get)|<is> <MIN> {m} [recorded] (of|for|among) any of the {rows}",
