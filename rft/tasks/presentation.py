@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.tools.calls import steps_of, tools_of
 from rft.core.types import Case, Example, Lesson, Message, Tool, user_turn
-from rft.tasks.protocol import HasTools, Task
+from rft.tasks.protocol import HasTools, Prefaced, Task
 
 LEVERS = ("background", "k", "per_answer", "written", "form")
 """The `memory.*` keys that set a presentation."""
@@ -49,7 +49,7 @@ class PromptBuilder:
     prompts: Prompts
 
     def bare(self, example: Example) -> list[Message]:
-        return self._chat(example, self.task.ask(example))
+        return self._chat(example, self._question(example))
 
     def with_cases(self, example: Example, cases: Sequence[Case], shown: Presentation) -> list[Message]:
         """`cases` come best first. The best is put last, since a model leans on what is nearest."""
@@ -69,14 +69,20 @@ class PromptBuilder:
             if advice or not as_turn:
                 worked = bool(case.response) and not as_turn
                 notes.append({"case": case if worked else None, "advice": advice})
-        question = self.task.ask(example)
+        question = self._question(example, cases)
         if notes:
             question = self.prompts.render(LESSONS_TEMPLATE, notes=notes, question=question)
         return self._chat(example, question, turns)
 
     def with_reflection(self, example: Example, masked: str) -> list[Message]:
-        question = self.prompts.render("retry_reflection", reflection=masked, question=self.task.ask(example))
+        question = self.prompts.render(
+            "retry_reflection", reflection=masked, question=self._question(example)
+        )
         return self._chat(example, question)
+
+    def _question(self, example: Example, cases: Sequence[Case] = ()) -> str:
+        preface = self.task.preface(example, cases) if isinstance(self.task, Prefaced) else ""
+        return f"{preface}\n\n{self.task.ask(example)}" if preface else self.task.ask(example)
 
     def _chat(self, example: Example, question: str, turns: Sequence[Message] = ()) -> list[Message]:
         system = [

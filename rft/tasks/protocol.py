@@ -1,7 +1,7 @@
 """What the loop needs from a task."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from rft.core.generation import Constraint
 from rft.core.types import Case, Check, Example, Grade, Tool
@@ -59,6 +59,20 @@ class HasTools(Protocol):
 
 
 @runtime_checkable
+class Prefaced(Protocol):
+    """A task that puts before each question what that one needs. It is no part of a problem or a case."""
+
+    def preface(self, example: Example, cases: Sequence[Case]) -> str:
+        """`cases` are those in the same prompt."""
+
+    def sources(self) -> dict[str, Any] | None:
+        """What prefaces are made from, as JSON, for a run to keep."""
+
+    def restore(self, sources: dict[str, Any] | None) -> None:
+        """Ask as the run did that kept these. With None it had no prefaces."""
+
+
+@runtime_checkable
 class Parallel(Protocol):
     """A task that grades many responses faster together."""
 
@@ -104,6 +118,15 @@ class Closable(Protocol):
 
     def close(self) -> None:
         """Stop the worker. Grading again starts a new one."""
+
+
+def preface_sources(task: Task) -> dict[str, Any] | None:
+    return task.sources() if isinstance(task, Prefaced) else None
+
+
+def restore_prefaces(task: Task, sources: dict[str, Any] | None) -> None:
+    if isinstance(task, Prefaced):
+        task.restore(sources)
 
 
 def close_task(task: Task) -> None:

@@ -1,6 +1,7 @@
 """All that a run's answers depend on beside the weights and the memory, with no data and no grader in it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from rft.core.generation import Constraint, Decoding
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.results import RunSummary
 from rft.core.types import Example, Tool
+from rft.data.generated.builtins import DATABASES
 from rft.data.splits import Splits
 from rft.runs.config.checks import to_config
 from rft.runs.planning.limits import TokenLimits
@@ -20,11 +22,13 @@ from rft.runs.store.damage import refuse_damage
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.inventory import Parts
 from rft.runs.store.manifest import read_manifest, stored_plan, stored_values
+from rft.runs.store.trust import refuse_strange_code
 from rft.tasks.build import build_task
 from rft.tasks.kinds import is_reasoning, settled_name
 from rft.tasks.presentation import Presentation
 from rft.tasks.prompted import reword, users_instruction
-from rft.tasks.protocol import HasTools, Task
+from rft.tasks.protocol import HasTools, Task, restore_prefaces
+from rft.tasks.sql.location import settled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +40,10 @@ class AnswerSettings:
     instruction: str
     users_instruction: str | None = None
     """The part of it that the user wrote."""
+    prefaces: dict[str, Any] | None = None
+    """What the task makes each question's preface from."""
+    database: str | None = None
+    """Where the values are that a question may name. An export has none."""
     system: tuple[str, ...] = ()
     """The system turns that every row of the data has. In a prompt they follow the instruction."""
     reasoning: bool
@@ -63,6 +71,8 @@ class AnswerSettings:
             task=settled_name(config.task.name),
             instruction=manifest["instruction"],
             users_instruction=manifest["users_instruction"],
+            prefaces=manifest.get("prefaces"),
+            database=_trusted_database(run, config),
             system=tuple(manifest["system"]),
             reasoning=is_reasoning(config.task),
             prompts={LESSONS_TEMPLATE: manifest["lessons_template"]} | manifest["prompts"],
@@ -79,7 +89,11 @@ class AnswerSettings:
     def asking_task(self, examples: Sequence[Example] = ()) -> Task:
         """It asks, and writes answers, as the run's task did. It is not for grading."""
         settings = TaskSettings(name=self.task, instruction=self.instruction, reasoning=self.reasoning)
+        if self.database:
+            built_in = DATABASES.get(self.database)
+            settings.database = str(built_in()) if built_in else self.database
         task = build_task(settings, examples, Prompts(), grades=False)
+        restore_prefaces(task, self.prefaces)
         if isinstance(task, HasTools):
             task.tools = self.tools
         return task
@@ -97,6 +111,7 @@ class AnswerSettings:
     def graded(self, config: Config, splits: Splits) -> Problems:
         """With the real grader of `config.task`, and the run's own templates."""
         problems = Problems.of(config, splits, prompts=Prompts(stored=self.prompts))
+        restore_prefaces(problems.task, self.prefaces)
         if users_instruction(config.task) == self.instruction:
             reword(problems.task, self.instruction)
         return problems
@@ -132,6 +147,14 @@ class AnswerSettings:
         """Loads the tokenizer of `model`, and no weights."""
         config = Config(model=model, backend=backend, memory=self.memory, method=self.method, seed=self.seed)
         return TokenLimits(config, self.problems())
+
+
+def _trusted_database(run: RunFolder, config: Config) -> str | None:
+    with suppress(InputError):
+        if database := config.task.database:
+            refuse_strange_code(run, config, only="task.database")
+            return database if database in DATABASES else settled(database)
+    return None
 
 
 def stored_config(run: RunFolder, reading: Parts = ()) -> Config:

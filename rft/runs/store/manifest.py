@@ -34,6 +34,7 @@ from rft.runs.store.grader_files import grader_fingerprints
 from rft.runs.store.inventory import forget, inventory_of, update_inventory
 from rft.runs.store.paths import anchored, is_same, started_in
 from rft.tasks.prompted import reword, users_instruction
+from rft.tasks.protocol import preface_sources, restore_prefaces
 
 _LIBRARIES = ("rft", "torch", "transformers", "trl", "peft", "lancedb", "sentence-transformers", "vllm")
 
@@ -107,6 +108,7 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
             # So that the run can answer questions when the files that these came from are gone.
             "instruction": limits.problems.task.instruction,
             "users_instruction": users_instruction(config.task),
+            "prefaces": preface_sources(limits.problems.task),
             "prompts": limits.problems.prompts.replaced,
             "lessons_template": limits.problems.prompts.sources[LESSONS_TEMPLATE],
             "system": shared_system(limits.problems.everything),
@@ -160,6 +162,7 @@ def as_first_asked(run: RunFolder, config: Config, splits: Splits | None) -> Pro
     problems = Problems.of(config, splits)
     if run.has_begun():
         manifest = read_manifest(run, worded=True)
+        restore_prefaces(problems.task, manifest.get("prefaces"))
         if users_instruction(config.task) == manifest["users_instruction"]:
             reword(problems.task, manifest["instruction"])
         if LESSONS_TEMPLATE not in problems.prompts.replaced:

@@ -116,6 +116,7 @@ def _without_paths(recipe: AnswerSettings) -> AnswerSettings:
     return replace(
         recipe,
         model=replace(recipe.model, name=alias(str(recipe.model.name))),
+        database=None,
         memory=replace(memory, embedder=alias(memory.embedder), image_embedder=alias(memory.image_embedder)),
     )
 

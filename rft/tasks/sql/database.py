@@ -1,7 +1,7 @@
 """What the checker needs from a database, whichever kind it is."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from rft.tasks.sql.rows import Row, cell
@@ -31,6 +31,7 @@ class Column:
     is_primary: bool
     refers_to: tuple[str, str] | None
     """A table and its column, which is empty for the primary key."""
+    comment: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Table:
     view: str | None = None
     """The query behind it."""
     is_full_text: bool = False
+    # A fingerprint is made of the repr, and no comment changes a verdict.
+    comment: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from rft.core.errors import InputError
 from rft.tasks.sql.database import Database
 from rft.tasks.sql.sqlite import SqliteFile
 
-_SECONDS_TO_DESCRIBE = 60
+SECONDS_TO_DESCRIBE = 60
 
 
 def settled(location: str) -> str:
@@ -19,7 +19,7 @@ def settled(location: str) -> str:
 
 def fingerprint(location: str) -> str:
     """A digest of the database's contents. Raises InputError as `open_database` does."""
-    with closing(open_database(location, _SECONDS_TO_DESCRIBE)) as database:
+    with closing(open_database(location, SECONDS_TO_DESCRIBE)) as database:
         return database.fingerprint()
 
 

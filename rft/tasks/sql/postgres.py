@@ -44,7 +44,8 @@ SELECT t.oid, {_NAME.format("t")}, t.oid::regclass::text,
         JOIN pg_attribute other ON other.attrelid = k.confrelid
             AND other.attnum = k.confkey[array_position(k.conkey, c.attnum)]
         WHERE k.conrelid = t.oid AND k.contype = 'f' ORDER BY k.oid LIMIT 1
-    )
+    ),
+    coalesce(obj_description(t.oid, 'pg_class'), ''), coalesce(col_description(t.oid, c.attnum), '')
 FROM pg_class t JOIN pg_attribute c ON c.attrelid = t.oid AND c.attnum > 0 AND NOT c.attisdropped
 JOIN pg_namespace n ON n.oid = t.relnamespace AND n.nspname !~ '^pg_|^information_schema$'
 WHERE t.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT t.relispartition
@@ -84,9 +85,9 @@ class PostgresServer:
         self._oids = list({oid for oid, *_ in listed})
         self.tables: dict[str, Table] = {}
         self._spellings: dict[str, str] = {}
-        for _, table, spelled_table, view, column, spelled_column, kind, is_primary, link in listed:
-            own = self.tables.setdefault(table, Table(spelled_table, [], view))
-            own.columns.append(Column(column, kind, is_primary, link and tuple(link)))
+        for _, table, spelled_table, view, column, spelled_column, kind, is_primary, link, *notes in listed:
+            own = self.tables.setdefault(table, Table(spelled_table, [], view, comment=notes[0]))
+            own.columns.append(Column(column, kind, is_primary, link and tuple(link), notes[1]))
             self._spellings[column] = spelled_column
         self._volatile = {name for (name,) in volatile}
         self._own_names = {name.rpartition(".")[2].lower() for name in (*self.tables, *self._spellings)}

@@ -8,7 +8,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import sqlglot
 from sqlglot import exp
+from sqlglot.tokens import TokenType
 
 from rft.core.errors import InputError
 from rft.tasks.sql.database import (
@@ -154,14 +156,15 @@ class SqliteFile:
         shadows = {f"{name}_{ending}" for name in virtual for ending in _SHADOWS}
         tables = {}
         for name, kind, _, definition in self._listed:
-            if name not in shadows and (columns := self._columns_of(name)):
+            comments = _comments(definition)
+            if name not in shadows and (columns := self._columns_of(name, comments)):
                 view = parsed(definition, self.grammar) if kind == "view" else None
                 query = view.expression.sql(self.grammar) if isinstance(view, exp.Create) else None
                 is_full_text = name in virtual and "fts" in definition.lower()
-                tables[name] = Table(quoted(name), columns, query, is_full_text)
+                tables[name] = Table(quoted(name), columns, query, is_full_text, comments.get("", ""))
         return tables
 
-    def _columns_of(self, table: str) -> list[Column]:
+    def _columns_of(self, table: str, comments: dict[str, str]) -> list[Column]:
         ask = self._connection.execute
         try:
             columns = ask(
@@ -171,7 +174,29 @@ class SqliteFile:
             return []
         keys = ask('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
         links = {own: (other, to or "") for own, other, to in keys}
-        return [Column(name, kind.upper(), bool(place), links.get(name)) for name, kind, place in columns]
+        return [
+            Column(name, kind.upper(), bool(place), links.get(name), comments.get(name, ""))
+            for name, kind, place in columns
+        ]
+
+
+def _comments(definition: str) -> dict[str, str]:
+    """SQLite keeps those within a CREATE statement. By column; the table's own is under ""."""
+    try:
+        has_any = "--" in definition or "/*" in definition
+        tokens = sqlglot.tokenize(definition, read="sqlite") if has_any else []
+    except sqlglot.errors.TokenError:
+        return {}
+    comments: dict[str, str] = {}
+    depth, owner, begins = 0, "", False
+    for token in tokens:
+        if token.token_type == TokenType.ALIAS and not depth:  # a view's query
+            break
+        owner = token.text if begins else owner
+        comments[owner] = " ".join([comments.get(owner, ""), *token.comments]).strip()
+        depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+        begins = depth == 1 and token.token_type in (TokenType.L_PAREN, TokenType.COMMA)
+    return comments
 
 
 @functools.cache

@@ -7,17 +7,22 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlglot import exp
 
 from rft.core.config.task import TaskSettings, is_server
 from rft.core.errors import InputError
 from rft.core.types import Case, Check, Example, Grade
 from rft.tasks.prompted import TaskSetup, brief, place
-from rft.tasks.sql.database import MOST_ROWS, ONLY_READING, definitions
-from rft.tasks.sql.location import open_database, settled
+from rft.tasks.sql.catalog import Catalog
+from rft.tasks.sql.database import MOST_ROWS, ONLY_READING, Database, definitions
+from rft.tasks.sql.location import SECONDS_TO_DESCRIBE, open_database, settled
 from rft.tasks.sql.luck.twins import transposed
 from rft.tasks.sql.reuse import reuses
 from rft.tasks.sql.rows import written_rows
+from rft.tasks.sql.schema.facts import TableFacts
+from rft.tasks.sql.schema.guide import Guide
+from rft.tasks.sql.schema.outline import Outline
 from rft.tasks.sql.syntax import bare, conditions, parsed, statements
 from rft.tasks.sql.text import find_query, holds_command, is_query
 from rft.tasks.suspicion import Suspicion
@@ -29,12 +34,42 @@ _TWINS_LOOKED_AT, _TWINS_TRIED = 16, 5
 _EASY_TO_HIT: tuple[list, ...] = ([], [("0",)], [("1",)], [(None,)])
 _GRAMMARS = ("sqlite", "postgres")
 _NOT_READING = Check("failed", f"The query failed: {ONLY_READING}.")
+_OUTLINES = TypeAdapter(dict[str, Outline])
 
 
 @dataclass(kw_only=True)
 class SqlTask(CheckedTask):
     has_database: bool = True
+    location: str | None = None
+    guide: Guide | None = None
+    plain_instruction: str | None = None
+    """For a run without prefaces: every table, with only what is declared."""
     _findings: dict[tuple[str, str, str | None], Any] = field(default_factory=dict, init=False)
+    _has_prefaces: bool = field(default=True, init=False)
+
+    def preface(self, example: Example, cases: Sequence[Case]) -> str:
+        return self.guide.preface(example) if self.guide and self._has_prefaces else ""
+
+    def sources(self) -> dict[str, Any] | None:
+        if not self.guide or not self._has_prefaces:
+            return None
+        outlines = {"": self.guide.outline}
+        return {"outlines": _OUTLINES.dump_python(outlines, mode="json", exclude_defaults=True)}
+
+    def restore(self, sources: dict[str, Any] | None) -> None:
+        self._has_prefaces = sources is not None
+        if sources is None:
+            self.instruction = self.plain_instruction or self.instruction
+        elif not self.guide:
+            self.guide = Guide(_OUTLINES.validate_python(sources["outlines"])[""], self.location)
+
+    def table_names(self) -> list[str]:
+        return list(self.guide.outline.tables) if self.guide else []
+
+    def describe(self, table: str) -> TableFacts:
+        """With some of its stored values."""
+        assert self.guide
+        return self.guide.facts(table)
 
     def grade(self, example: Example, response: str) -> Grade:
         query = find_query(response)
@@ -170,14 +205,20 @@ def build(setup: TaskSetup) -> SqlTask:
     )
     if setup.grades:
         check_answers(setup.examples)
-    dialect, tables = _described(settings) if setup.grades or settings.instruction is None else ("", {})
-    instruction = setup.instruction(dialect=dialect, tables=tables)
-    return SqlTask(
-        instruction=instruction,
+    task = SqlTask(
+        instruction=settings.instruction or "",
         reasoning=setup.reasoning,
         worker=worker,
         has_database=bool(settings.database),
+        location=settings.database and settled(settings.database),
     )
+    if setup.grades or settings.instruction is None:
+        with _opened(settings) as database:
+            task.guide = Guide(Outline.of(Catalog(database)), task.location)
+            worded = functools.partial(setup.instruction, dialect=database.dialect)
+            task.instruction = worded(tables=task.guide.outline.definitions())
+            task.plain_instruction = worded(tables=definitions(database))
+    return task
 
 
 def check_answers(examples: Sequence[Example]) -> None:
@@ -222,14 +263,17 @@ def _conditions(response: str) -> frozenset[str]:
     return frozenset(map(bare, conditions(tree)) if tree else ())
 
 
-def _described(settings: TaskSettings) -> tuple[str, dict[str, list[str]]]:
+@contextlib.contextmanager
+def _opened(settings: TaskSettings) -> Iterator[Database]:
     if not settings.database:
         raise InputError("task=sql needs a database. Name it, as in task.database=shop.sqlite.")
     try:
-        with contextlib.closing(open_database(settings.database, settings.timeout)) as database:
-            if not (tables := definitions(database)):
-                raise InputError("it has no tables that you may read")
-            return database.dialect, tables
+        database = open_database(settings.database, SECONDS_TO_DESCRIBE)
+        if not database.tables:
+            database.close()
+            raise InputError("it has no tables that you may read")
     except InputError as error:
         cure = "" if is_server(settings.database) else " Name a database with your tables."
         raise InputError(f"task.database cannot be used: {error}.{cure}") from None
+    with contextlib.closing(database):
+        yield database

@@ -48,10 +48,10 @@ _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 
 def words_of(text: str) -> list[str]:
     """Without case or accents."""
-    return [word.casefold() for word in _as_typed(text)]
+    return [word.casefold() for word in as_typed(text)]
 
 
-def _as_typed(text: str) -> list[str]:
+def as_typed(text: str) -> list[str]:
     plain = "".join(one for one in unicodedata.normalize("NFKD", text) if not unicodedata.combining(one))
     return re.findall(r"[^\W_]+", plain)
 
@@ -79,7 +79,7 @@ class Wording:
         self.words = words_of(question)
         self.numbers = [one.replace(",", "") for one in _NUMBER.findall(question)]
         self.capitalised = {
-            place for place, word in enumerate(_as_typed(question)) if place and not word.islower()
+            place for place, word in enumerate(as_typed(question)) if place and not word.islower()
         }
         self._text = " ".join(self.words)
         self._spelled = _NUMBER.findall(alpha2digit(self._text.encode(errors="replace").decode(), "en", 0))
