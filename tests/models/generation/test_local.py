@@ -10,9 +10,11 @@ from rft import InputError
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Constraint, Request
 from rft.models.generation.chat import ChatFormat
+from rft.models.generation.local.drafting import Draft
 from rft.models.generation.local.picking import Sample, pick_tokens
 from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.generation.local.prepacking import prepack
+from rft.models.generation.local.prompt_store import PromptStore
 from rft.models.generation.local.shared_cache import SharedPrefixCache
 from rft.models.weights import TREE_FAMILIES
 from tests.tiny import DEVICE, save_tiny_model
@@ -141,10 +143,10 @@ def test_large_biased_keys_do_not_round_attention_away(tiny_model):
         expected = model(torch.tensor([tokens], device=DEVICE)).logits[0, -1]
 
         def error(**changes):
-            cache = SharedPrefixCache(model, tokens[:10], 1, 30)
+            cache = SharedPrefixCache(model, tokens[:10], 1, 30, PromptStore(model, 0))
             vars(cache).update(changes)
             cache.add([tokens[10:-1]])
-            return (cache.advance(tokens[-1:])[0] - expected).abs().max()
+            return (cache.advance([Draft(tokens[-1:])])[0] - expected).abs().max()
 
         assert error() < error(_score_dtype=torch.bfloat16) / 3
 

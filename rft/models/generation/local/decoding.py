@@ -1,18 +1,22 @@
 """Two ways to sample a transformers model, which give the same tokens.
 
-`decode_shared` encodes shared prefixes once, keeps a request's samples in one row until they differ, drops
-finished rows and admits new ones. `decode_plain` is batched `generate`, for any other model.
+`decode_shared` encodes shared prefixes once, keeps a request's samples in one row until they differ, checks
+drafts, drops finished rows and admits new ones. `decode_plain` is batched `generate`, for any other model.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
+from rft.models.generation.local.drafting import MOST_GUESSES, Draft, Drafter
 from rft.models.generation.local.picking import Job, Sample, pick_tokens
-from rft.models.generation.local.shared_cache import SharedPrefixCache, bytes_per_token
+from rft.models.generation.local.prompt_store import PromptStore, bytes_per_token
+from rft.models.generation.local.shared_cache import SharedPrefixCache
 from rft.models.prefix_tree import common_length
 from rft.models.sizing import Shape
 
@@ -21,46 +25,94 @@ _GPU_CACHE_SHARE = 0.6
 _HOST_BATCH_TOKENS = 16_384
 
 Row = tuple[Job, list[Sample]]
+_Branch = tuple[Row, list[int]]
+"""With the nodes of its draft that it went through."""
+
+
+@dataclass
+class Recent:
+    """What a model's calls leave for its later ones. It must go when the weights change."""
+
+    store: PromptStore
+    drafter: Drafter = field(default_factory=Drafter)
+
+    @classmethod
+    def of(cls, model: Any) -> "Recent":
+        return cls(PromptStore(model, _host_budget(model) // 2))
 
 
 @torch.inference_mode()
-def decode_shared(model: Any, jobs: Sequence[Job], stop_ids: Collection[int], max_rows: int) -> Iterator[Job]:
+def decode_shared(
+    model: Any, jobs: Sequence[Job], stop_ids: Collection[int], max_rows: int, recent: Recent | None = None
+) -> Iterator[Job]:
+    recent = recent or Recent(PromptStore(model, 0))
     prompts = [job.prompt for job in jobs]
     shared = min(common_length(prompts), min(map(len, prompts)) - 1)
-    max_length = max(len(job.prompt) + job.max_tokens for job in jobs) - shared
+    max_length = max(len(job.prompt) + job.max_tokens for job in jobs) - shared + MOST_GUESSES
     affordable = _cache_budget(model) // (max_length * bytes_per_token(model))
     demand = [len(job.samples) for job in jobs]
     max_rows = max(min(max_rows, affordable, sum(demand)), max(demand))
-    cache = SharedPrefixCache(model, prompts[0][:shared], max_rows, max_length)
+    cache = SharedPrefixCache(model, prompts[0][:shared], max_rows, max_length, recent.store)
 
     # Neighbours in this order share the most.
     waiting = deque(sorted(jobs, key=lambda job: job.prompt))
     rows: list[Row] = []
-    logits: list[torch.Tensor] = []
     while rows or waiting:
         # A row is reserved for every unfinished sample, since all of them may part ways.
         free = max_rows - sum(len(samples) for _, samples in rows)
         if admitted := _admit(waiting, free) if free >= max_rows // 4 else []:
-            logits.append(cache.add([job.prompt[shared:] for job in admitted]))
+            cache.add([job.prompt[shared:-1] for job in admitted])
             rows += [(job, job.samples) for job in admitted]
 
-        picks = pick_tokens(logits[0] if len(logits) == 1 else torch.cat(logits), [row[1] for row in rows])
-        branches = _compact([_branch(row, tokens, stop_ids) for row, tokens in zip(rows, picks, strict=True)])
+        drafts = [
+            recent.drafter.draft(
+                job.prompt, one.tokens, job.max_tokens - len(one.tokens), len(rows), stop_ids
+            )
+            for job, (one, *_) in rows
+        ]
+        branches = _compact(_follow(rows, drafts, cache.advance(drafts), stop_ids, recent.drafter))
+        cache.rearrange([(source, path) for source, (_, path) in branches])
         finished = {job.index: job for job, _ in rows}
-        rows = [row for _, row in branches]
+        rows = [row for _, (row, _) in branches]
         for job, _ in rows:
             finished.pop(job.index, None)
-        cache.rearrange([source for source, _ in branches])
-        logits = [cache.advance([samples[0].tokens[-1] for _, samples in rows])] if rows else []
-        yield from finished.values()
+        for job in finished.values():
+            for response in dict.fromkeys(tuple(sample.tokens) for sample in job.samples):
+                recent.drafter.remember(job.prompt, list(response))
+            yield job
+
+
+def _follow(
+    rows: list[Row], drafts: list[Draft], logits: torch.Tensor, stop_ids: Collection[int], drafter: Drafter
+) -> list[list[_Branch]]:
+    """Pick tokens as if there were no drafts, for as long as a draft has the logits for the next."""
+    firsts = list(accumulate((len(draft.tokens) for draft in drafts), initial=0))
+    branches: list[list[_Branch]] = [[] for _ in rows]
+    going = [(index, 0, row) for index, row in enumerate(rows)]
+    while going:
+        places = [firsts[index] + node for index, node, _ in going]
+        own = logits if len(logits) == len(rows) else logits[places]
+        picks, further = pick_tokens(own, [samples for _, _, (_, samples) in going]), []
+        for (index, node, row), tokens in zip(going, picks, strict=True):
+            drafter.learn(drafts[index], node, tokens[0])
+            for job, samples in _branch(row, tokens, stop_ids):
+                if child := drafts[index].children.get((node, samples[0].tokens[-1])):
+                    further.append((index, child, (job, samples)))
+                else:
+                    branches[index].append(((job, samples), drafts[index].paths[node]))
+        going = further
+    return branches
+
+
+def _host_budget(model: Any) -> int:
+    """About twice what the weights take in float32: a machine that holds a larger model has more to spare."""
+    (least, most), shape = _HOST_CACHE_BYTES, model.config.get_text_config()
+    return min(most, max(least, 100 * shape.num_hidden_layers * shape.hidden_size**2))
 
 
 def _cache_budget(model: Any) -> int:
-    device, shape = model.device, model.config.get_text_config()
-    if device.type != "cuda":
-        # About twice what the weights take in float32: a machine that holds a larger model has more to spare.
-        least, most = _HOST_CACHE_BYTES
-        return min(most, max(least, 100 * shape.num_hidden_layers * shape.hidden_size**2))
+    if (device := model.device).type != "cuda":
+        return _host_budget(model)
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return int(_GPU_CACHE_SHARE * (torch.cuda.mem_get_info(device)[0] + unused))
 
@@ -83,7 +135,7 @@ def _branch(row: Row, tokens: list[int], stop_ids: Collection[int]) -> list[Row]
     return [(job, group) for group in by_token.values()]
 
 
-def _compact(branches: list[list[Row]]) -> list[tuple[int, Row]]:
+def _compact(branches: list[list[_Branch]]) -> list[tuple[int, _Branch]]:
     """The new rows with the old row that each continues, leaving as many as possible where they are."""
     count = sum(map(len, branches))
     staying = {index: rows[0] for index, rows in enumerate(branches[:count]) if rows}

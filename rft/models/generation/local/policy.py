@@ -16,7 +16,7 @@ from rft.core.tools.calls import tools_of
 from rft.core.types import Message, images_of
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.constraining import Constrainer
-from rft.models.generation.local.decoding import decode_plain, decode_shared
+from rft.models.generation.local.decoding import Recent, decode_plain, decode_shared
 from rft.models.generation.local.image_tokens import ImageTokens
 from rft.models.generation.local.picking import Job
 from rft.models.generation.local.prepacking import prepack
@@ -47,6 +47,7 @@ class TransformersPolicy:
     _checkpoint: Path | None = None
     _model: Any = None
     _image_tokens: ImageTokens | None = None
+    _recent: Recent | None = None
 
     def stream(self, request: Request, write: Callable[[str], None]) -> Completion:
         ((_, completion),) = self.stream_all([request], [Listener(write)])
@@ -134,7 +135,8 @@ class TransformersPolicy:
             if self._image_tokens:
                 for job in jobs:
                     job.prompt = self._image_tokens.number(job.prompt, images_of(job.request.messages))
-            yield from decode_shared(self._model, jobs, *limits)
+            self._recent = self._recent or Recent.of(self._model)
+            yield from decode_shared(self._model, jobs, *limits, self._recent)
         else:
             # Some processors take no batch in which only some prompts have images.
             for sees in (False, True):
@@ -159,7 +161,7 @@ class TransformersPolicy:
 
     def release(self) -> None:
         if self._model is not None:
-            self._model = self._image_tokens = None
+            self._model = self._image_tokens = self._recent = None
             free_memory()
 
     close = release
