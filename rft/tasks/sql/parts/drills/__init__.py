@@ -3,7 +3,6 @@
 Each drill follows from the seed and its own number, so it is the same however the work is split into calls.
 """
 
-import contextlib
 import functools
 import random
 import re
@@ -16,7 +15,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from rft.tasks.sql.catalog import Catalog, Place
-from rft.tasks.sql.database import QueryError
+from rft.tasks.sql.database import QueryError, TooSlowError
 from rft.tasks.sql.parts.drills.draft import Draft, Link, UnfitError
 from rft.tasks.sql.parts.drills.subjects import spoken, subject
 from rft.tasks.sql.parts.drills.wordings import SHAPES
@@ -85,10 +84,14 @@ class Driller:
             needs_link = "{parent" in shape.wordings
             if (needs_link and not link) or (link and not needs_link and "{it}" in shape.query):
                 continue
-            with contextlib.suppress(UnfitError):
+            try:
                 draft = Draft(self._catalog, own, link, shape, uses, rng)
                 if self._is_sound(query := draft.query()):
                     return draft.question(held_back), query
+            except UnfitError:
+                continue
+            except TooSlowError:  # a few more of those would outlast the worker
+                break
         return None
 
     def _link(self, child: Place) -> Link:
@@ -109,7 +112,10 @@ class Driller:
                 keys = [one for (one,) in run(f"SELECT {key} {rest} LIMIT {int(limit) + 1}").rows]
                 if len(set(keys) - {None}) <= int(limit):
                     return False
-            rows = run(f"SELECT * FROM ({query}) AS t LIMIT {_MOST_ROWS + 1}").rows
+            unsorted = query if ranking else query.partition(" ORDER BY ")[0]
+            rows = run(f"SELECT * FROM ({unsorted}) AS t LIMIT {_MOST_ROWS + 1}").rows
+        except TooSlowError:
+            raise
         except QueryError:
             return False
         return len(rows) <= _MOST_ROWS and any(one not in (None, "", "0") for row in rows for one in row)
