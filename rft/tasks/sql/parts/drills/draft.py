@@ -205,7 +205,7 @@ class Draft:
             values.sort(key=str if field.is_quoted else float)
         op = rng.choice([">", ">", ">", "<", "<", ">=", "<="])
         words = RULES[op + " time" * ("time" in field.roles)]
-        rules = {**RULES, "op": words, "is op": re.sub(r"\bof ", "", words)}
+        rules = {**RULES, "op": words, "is op": re.sub(r"\bof |\|exceeding", "", words)}
         v, u = (self._literal(field, one) for one in values)
         column, is_sqlite = self._column(field.place), self._catalog.database.grammar == "sqlite"
         year = f"STRFTIME('%Y', {column})" if is_sqlite else f"SUBSTR(CAST({column} AS TEXT), 1, 4)"
