@@ -14,14 +14,20 @@ from tests.tiny import DEVICE
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU; run scripts/test-gpu")
 
-# Large enough that a block of its size would show among what is still reserved.
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LEFT_OVER = 128 * 2**20
 
 
+@pytest.fixture
+def large(tiny_model):
+    """SmolLM2-360M's layers: a block of their size would show among what is still reserved."""
+    shape = {"hidden_size": 960, "intermediate_size": 2560, "num_hidden_layers": 32, "head_dim": 64}
+    shape |= {"num_attention_heads": 15, "num_key_value_heads": 5, "initializer_range": 0.02}
+    return tiny_model(stops_early=False, **shape)
+
+
 @pytest.mark.parametrize("quantization", [None, "4bit"])
-def test_the_gpu_is_given_back_after_each_use(tmp_path, quantization):
-    trainer = make_trainer(MODEL, model={"dtype": "auto", "quantization": quantization}, learning_rate=None)
+def test_the_gpu_is_given_back_after_each_use(large, tmp_path, quantization):
+    trainer = make_trainer(large, model={"dtype": "auto", "quantization": quantization}, learning_rate=None)
     policy = TransformersPolicy(trainer.model, BackendSettings(), trainer.chat, print)
 
     def sample():
@@ -35,10 +41,10 @@ def test_the_gpu_is_given_back_after_each_use(tmp_path, quantization):
         assert torch.cuda.memory_reserved() < LEFT_OVER < torch.cuda.max_memory_reserved()
 
 
-def test_packed_and_padded_training_agree_at_the_default_precision(tmp_path):
+def test_packed_and_padded_training_agree_at_the_default_precision(large, tmp_path):
     logs = [
         train(
-            make_trainer(MODEL, model={"dtype": "auto"}, learning_rate=None, pack=pack), tmp_path / str(pack)
+            make_trainer(large, model={"dtype": "auto"}, learning_rate=None, pack=pack), tmp_path / str(pack)
         )
         for pack in (True, False)
     ]
@@ -47,17 +53,17 @@ def test_packed_and_padded_training_agree_at_the_default_precision(tmp_path):
         assert packed["loss"] == pytest.approx(padded["loss"], rel=0.05)
 
 
-def test_whole_weights_train_under_autocast(tmp_path):
+def test_whole_weights_train_under_autocast(large, tmp_path):
     trainer = make_trainer(
-        MODEL, LoraSettings(enabled=False), {"dtype": "auto"}, learning_rate=None, sft_weight=0
+        large, LoraSettings(enabled=False), {"dtype": "auto"}, learning_rate=None, sft_weight=0
     )
     assert train(trainer, tmp_path).steps[0]["loss"] == pytest.approx(math.log(2), abs=0.05)
 
 
-def test_two_gpus_go_on_from_an_adapter(tmp_path):
+def test_two_gpus_go_on_from_an_adapter(large, tmp_path):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     options = {"model": {"dtype": "auto"}, "learning_rate": None, "sft_weight": 0}
-    train(make_trainer(MODEL, **options), tmp_path / "first")
-    log = train(make_trainer(MODEL, processes=2, **options), tmp_path / "second", tmp_path / "first")
+    train(make_trainer(large, **options), tmp_path / "first")
+    log = train(make_trainer(large, processes=2, **options), tmp_path / "second", tmp_path / "first")
     assert log.steps[0]["loss"] == pytest.approx(math.log(2), abs=0.05)
