@@ -7,6 +7,7 @@ sees only its ancestors, so a block of neighbouring queries needs few of the key
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -14,16 +15,14 @@ from transformers.masking_utils import sdpa_mask
 TREE_ATTENTION = "rft_tree"
 
 _QUERIES_AT_ONCE = 96
-# Training keeps every score for the backward pass, which PyTorch's kernel does not.
-_MOST_SCORES_KEPT = 2**20
 
 Tensor = torch.Tensor
 
 
-class _Block(NamedTuple):
+class _Blocks(NamedTuple):
     keys: Tensor
-    """The places of those that some query of the block sees."""
-    bias: Tensor
+    """For one block after another, the places of those that some query of it sees."""
+    biases: list[Tensor]
 
 
 def attend(
@@ -33,22 +32,18 @@ def attend(
     is_tree = mask is not None and mask.dtype == torch.bool and mask.shape[:2] == (1, 1) and len(query) == 1
     if mask is None or not is_tree or not query.is_cpu or options.get("dropout"):
         return sdpa_attention_forward(module, query, key, value, mask, **options)
-    dtype = torch.float32 if has_large_scores(module.config) else query.dtype
-    blocks = _blocks(mask, dtype, query.shape[1] // key.shape[1])
-    if query.requires_grad and _QUERIES_AT_ONCE * sum(len(one.keys) for one in blocks) > _MOST_SCORES_KEPT:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
-    heads, size = key.shape[1], key.shape[3]
-    # The query heads that share a key head become its queries: [key head, node, group, size].
-    queries = query[0].to(dtype).unflatten(0, (heads, -1)).transpose(1, 2).split(_QUERIES_AT_ONCE, 1)
-    keys, values, parts = key[0].to(dtype), value[0], []
-    with torch.autocast("cpu", enabled=False):
-        for own, block in zip(queries, blocks, strict=True):
-            seen = keys.index_select(1, block.keys).mT
-            scores = torch.baddbmm(
-                block.bias, own.flatten(1, 2), seen, alpha=options.get("scaling") or size**-0.5
-            )
-            parts.append(scores.softmax(-1).to(values.dtype) @ values.index_select(1, block.keys))
-    return torch.cat(parts, 1).unflatten(1, (query.shape[2], -1)).transpose(0, 1).flatten(1, 2)[None], None
+    blocks = _blocks(mask, query.dtype)
+    counts = [bias.shape[1] for bias in blocks.biases]
+    # Gathered once and by whole nodes, so that the backward pass scatters once.
+    keys, values = (
+        one.transpose(1, 2).index_select(1, blocks.keys).transpose(1, 2).split(counts, 2)
+        for one in (key, value)
+    )
+    parts = [
+        scaled_dot_product_attention(*block, scale=options.get("scaling"), enable_gqa=True).transpose(1, 2)
+        for block in zip(query.split(_QUERIES_AT_ONCE, 2), keys, values, blocks.biases, strict=True)
+    ]
+    return torch.cat(parts, 1), None
 
 
 def has_large_scores(config: Any) -> bool:
@@ -56,16 +51,14 @@ def has_large_scores(config: Any) -> bool:
     return bool(getattr(config, "attention_bias", config.model_type == "qwen2"))
 
 
-def _blocks(mask: Tensor, dtype: torch.dtype, group: int) -> list[_Block]:
+def _blocks(mask: Tensor, dtype: torch.dtype) -> _Blocks:
     """Worked out for the first layer, and kept on the mask for the others."""
     if not hasattr(mask, "rft_blocks"):
-        blocks = vars(mask)["rft_blocks"] = []
+        keys, biases = [], []
         for rows in mask[0, 0].split(_QUERIES_AT_ONCE):
-            keys = rows.any(0).nonzero()[:, 0]
-            hidden = ~rows[:, keys].repeat_interleave(group, 0)
-            blocks.append(
-                _Block(keys, torch.zeros(hidden.shape, dtype=dtype).masked_fill(hidden, -torch.inf))
-            )
+            keys.append(rows.any(0).nonzero()[:, 0])
+            biases.append(torch.where(rows[:, keys[-1]], 0, -torch.inf).to(dtype))
+        vars(mask)["rft_blocks"] = _Blocks(torch.cat(keys), biases)
     return vars(mask)["rft_blocks"]
 
 
