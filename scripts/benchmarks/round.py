@@ -17,7 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import TypeVar
 
 from rft.core.process import prepare_process
@@ -36,10 +36,10 @@ from rft.core.generation import Request
 from rft.core.progress import Progress
 from rft.core.types import Example, PreferencePair
 from rft.models.generation.local.policy import TransformersPolicy
-from rft.models.prefix_tree import common_length
+from rft.models.prefix_tree import common_length, shared_length
+from rft.models.training.arguments import default_learning_rate
 from rft.models.training.dpo import DpoTrainer
 from rft.models.training.protocol import TrainingJob
-from rft.models.training.rows import longest
 from rft.models.weights import load_model, pick_device, pick_dtype
 from rft.runs.config.compose import load_config
 from rft.runs.planning.limits import TokenLimits
@@ -97,6 +97,7 @@ class Bench:
         self.prompt_tokens = sum(len(chat.encode_prompt(prompt)) for prompt in self.prompts)
         self.trainer = DpoTrainer(config.model, config.lora, config.dpo, chat, Progress())
         self.pairs = [self._pair(one) for one in train[: workload.pairs]]
+        self.steps: list[dict[str, float]] = []
         self.pair_tokens = sum(len(ids) for pair in self.pairs for ids in self.trainer.encode(pair).values())
 
     def sample_rft(self) -> int:
@@ -163,25 +164,30 @@ class Bench:
                 return sum(pool.map(generated, prompts))
 
     def train_rft(self) -> int:
-        # A pass may hold as many tokens as the stock side's largest.
-        budget = (
-            2 * self.workload.stock_pairs * max(longest(self.trainer.encode(pair)) for pair in self.pairs)
-        )
-        trainer = replace(self.trainer, settings=replace(self.config.dpo, token_budget=budget))
         with tempfile.TemporaryDirectory() as folder:
-            trainer.train(TrainingJob(pairs=self.pairs, start=None, folder=Path(folder), seed=0))
+            job = TrainingJob(
+                pairs=self.pairs, start=None, folder=Path(folder), seed=0, on_step=self.steps.append
+            )
+            self.trainer.train(job)
         return self.pair_tokens
 
     def train_stock(self) -> int:
+        # As text: from messages, TRL would also train on the newline after the turn.
         rows = [
-            {"prompt": pair.prompt, "chosen": pair.chosen, "rejected": pair.rejected} for pair in self.pairs
+            {"prompt": self.chat.render(pair.prompt)}
+            | {"chosen": pair.chosen[0]["content"], "rejected": pair.rejected[0]["content"]}
+            for pair in self.pairs
         ]
+        model = load_model(self.config.model)
         device = pick_device(self.config.model).type
         with tempfile.TemporaryDirectory() as folder:
             arguments = DPOConfig(
                 folder,
                 loss_type=["sigmoid", "sft"],
                 loss_weights=[1 / self.config.dpo.sft_weight, 1.0],
+                learning_rate=default_learning_rate(model.config.hidden_size, lora=True),
+                seed=0,
+                logging_steps=1,
                 num_train_epochs=1,
                 per_device_train_batch_size=self.workload.stock_pairs,
                 gradient_accumulation_steps=PAIRS_PER_STEP // self.workload.stock_pairs,
@@ -194,7 +200,7 @@ class Bench:
                 disable_tqdm=True,
             )
             trainer = DPOTrainer(
-                load_model(self.config.model),
+                model,
                 args=arguments,
                 train_dataset=Dataset.from_list(rows),
                 processing_class=self.chat.tokenizer,
@@ -204,6 +210,7 @@ class Bench:
             )
             trainer.train()
             trainer.model.save_pretrained(folder)
+        self.steps = [step for step in trainer.state.log_history if "loss" in step]
         return self.pair_tokens
 
     def _sampling(self) -> dict[str, object]:
@@ -271,10 +278,15 @@ def measure(config: Config, workload: Workload, stage: str, side: str) -> dict[s
     # The least that the work can take: the instruction once per step, and three passes to train.
     instruction = common_length([bench.chat.encode_prompt(prompt) for prompt in bench.prompts])
     if stage == "train":
-        work = 3 * (tokens - instruction * (len(bench.pairs) - len(bench.pairs) // PAIRS_PER_STEP)) * body
+        rows = list(map(bench.trainer.encode, bench.pairs))
+        repeated = sum(shared_length(row["chosen_ids"], row["rejected_ids"]) for row in rows)
+        answers = tokens - repeated - sum(len(row["prompt_ids"]) for row in rows)
+        repeated += instruction * (len(rows) - len(rows) // PAIRS_PER_STEP)
+        work = 3 * ((tokens - repeated) * body + answers * head)
     else:
         work = (bench.prompt_tokens - instruction * (len(bench.prompts) - 1) + tokens) * body + tokens * head
-    return {"seconds": seconds, "tokens": tokens, "peak": peak, "operations": 2 * work}
+    loss = {"loss": mean(step["loss"] for step in bench.steps)} if bench.steps else {}
+    return {"seconds": seconds, "tokens": tokens, "peak": peak, "operations": 2 * work} | loss
 
 
 def report(name: str, stage: str, runs: dict[str, list[dict[str, float]]], rate: float) -> None:
@@ -285,7 +297,8 @@ def report(name: str, stage: str, runs: dict[str, list[dict[str, float]]], rate:
             f"{name:<10}{stage:<7}{side:<11}{median(seconds):6.1f} s ({min(seconds):.1f}-{max(seconds):.1f})"
             f"{speeds[side]:7.0f} tokens/s{speeds[side] / next(iter(speeds.values())):6.2f}x"
             f"{max(run['peak'] for run in own) / 1e9:6.1f} GB"
-            f"{own[0]['operations'] / median(seconds) / rate:6.0%} of the multiply rate",
+            f"{own[0]['operations'] / median(seconds) / rate:6.0%} of the multiply rate"
+            + (f", mean loss {own[0]['loss']:.3f}" if "loss" in own[0] else ""),
             flush=True,
         )
 
