@@ -148,7 +148,7 @@ class DpoTrainer:
         per_process = settings.batch_size // settings.processes
         micro_batch = micro_batch_size(rows, per_process, self._token_budget(), packed)
         # Several processes must make equally many passes.
-        if supervised and packed and spread.processes == 1:
+        if packed and spread.processes == 1:
             micro_batch, options["token_budget"] = per_process, self._token_budget()
         options["args"] = arguments = trl_config(
             replace(settings, epochs=job.epochs or settings.epochs),

@@ -122,17 +122,21 @@ def micro_batch_size(rows: Sequence[Row], batch_size: int, token_budget: int, pa
     return max((size for size in sizes if shared + sum(costs[:size]) <= token_budget), default=1)
 
 
-def passes_within(sequences: Sequence[list[int]], token_budget: int) -> list[list[int]]:
-    """The sequences' places, in groups whose trees keep within the budget. A longer one goes alone."""
+def passes_within(rows: Sequence[Sequence[list[int]]], token_budget: int) -> list[list[int]]:
+    """The rows' places, in groups whose trees keep within the budget. A longer one goes alone.
+
+    A row is one sequence, or a pair's two.
+    """
     passes: list[list[int]] = []
     previous: list[int] = []
     used = 0
-    for place in sorted(range(len(sequences)), key=sequences.__getitem__):
-        sequence = sequences[place]
-        used += len(sequence) - shared_length(previous, sequence)
+    for place in sorted(range(len(rows)), key=lambda place: rows[place][0]):
+        first, *others = rows[place]
+        alone = len(first) + sum(len(other) - shared_length(first, other) for other in others)
+        used += alone - shared_length(previous, first)
         if not passes or used > token_budget:
             passes.append([])
-            used = len(sequence)
+            used = alone
         passes[-1].append(place)
-        previous = sequence
+        previous = first
     return passes

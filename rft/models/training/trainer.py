@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
@@ -20,15 +21,48 @@ _REFERENCE_BATCHES = 4
 
 
 class TokenTrainer(DPOTrainer):
-    """Takes its pairs as tokens. Rendering them again would drop thinking, or split words differently."""
+    """Takes its pairs as tokens. Rendering them again would drop thinking, or split words differently.
+
+    With a `token_budget`, each batch takes as many passes as its own pairs need.
+    """
 
     def __init__(
-        self, model: Any, pairs: Sequence[Row], *, packed: bool, vision: Vision | None = None, **options: Any
+        self,
+        model: Any,
+        pairs: Sequence[Row],
+        *,
+        packed: bool,
+        token_budget: int | None = None,
+        vision: Vision | None = None,
+        **options: Any,
     ) -> None:
         learned = _adapter_weights(model)
         super().__init__(model=model, train_dataset=_dataset(pairs), **options)
-        self.packed = packed
+        self.packed, self._token_budget = packed, token_budget
         _fit_out(self, vision, learned)
+
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Any:
+        """TRL's terms are means over a pass, so each is weighted by the pass's share of the batch."""
+        step = super().training_step
+        if self._token_budget is None:
+            return step(model, inputs, num_items_in_batch)
+        sequences, weights, loss = _unpadded(inputs), list(self.loss_weights), 0.0
+        count = len(sequences) // 2
+        chosen_tokens = inputs["completion_mask"][:count].sum(1).tolist()
+        for pairs in passes_within([sequences[at::count] for at in range(count)], self._token_budget):
+            shares = {"sft": sum(chosen_tokens[at] for at in pairs) / sum(chosen_tokens)}
+            self.loss_weights: list[float] = [
+                weight * shares.get(kind, len(pairs) / count)
+                for kind, weight in zip(self.loss_types, weights, strict=True)
+            ]
+            both = pairs + [count + at for at in pairs]
+            own = {name: value[pairs if len(value) == count else both] for name, value in inputs.items()}
+            loss += step(model, own, num_items_in_batch)
+            # What TRL logs is the mean of these, in which each pair is to count once.
+            for logged in self._metrics["train"].values():
+                logged += logged[-1:] * (len(pairs) - 1)
+        self.loss_weights = weights
+        return loss
 
     @property
     def reference_batch_size(self) -> int:
@@ -96,12 +130,15 @@ class TokenSftTrainer(SFTTrainer):
         step = super().training_step
         if self._token_budget is None:
             return step(model, inputs, num_items_in_batch)
-        padded = zip(inputs["input_ids"], inputs["attention_mask"], strict=True)
-        passes = passes_within([row[mask.bool()].tolist() for row, mask in padded], self._token_budget)
+        passes = passes_within([[sequence] for sequence in _unpadded(inputs)], self._token_budget)
         return sum(
             step(model, {name: value[rows] for name, value in inputs.items()}, num_items_in_batch)
             for rows in passes
         )
+
+
+def _unpadded(inputs: dict[str, Any]) -> list[list[int]]:
+    return list(map(list, map(compress, inputs["input_ids"].tolist(), inputs["attention_mask"].tolist())))
 
 
 def _dataset(rows: Sequence[Row]) -> Dataset:

@@ -250,13 +250,22 @@ def test_trls_misleading_defaults_are_replaced(tiny_model, tmp_path):
     assert not (arguments.bf16 or arguments.activation_checkpointing or arguments.report_to)
 
 
-@pytest.mark.parametrize("sft_weight", [0, 1])
-def test_only_the_likelihood_term_depends_on_how_a_batch_is_split(tiny_model, tmp_path, sft_weight):
-    settings = {"batch_size": 6, "sft_weight": sft_weight, "extra": {"optim": "sgd"}}
-    for budget in (1, 10_000):
-        train(make_trainer(tiny_model(), token_budget=budget, **settings), tmp_path / str(budget))
-    split, whole = weights(tmp_path / "1"), weights(tmp_path / "10000")
-    assert (max((split[name] - whole[name]).abs().max() for name in whole) > 1e-6) == bool(sft_weight)
+def test_a_batch_split_by_the_token_budget_trains_as_trls_whole_one(tiny_model, tmp_path, monkeypatch):
+    passes, compute = [], TokenTrainer.compute_loss
+
+    def counted(self, model, inputs, **options):
+        passes.append(len(inputs["input_ids"]) // 2)
+        return compute(self, model, inputs, **options)
+
+    monkeypatch.setattr(TokenTrainer, "compute_loss", counted)
+    settings = {"batch_size": 6, "epochs": 2, "sft_weight": 2, "extra": {"optim": "sgd"}}
+    whole = train(make_trainer(tiny_model(), pack=False, token_budget=10_000, **settings), tmp_path / "whole")
+    split = train(make_trainer(tiny_model(), token_budget=200, **settings), tmp_path / "split")
+    assert passes[:2] == [6, 6]
+    assert sorted(passes[2:]) == [1] * 6 + [3] * 2
+    torch.testing.assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"), atol=1e-6, rtol=0)
+    for name in ("loss", "grad_norm", "logps/chosen", "num_tokens"):
+        assert split.steps[-1][name] == pytest.approx(whole.steps[-1][name], rel=1e-4)
 
 
 @pytest.mark.parametrize("model", [{"dtype": "bfloat16"}, {"quantization": "4bit"}])

@@ -28,7 +28,9 @@ def test_a_batch_split_by_the_token_budget_trains_as_a_whole_one(tiny_model, tmp
 def test_one_long_row_does_not_shrink_the_others_passes():
     shared = [0] * 5
     rows = [[*shared, 1], [*shared, *[9] * 20], [*shared, 2, 2], [*shared, 3, 3], [*shared, 4]]
-    assert passes_within(rows, 10) == [[0, 2, 3], [4], [1]]
+    assert passes_within([[row] for row in rows], 10) == [[0, 2, 3], [4], [1]]
+    pairs = [[[*shared, at, 1], [*shared, at, 2]] for at in range(3)]
+    assert passes_within(pairs, 11) == [[0, 1], [2]]
 
 
 def test_neither_the_prompt_nor_a_wrong_first_answer_is_trained_on(tiny_model):
