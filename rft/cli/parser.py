@@ -25,7 +25,7 @@ class Parser(argparse.ArgumentParser):
     def add_loading_flags(self) -> None:
         """Their values are under `LOADING_KEYS`."""
         self.add_argument("--device", default="auto", help="auto, cuda, mps or cpu")
-        self.add_argument("--dtype", help="float32, bfloat16 or float16; by default as it was measured")
+        self.add_argument("--dtype", help="float32, bfloat16, float16 or int8; by default as it was measured")
         self.add_argument("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
         self.add_argument("--trust-remote-code", action="store_true", help="let the model's own code run")
 

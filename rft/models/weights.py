@@ -39,11 +39,19 @@ def pick_device(settings: ModelSettings) -> torch.device:
 
 def pick_dtype(settings: ModelSettings) -> torch.dtype:
     """bfloat16 only where the hardware has it: emulated, it is several times slower than float32."""
-    if settings.dtype != "auto":
+    if samples_in_eight_bits(settings):
+        return torch.float32
+    if settings.dtype not in ("auto", "int8"):
         return getattr(torch, settings.dtype)
     device = pick_device(settings).type
     native = gpu_has_bfloat16() if device == "cuda" else device == "cpu" and cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
+
+
+def samples_in_eight_bits(settings: ModelSettings) -> bool:
+    """Without these instructions, PyTorch multiplies integers in a plain loop."""
+    is_asked = settings.dtype == "int8" and not settings.quantization and pick_device(settings).type == "cpu"
+    return is_asked and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
 
 
 def gpu_has_bfloat16() -> bool:

@@ -23,7 +23,7 @@ from rft.serving.prompting import Prompter
 from rft.tasks.presentation import Presentation
 
 _DEVICES = ("auto", "cuda", "mps", "cpu")
-_DTYPES = ("float32", "bfloat16", "float16")
+_DTYPES = ("float32", "bfloat16", "float16", "int8")
 
 
 class ModelFolder:

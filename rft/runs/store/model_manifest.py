@@ -87,9 +87,8 @@ class ModelManifest:
         base, adapted = self.recipe.model, self.trained and ARMS[arm].is_trained
         if self.kind == "merged" and (adapted or not self.trained):
             whole = replace(base, name=str(folder))
-            return (
-                replace(whole, dtype=self.merged_dtype, quantization=None) if self.merged_dtype else whole
-            ), None
+            dtype = base.dtype if base.dtype == "int8" else self.merged_dtype
+            return (replace(whole, dtype=dtype, quantization=None) if dtype else whole), None
         if not adapted:
             return base, None
         checkpoint = RunFolder(folder).adapter if self.kind == "run" else folder

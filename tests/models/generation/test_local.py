@@ -11,6 +11,7 @@ from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Constraint, Request
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.local.drafting import Draft
+from rft.models.generation.local.eight_bits import round_to_eight_bits
 from rft.models.generation.local.picking import Sample, pick_tokens
 from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.generation.local.prepacking import prepack
@@ -184,3 +185,31 @@ def test_a_responses_likelihood_is_that_of_its_tokens(tiny_model):
         torch.tensor([prompt + answer]), labels=labels
     ).loss
     assert policy.log_likelihood(messages, "a b c") == pytest.approx(-loss.item() * len(answer), rel=1e-3)
+
+
+@torch.inference_mode()
+def test_eight_bit_layers_keep_small_entries_beside_an_outlier(monkeypatch):
+    def error(outlier):
+        torch.manual_seed(0)
+        layers, rows = torch.nn.Sequential(torch.nn.Linear(192, 32)), torch.randn(1, 7, 192)
+        layers[0].weight[:, 5], rows[..., 5], rows[0, 0] = 0, outlier, 0
+        expected = layers(rows)
+        round_to_eight_bits(layers)
+        return (layers(rows) - expected).norm() / expected.norm()
+
+    assert 0 < error(0) < 0.02
+    turned = error(200)
+    monkeypatch.setattr("rft.models.generation.local.eight_bits._BLOCK", 1)
+    assert turned < error(200) / 3
+
+
+@pytest.mark.parametrize("has_instructions", [True, False])
+def test_int8_is_used_only_where_the_processor_has_it(tiny_model, monkeypatch, has_instructions):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": has_instructions})
+    said, messages = [], make_requests(1)[0].messages
+    exact, rounded = (make_policy(tiny_model("qwen2"), said)[0] for _ in range(2))
+    rounded.settings = replace(exact.settings, dtype="int8", device="cpu")
+    error = abs(rounded.log_likelihood(messages, "a b c") / exact.log_likelihood(messages, "a b c") - 1)
+    assert (1e-5 < error < 0.05) if has_instructions else error < 1e-5
+    assert bool(said) != has_instructions
+    assert all(tokens for (tokens,) in tokens_of(rounded, make_requests(3)))

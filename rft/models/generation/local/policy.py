@@ -17,6 +17,7 @@ from rft.core.types import Message, images_of
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.constraining import Constrainer
 from rft.models.generation.local.decoding import Recent, decode_plain, decode_shared
+from rft.models.generation.local.eight_bits import round_to_eight_bits
 from rft.models.generation.local.image_tokens import ImageTokens
 from rft.models.generation.local.picking import Job
 from rft.models.generation.local.prepacking import prepack
@@ -28,10 +29,12 @@ from rft.models.weights import (
     free_memory,
     is_adapter,
     load_model,
+    samples_in_eight_bits,
     tree_obstacle,
     without_cudnn_attention,
 )
 
+_NO_EIGHT_BITS = "int8 needs a CPU with AVX-512 VNNI, and a text model that shares prefixes."
 _MEMORY_CURE = (
     "a lower backend.batch_size; in a run that has no samples yet, also model.dtype=bfloat16, "
     "model.quantization=4bit or a lower sampling.max_tokens; in `rft chat`, --dtype bfloat16 or --device cpu"
@@ -180,8 +183,15 @@ class TransformersPolicy:
             model = adapted.merge_and_unload() if exact else adapted.get_base_model()
             fuse_adapters(model)
         # Other families may read a layer's weights directly.
-        if self.backend.share_prefixes and tree_obstacle(model, 1) is None:
-            prepack(model)
+        is_known = self.backend.share_prefixes and tree_obstacle(model, 1) is None
+        # Training reuses the vectors that a vision tower gives here.
+        if is_known and exact and samples_in_eight_bits(self.settings) and not self.chat.vision:
+            round_to_eight_bits(model)
+        else:
+            if self.settings.dtype == "int8":
+                self.say(f"{_NO_EIGHT_BITS} Sampling in {str(model.dtype).removeprefix('torch.')}.")
+            if is_known:
+                prepack(model)
         if self.chat.vision and model.config.model_type in IMAGE_TOKEN_FAMILIES:
             self._image_tokens = ImageTokens(model, self.chat.vision)
         return model.eval()
