@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
         raise InputError("--count must be at least 1.")
 
     from rft.data.files.writing import writer_for
-    from rft.runs.results.review import worth_correcting
+    from rft.runs.results.review import worth_confirming, worth_correcting
     from rft.runs.store.folder import RunFolder
     from rft.runs.store.manifest import stored_values
 
@@ -32,7 +32,9 @@ def main(argv: list[str]) -> int:
         raise InputError(
             f"{run.path} has no attempts in {run.round(1).attempts.path}, so nothing to correct."
         )
-    if not (unsolved := worth_correcting(run, arguments.count)):
+    is_made_up = any(one.made_up for one in run.split("validation"))
+    to_confirm = worth_confirming(run, arguments.count) if is_made_up else []
+    if not (unsolved := to_confirm or worth_correcting(run, arguments.count)):
         print(printable(f"Every problem that {run.path} tried has a correct response. No file was written."))
         return 0
     rows = [
@@ -49,8 +51,10 @@ def main(argv: list[str]) -> int:
         for one in unsolved
     ]
     used = [name for name in rows[0] if any(row[name] for row in rows) or name == "question"]
-    write([{name: row[name] for name in used} | {"response": ""} for row in rows])
+    blank = dict.fromkeys(["confirmed"] * bool(to_confirm) + ["response"], "")
+    write([{name: row[name] for name in used} | blank for row in rows])
     command = shlex.join(["rft", "train", f"from_run={run.path}", f"data.worked={path}"])
     print(printable(f"Wrote {len(rows):,} problems to {path}, the most useful first."))
-    print(printable(f"Fill in response for as many as you like, then: {command}"))
+    confirm = "Put yes under confirmed where the attempt is right. " * bool(to_confirm)
+    print(printable(f"{confirm}Fill in response for as many as you like, then: {command}"))
     return 0

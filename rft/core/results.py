@@ -35,6 +35,8 @@ class Accuracy:
     metrics: dict[str, float] = field(default_factory=dict)
     """The task's own, such as macro-F1."""
     revision: Revision | None = None
+    made_up: int = 0
+    """Of the total. A score on those says little of the user's problems."""
 
 
 def without_answer(score: Accuracy) -> int:
@@ -229,3 +231,8 @@ class RunSummary:
     validation_against_base: dict[str, Comparison] = field(default_factory=dict)
     memory_head: int | None = None
     """The memory's last event when the held-out set was measured."""
+
+    @property
+    def arms(self) -> list[str]:
+        """Those that the run has, though it may have had no held-out problems to measure them on."""
+        return list(self.eval or self.validation)

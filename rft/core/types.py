@@ -19,6 +19,8 @@ LessonStatus = Literal["active", "retired", "deleted"]
 FAILURES: tuple[Verdict, ...] = ("wrong", "unreadable", "truncated")
 SOURCES: tuple[Source, ...] = ("own", "lesson", "reflection", "gold")
 """Those that every round counts, if only as zero."""
+DEFINITION = "definition"
+"""The error type of a lesson that the user stated."""
 REASONING_ERRORS = ("calculation", "setup", "logic")
 ERROR_TYPES = (*REASONING_ERRORS, "misreading", "knowledge", "format", "other")
 
@@ -78,6 +80,8 @@ class Example:
     """The whole row, kept only for a custom grader."""
     evidence: str = ""
     """What the row says that its question's words mean. The question begins with it."""
+    made_up: bool = False
+    """It stands in for problems that the user did not bring. It is never held out."""
 
     @property
     def source_keys(self) -> tuple[str, ...]:

@@ -33,6 +33,7 @@ class Source:
     name: str = ""
     passages: dict[str, str] = field(default_factory=dict)
     """The text of the passage's own column, by the row's origin."""
+    is_saved_queries: bool = False
 
 
 def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Source:

@@ -26,11 +26,13 @@ SPLITS = ("train", "validation", "eval")
 EVAL_SHARE = 0.20
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION = 500
+# Of saved queries. With fewer, what was set aside would show nothing, and be missed in training.
+FEWEST_TO_SPLIT = 60
 
 
 @dataclass(frozen=True, kw_only=True)
 class Splits:
-    """Three sets that share no problem and no group. None is empty."""
+    """Three sets that share no problem and no group. Only a run that starts from a database may lack some."""
 
     train: list[Example]
     validation: list[Example] = field(default_factory=list)
@@ -46,18 +48,20 @@ class Splits:
     """Those of `task.notes`."""
 
 
-def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Splits:
-    """Read and split the data."""
+def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS, has_database: bool = False) -> Splits:
+    """Read and split the data. From a database, problems can be made up later."""
     settings.check()
-    if settings.train is None:
+    if settings.train is None and not has_database:
         raise InputError("There is no training data. Give data.train=FILE, or data.train=builtin:requests.")
     default = settings.train if settings.train in BUILTINS else None
     named = {split: source for split in SPLITS if (source := getattr(settings, split) or default)}
     sources = read_sources(named, settings, needs)
+    own = sources.setdefault("train", Source([], is_saved_queries=True))
+    needs_all = own.is_saved_queries and len(own.examples) < FEWEST_TO_SPLIT
     row_notes = [problem for source in sources.values() for problem in source.problems]
     try:
         given = {split: source.examples for split, source in sources.items()}
-        sets = _separate(given, settings, needs, row_notes)
+        sets = _separate(given, settings, needs, row_notes, needs_all)
     except InputError as error:
         if any(is_grouped_unasked(example) for source in sources.values() for example in source.examples):
             raise InputError(
@@ -94,14 +98,19 @@ def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Splits
 
 
 def _separate(
-    given: dict[str, list[Example]], settings: DataSettings, needs: RowNeeds, notes: list[str]
+    given: dict[str, list[Example]],
+    settings: DataSettings,
+    needs: RowNeeds,
+    notes: list[str],
+    needs_all: bool,
 ) -> dict[str, list[Example]]:
     """Three sets without overlap. Where two share a problem, eval keeps it, and then validation."""
     held_out = given.get("eval", [])
     report_repeats(held_out, needs, notes)
     validation = settle_conflicts(drop_overlap(given.get("validation", []), held_out, notes), needs, notes)
     pool = settle_conflicts(drop_overlap(given["train"], held_out + validation, notes), needs, notes)
-    carved = _carve(pool, [split for split in SPLITS if split not in given], settings, notes)
+    missing = [split for split in SPLITS if split not in given]
+    carved = {"train": pool, "eval": []} if needs_all else _carve(pool, missing, settings, notes)
 
     # A question that two groups share can still be on two sides.
     held_out = held_out or merge_repeats(carved["eval"], notes)
@@ -109,7 +118,7 @@ def _separate(
     train = merge_repeats(drop_overlap(carved["train"], held_out + validation, notes), notes)
     sets = {"train": train, "validation": validation, "eval": held_out}
     for split, examples in sets.items():
-        if not examples:
+        if not examples and (given.get(split) or not needs_all):
             raise InputError(
                 f"No {split} problem is left: each repeats a held-out one or has conflicting answers. "
                 f"Give data.{split} rows of its own. {notes[-1]}"
@@ -122,7 +131,9 @@ def _other_columns(sources: dict[str, Source]) -> list[str]:
         f"The {role} of data.{split} is taken from {source.columns[role]!r}."
         for split, source in sources.items()
         for role in ("question", "image", "answer")
-        if role in source.columns and source.columns[role] != sources["train"].columns.get(role)
+        if role in source.columns
+        and sources["train"].columns
+        and source.columns[role] != sources["train"].columns.get(role)
     ]
 
 

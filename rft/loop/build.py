@@ -14,6 +14,7 @@ from rft.loop.agreement import agreement
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
 from rft.loop.feedback import with_feedback
 from rft.loop.inheritance import inherited_splits, take_over
+from rft.loop.inputs.drills import with_drills
 from rft.loop.inputs.further_data import FurtherData
 from rft.loop.inputs.worked import only_accepted, with_worked
 from rft.loop.practice.edits import with_edits
@@ -140,7 +141,9 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
     splits, corrected = with_feedback(splits, config) if splits else (None, {})
     worked: dict[str, str] = {}
     if config.data.worked:
-        splits, worked = with_worked(splits or load_splits(config.data, needs), config.data, needs)
+        splits, worked = with_worked(
+            splits or load_splits(config.data, needs, bool(config.task.database)), config.data, needs
+        )
     problems = as_first_asked(run, config, splits)
     with ExitStack() as on_error:
         on_error.enter_context(problems)
@@ -161,6 +164,7 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
                 problems = replace(
                     problems, splits=only_accepted(problems.splits, origins, problems.task, source)
                 )
+        problems = replace(problems, splits=with_drills(problems, config))
         on_error.pop_all()
     return problems
 

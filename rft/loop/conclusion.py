@@ -49,22 +49,23 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
 
     arms = _arms(context, checkpoint) if context.policy else {}
     memory_head = Store(run.memory).head()
-    held_out = _measure_held_out(context, arms, checkpoint)
+    measured = arms if splits.eval else {}
+    held_out = _measure_held_out(context, measured, checkpoint)
     validation, validated = _measure_delivered(context, arms, rounds, best)
     gains = {
         arm: compare(validated[BASE.name], own) for arm, own in validated.items() if not ARMS[arm].is_baseline
     }
     advice = recommend(validation, gains)
-    if arms and context.plan.audits_answers and not run.arm(_NEAREST_COPY).exists():
+    if measured and context.plan.audits_answers and not run.arm(_NEAREST_COPY).exists():
         run.arm(_NEAREST_COPY).write(copy_nearest(splits, context.problems.task, context.memory.embedder))
     readable = _readable_answers(context, rounds) if context.plan.audits_answers else {}
     run.mislabelled.write(possibly_mislabelled(splits.train, readable))
 
     def against(control: str) -> dict[str, Comparison]:
-        others = [arm for arm in arms if arm != control and run.arm(control).exists()]
+        others = [arm for arm in measured if arm != control and run.arm(control).exists()]
         return {arm: compare(run.arm(control), run.arm(arm)) for arm in others}
 
-    answers = {arm: run.arm(arm) for arm in arms}
+    answers = {arm: run.arm(arm) for arm in measured}
     has_labels = context.problems.kind.few_answers
     written, read = _tokens(context, rounds)
     samples, copied = context.config.evaluation.pass_at, run.arm(_NEAREST_COPY)
@@ -89,9 +90,9 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
         nearest_copy=measure(splits.eval, copied, context.problems.task) if copied.exists() else None,
         against_nearest_copy=against(_NEAREST_COPY),
         against_previous=against(PREVIOUS.name),
-        pass_at={arm: pass_at(run.samples(arm), samples) for arm in arms} if samples else {},
-        by_label=slices([one.answer for one in splits.eval], answers) if has_labels and arms else {},
-        by_group=slices([one.group for one in splits.eval], answers) if arms else {},
+        pass_at={arm: pass_at(run.samples(arm), samples) for arm in measured} if samples else {},
+        by_label=slices([one.answer for one in splits.eval], answers) if has_labels and measured else {},
+        by_group=slices([one.group for one in splits.eval], answers) if measured else {},
     )
     summary = replace(summary, other_sets=measure_other_sets(context, summary) if arms else {})
     context.tracker.summary(summary)
@@ -171,7 +172,7 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
             read[by] += one.prompt_tokens * (asked != prompt)
             prompt = asked
     for folder in folders:
-        calls: list[Reflection | PracticeMade] = [*folder.reflections]
+        calls: list[Reflection | PracticeMade] = [*folder.defined, *folder.reflections]
         for spent in (*calls, folder.practice_made.get() or PracticeMade()):
             written["reflect"] += spent.tokens
             read["reflect"] += spent.prompt_tokens

@@ -19,6 +19,7 @@ def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | 
         quoted += ", or whatever your grader writes" * bool(config.task.function)
         to_reflect = [
             f"training problems, {asked}",
+            "the definitions of task.notes" * bool(problems.splits.definitions),
             "the model's responses, and any that the data has logged",
             f"the grader's feedback, which can quote {quoted}",
             "cases and lessons from the memory, those of a bank, an earlier run and users' feedback included",
@@ -27,6 +28,8 @@ def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | 
         to_practise = [
             "solved training problems, also an earlier run's, with their system turns, tools, right "
             f"responses and answers{', and the lessons' * config.reflects}, to write practice from",
+            "some stored values of each table, since the problems are made up from the database"
+            * any(one.made_up for one in problems.splits.train),
             "the questions that it made up, with more of the same, for a second answer",
         ]
         yield from _notice(

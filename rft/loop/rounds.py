@@ -41,6 +41,7 @@ def run_round(context: RunContext, number: int) -> RoundResult:
     schedule = schedule_of(round)
     if not round.files.steps_are_over():
         stages.remember_answers(round)
+        stages.define(round)
         for step in schedule.steps():
             stages.check(round, schedule, step)
             stages.reflect(round, step)

@@ -79,7 +79,8 @@ class Round:
         """To the reflector. The start's count towards the first round's."""
         start = self.context.run.round(0).result.get() if self.number == 1 else None
         before = start.asked + (start.practice.calls if start.practice else 0) if start else 0
-        asked = sum(one.screened != "not_asked" for one in self.reflections.values())
+        defined = self.context.run.round(0).defined if start else self.files.defined
+        asked = sum(one.screened != "not_asked" for one in (*defined, *self.reflections.values()))
         cap = self.config.reflector.most_calls
         return (
             math.inf

@@ -21,7 +21,7 @@ from rft.report.wording import (
     standing,
 )
 from rft.runs.results.caveats import Answers, copying_wins, format_doubts, rivals, training_doubts
-from rft.runs.results.display import exploration_line
+from rft.runs.results.display import NOT_MEASURED, exploration_line
 from rft.runs.results.evaluation import compare
 from rft.runs.results.practice import all_made, practice_behind_weights
 
@@ -116,6 +116,12 @@ def featured(summary: RunSummary) -> str | None:
 
 def _verdict(summary: RunSummary, answers: Answers, made: Made) -> Conclusion:
     arm = summary.recommended
+    if arm and not summary.eval:
+        return Conclusion(
+            f"Not measured on your questions: use {ARMS[arm]} with care",
+            f"{NOT_MEASURED} Give some to `rft eval`. Validation data chose the arm. {summary.reason}",
+            list(_warnings(summary)),
+        )
     if arm not in summary.eval:
         tally = f"{counted(made.reflections, 'reflection')} and {counted(made.pairs, 'pair')}"
         return Conclusion("No model was measured", f"This run made {tally} from logged responses.")

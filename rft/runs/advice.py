@@ -1,7 +1,7 @@
 """Which arm to use, and why, from validation data alone."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rft.core.arms import BASE, DPO, DPO_MEMORY, MEMORY
@@ -28,6 +28,8 @@ def recommend(validation: Mapping[str, Accuracy], against_base: Mapping[str, Com
         return Advice(None)
     if not (rivals := [arm for arm in _USUALLY_BEST_FIRST if arm in validation]):
         return Advice(BASE.name, "It is the only arm that this method delivers.")
+    if validation[BASE.name].made_up:
+        return _unless_harmed(rivals, against_base)
     clear = [arm for arm in rivals if _is_clear_gain(against_base[arm])]
     best = max(clear or rivals, key=lambda arm: validation[arm].correct)
     change, base = against_base[best], validation[BASE.name]
@@ -45,6 +47,15 @@ def recommend(validation: Mapping[str, Accuracy], against_base: Mapping[str, Com
         f"the base model: {figures}. To find out, give more rows, as data.validation=FILE.",
         undecided=True,
     )
+
+
+def _unless_harmed(rivals: Sequence[str], against_base: Mapping[str, Comparison]) -> Advice:
+    """Made-up problems can show harm, but lack what was taught. They flatter a memory full of their like."""
+    for arm in sorted(rivals, key=lambda arm: arm != DPO.name):
+        change = against_base[arm]
+        if not (change.broken > change.fixed and change.p_value < _P_VALUE):
+            return Advice(arm, "That data is made up, so it shows only that nothing was harmed.")
+    return Advice(BASE.name, "That data is made up, and every other arm did worse on it.")
 
 
 def _is_clear_gain(change: Comparison) -> bool:

@@ -104,7 +104,7 @@ TASKS = {
         needs=RowNeeds(verbatim=True),
         own_format=True,
         response_tokens=192,
-        parts=lambda task: QueryParts(task.worker),
+        parts=lambda task: QueryParts(task.worker, task.describe),
         reflections="sql",
     ),
     "python": TaskKind(

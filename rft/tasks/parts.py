@@ -28,10 +28,25 @@ class Piece:
     """What it narrows down, such as a table. It can be added to other responses about that."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Stated:
+    """A piece that is meant to say what a definition does."""
+
+    piece: Piece
+    noun: str
+    """What it is about."""
+    is_whole: bool
+    """Whether it has the definition's constants, as far as can be told."""
+    fit: int
+    """Higher for one that is closer to the definition's words."""
+
+
 class Parts:
     """For responses of which nothing is known. A method that cannot do as it is asked returns None."""
 
     recombines = False
+    states = False
+    """Whether a definition can be put as a piece."""
     takes_advice = True
     """Whether lessons in free words are kept. Not where every lesson can be put so that it can be checked."""
 
@@ -46,6 +61,14 @@ class Parts:
 
     def flaw(self, response: str) -> str:
         """What shows, without any reference, that it is no use as practice."""
+        return ""
+
+    def stated(self, piece: str, term: str, definition: str, is_users: bool) -> Stated | None:
+        """Unless the user wrote it, its slips are mended, and it may have no constants of its own."""
+        return None
+
+    def facts(self, responses: Sequence[str]) -> str:
+        """What the data holds where these responses look, and next to that."""
         return ""
 
     def drills(

@@ -5,9 +5,9 @@ import pytest
 from rft.runs.results.evaluation import best_round
 
 
-def result(correct, solved):
+def result(correct, solved, made_up=0):
     return SimpleNamespace(
-        validation={"dpo": SimpleNamespace(correct=correct, total=48)},
+        validation={"dpo": SimpleNamespace(correct=correct, total=48, made_up=made_up)},
         exploration=None if solved is None else SimpleNamespace(solved=solved),
     )
 
@@ -20,6 +20,8 @@ def result(correct, solved):
         ([(33, 380), (31, 380)], 0),
         ([(33, None), (31, None)], 0),
         ([(33, None), (33, None)], 1),
+        ([(33, None, 48), (31, None, 48)], 1),
+        ([(33, None, 48), (20, None, 48)], 0),
         ([(33, 380), (32, 400), (20, 410)], 1),
     ],
 )

@@ -14,7 +14,7 @@ LAPSED = "NOT id IN (SELECT member_id FROM loans WHERE year > 2023)"
 @pytest.fixture(scope="module")
 def queries(tmp_path_factory):
     task = sql_task(write_database(tmp_path_factory.mktemp("library") / "library.sqlite"))
-    yield QueryParts(task.worker)
+    yield QueryParts(task.worker, task.describe)
     task.close()
 
 

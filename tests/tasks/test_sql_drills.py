@@ -50,7 +50,7 @@ def path(tmp_path_factory):
 @pytest.fixture(scope="module")
 def parts(path):
     task = sql_task(path)
-    yield QueryParts(task.worker)
+    yield QueryParts(task.worker, task.describe)
     task.close()
 
 

@@ -16,6 +16,7 @@ from rft.data.splits import Splits, load_splits
 from rft.tasks.protocol import Task
 
 _REJECTIONS_SHOWN = 5
+_YES = ("yes", "y", "x", "ok", "true", "1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,13 @@ def read_worked(settings: DataSettings) -> tuple[list[WorkedRow], list[str]]:
             **{name: cell_text(row.values.get(column or "")) for name, column in columns.items()},
         )
         for row in table.rows
+    ]
+    attempt, confirmed = (match_column(table, name) or "" for name in ("attempt", "confirmed"))
+    rows = [
+        replace(row, response=cell_text(read.values.get(attempt)))
+        if not row.response and fold(cell_text(read.values.get(confirmed))) in _YES
+        else row
+        for row, read in zip(rows, table.rows, strict=True)
     ]
     if not (filled := [row for row in rows if row.response]):
         raise InputError(f"data.worked={source} has no responses. Fill in the column response, and save it.")

@@ -6,12 +6,15 @@ from functools import cached_property
 
 from rft.core.identity import digest
 from rft.core.meanings import Glossary, Meaning, meaning_of, meanings_in, stems
-from rft.core.types import Example, Lesson, Practice, Reflection, can_be_varied
+from rft.core.types import DEFINITION, Example, Lesson, Practice, Reflection, can_be_varied
 from rft.loop.state import Round
 from rft.memory.practice import is_practice
+from rft.method.practice.drills import drills
 from rft.method.practice.evidence import Evidence, Solved
+from rft.method.practice.recombining import ENOUGH_SOURCES
 from rft.method.practice.vetting import Draft, Vetter
 from rft.method.retrieval import best_success, to_case
+from rft.tasks.parts import Stated
 
 
 class Knowledge:
@@ -21,6 +24,12 @@ class Knowledge:
             stored = [one for one in index.lessons if not is_practice(one)]
         self._written = {meaning: one for one in stored if (meaning := meaning_of(one.lesson))}
         plain = (one for one in reversed(stored) if not meaning_of(one.lesson))
+        self.in_words = [
+            one.lesson
+            for one in stored
+            if one.error_type == DEFINITION and one.status == "active" and not meaning_of(one.lesson)
+        ]
+        """The user's definitions and remarks that call for no known piece."""
         self._cases = {source: one for one in plain for source in one.sources}
 
     @cached_property
@@ -82,7 +91,22 @@ class Knowledge:
             if one.source == "written" and (source := self.sources.solved.get(one.made_from[0]))
         ]
 
-    def vetter(self) -> Vetter:
+    def defined(self) -> dict[Meaning, Stated]:
+        """The lessons that the user stated, and so need no solved problem."""
+        own = {meaning: one for meaning, one in self.meanings.items() if not one.response}
+        found = {one: self._parts.stated(one.piece, one.phrase, own[one].question, True) for one in own}
+        return {meaning: one for meaning, one in found.items() if one}
+
+    def drills(self) -> list[Solved]:
+        """New ones in each round. They know the schema alone, so none has a lesson's words."""
+        round, like = self._round, self.sources.solved.values()
+        count = round.plan.practice * (sum(not one.example.made_up for one in like) < ENOUGH_SOURCES)
+        examples = [replace(one.example, response=one.response) for one in like]
+        made = drills(self._parts, examples, count, round.seed("drills"))
+        secret = Glossary(filter(self.evidence.tells_secret, self.meanings))
+        return [one for one in made if not secret.within(one.question)]
+
+    def vetter(self, is_answered_twice: bool) -> Vetter:
         round, problems = self._round, self._round.context.problems
         taken: list[Example | Practice] = [*problems.everything, *problems.splits.earlier, *self._practice]
         taken += [one for name in round.config.evaluation.sets for one in round.context.run.other_set(name)]
@@ -93,6 +117,9 @@ class Knowledge:
             self.retired,
             taken=(one.question for one in taken),
             check_answers=problems.kind.check_answers,
+            needs_precedent=not (
+                is_answered_twice and (self.in_words or any(one.made_up for one in round.examples))
+            ),
         )
 
     def owners(self, draft: Draft) -> list[Lesson]:

@@ -122,7 +122,7 @@ class Practise(Proposer):
         return replace(sampler, temperature=min(sampler.temperature, _TEMPERATURE)).run(draws, tick)
 
     def _make(self) -> None:
-        vetter = self.knowledge.vetter()
+        vetter = self.knowledge.vetter(is_answered_twice=self.source == "written")
         made = [
             Practice(
                 id=draft.example.id,
@@ -151,8 +151,9 @@ class Recombine(Practise):
     def drafts(self, vetter: Vetter) -> list[Draft]:
         made, seed = list[Draft](), self.round.seed(self.name)
         with self.context.timed("practice"), self.context.progress.stage("recombine", self.room) as tick:
+            known = self.knowledge
             drafts = Recombiner(
-                self.knowledge.sources, self.weights(), seed, self.knowledge.written()
+                known.sources, self.weights(), seed, known.written(), known.drills(), known.defined()
             ).drafts()
             for count, draft in enumerate(drafts):
                 if len(made) == self.room or count > _FRUITLESS_DRAFTS + _DRAFTS_PER_PROBLEM * len(made):
@@ -188,6 +189,7 @@ class Write(Practise):
             reflector=round.reflector(self.files.replies),
             evidence=knowledge.sources,
             glossary=knowledge.glossary,
+            notes=knowledge.in_words,
             needs_answers=self.needs_answers,
             ask=self._ask,
             seed=round.seed(self.name),
@@ -201,7 +203,10 @@ class Write(Practise):
         round = self.round
         wrong = {id: own[0].response for id, tried in round.record.items() if (own := failures(tried))}
         advice = {id: one.lesson for id, one in round.reflections.items()}
-        return aimed(self.knowledge.sources, self.weights(), wrong, advice, self.calls, round.seed("aim"))
+        known = self.knowledge
+        return aimed(
+            known.sources, self.weights(), wrong, advice, self.calls, round.seed("aim"), known.in_words
+        )
 
     @cached_property
     def _longest_problem(self) -> int:

@@ -220,4 +220,5 @@ def _correct_responses(round: Round) -> Iterator[Demonstration | str]:
             yield "no_correct_answer"
         else:
             kind = "gold" if found is None or example.response else "solved"
+            kind = "practice" if example.made_up else kind
             yield Demonstration.of(prompt, response, example_id=example.id, kind=kind)

@@ -98,6 +98,8 @@ def _splits(
             key for key in changes if key.startswith("data.") and key not in ("data.eval_limit", "data.seed")
         ]:
             raise InputError(f"{idle[0]} has no effect on the run's own held-out set. Add data.eval=FILE.")
+        if not own.eval:
+            raise InputError(f"{run.path} has no held-out problems. Name some with data.eval=FILE.")
         examples = subset(own.eval, settings.eval_limit, settings.seed)
         whole = replace(own, validation=[*own.validation, *own.eval], eval=examples)
         return whole if task else covering(examples, own, None), []

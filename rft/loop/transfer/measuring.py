@@ -44,7 +44,7 @@ def measure_transfer(
     """
     run, other = context.run, other_folder(context.run, name)
     weights = {"trained": run.adapter if run.adapter.exists() else None, "earlier": run.earlier_checkpoint}
-    arms = [arm for arm in ARMS.values() if arm.name in summary.eval]
+    arms = [arm for arm in ARMS.values() if arm.name in summary.arms]
     with other.locked():
         _open(other, context, summary, examples)
         other.write_notes(notes)

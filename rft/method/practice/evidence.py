@@ -48,8 +48,8 @@ class Evidence:
         return [one for one in secret if not any(self.parts.has(piece, one.text) for piece in called_for)]
 
     def tells_secret(self, meaning: Meaning) -> bool:
-        """Whether it explains a piece that no question spells out."""
-        return any(
+        """Whether it explains a piece that no question spells out. So does one that no question has."""
+        return self.support(meaning) == [] or any(
             piece.is_secret and self.parts.has(meaning.piece, piece.text)
             for one in (self.support(meaning) or ())[:1]
             for piece in self.parts.pieces(one.question, one.response)

@@ -9,10 +9,13 @@ from collections.abc import Collection, Set
 from dataclasses import dataclass
 from typing import Literal
 
+from inflection import pluralize
+
 from rft.core.meanings import NEGATIONS, places, stems, text_at, words_in
 
 _PREPOSITIONS = frozenset(stems("for from by to with in at on"))
 IDIOMATIC = frozenset(stems("on at in"))
+_OF_STATE = frozenset(stems("out under over past off up"))
 _OPENERS = _PREPOSITIONS.union(stems("of that which who"))
 _JOINTS = frozenset(stems("and or not no t per each most"))
 FILLERS = _PREPOSITIONS.union(
@@ -85,6 +88,22 @@ def wording_of(
     if is_value:
         return None
     return Wording(phrase, "after" if words[place.start] in _PREPOSITIONS else "before", is_attached=False)
+
+
+def wordings_of_term(term: str, nouns: Collection[str]) -> list[Wording]:
+    """For a phrase that no question has. Its part of speech is not known, so some of these read badly."""
+    words = stems(term)
+    if words[-1] in nouns and len(words) > 1:
+        return [Wording(text_at(range(len(words) - 1), term), "before")]
+    predicate = Wording(f"that are {term}", "after")
+    if words[0] in _PREPOSITIONS | _OF_STATE:
+        return [Wording(term, "after"), predicate]
+    before, many = Wording(term, "before"), term if is_plural(term, len(words) - 1) else pluralize(term)
+    as_noun = [
+        Wording(many, "instead"),
+        *(Wording(f"{one} {many}", "after") for one in ("from", "for", "of")),
+    ]
+    return [before, *as_noun] if len(words) > 1 or many == term else [before] * 4 + [predicate]
 
 
 def _is_link(link: range, question: str, is_value: bool) -> bool:

@@ -14,12 +14,13 @@ from rft.method.practice import phrasing
 from rft.method.practice.evidence import Evidence, Solved
 from rft.method.practice.phrasing import Wording
 from rft.method.practice.vetting import Draft
-from rft.tasks.parts import Piece
+from rft.tasks.parts import Piece, Stated
 
 # How often each step is taken. What has no lesson keeps the model from forgetting the rest.
 _WITH_LESSON, _WITH_SECOND, _PLAINER, _OTHER_VALUE, _NESTED = 0.8, 0.45, 0.7, 0.5, 0.4
 _MOST_CONDITIONS, _MOST_SOURCES, _TRIES = 3, 2000, 8
 _NOUN_SHARE = 0.4
+ENOUGH_SOURCES, _MOST_DRILLED = 200, 0.7
 
 
 @dataclass(frozen=True)
@@ -33,28 +34,44 @@ class Part:
 
 class Recombiner:
     def __init__(
-        self, evidence: Evidence, meanings: Mapping[Meaning, float], seed: int, written: Sequence[Solved] = ()
+        self,
+        evidence: Evidence,
+        meanings: Mapping[Meaning, float],
+        seed: int,
+        written: Sequence[Solved] = (),
+        drills: Sequence[Solved] = (),
+        defined: Mapping[Meaning, Stated] | None = None,
     ) -> None:
-        """`meanings` come with their weights. The reflector's `written` problems lend their wordings."""
+        """`meanings` come with their weights. `written` problems and `drills` lend their wordings.
+
+        The `defined` lessons are put into problems even where none has them yet.
+        """
         self._evidence, self._parts, self._weights = evidence, evidence.parts, meanings
         self._glossary, self._rng = Glossary(meanings), random.Random(seed)
         solved = [*evidence.solved.values(), *written]
         self._sources = list(
             filter(self._is_understood, self._rng.sample(solved, min(len(solved), _MOST_SOURCES)))
         )
+        self._drills, self._defined = list(drills), defined or {}
         self._stock = [part for one in self._sources for part in self._parts_of(one.question, one.response)]
 
     def drafts(self) -> Iterator[Draft]:
         """Without end, and with repeats."""
         rng = self._rng
-        while self._sources:
-            source = rng.choice(self._sources)
-            draft = Draft(source.question, source.response, (source.example,))
-            if rng.random() < _PLAINER:
-                draft = self._plainer(draft) or draft
-            for part in self._additions():
-                draft = self._with(draft, part) or draft
-            for part in self._parts_of(draft.question, draft.response):
+        # Drills fill up for the problems that are lacking.
+        drilled = min(_MOST_DRILLED, 1 - len(self._sources) / ENOUGH_SOURCES) if self._drills else 0
+        while self._sources or self._drills:
+            is_drill = not self._sources or rng.random() < drilled
+            draft = self._with_lesson(self._drills if is_drill else self._sources)
+            fitting = [
+                one
+                for one in self._addable
+                if self._nouns[one.piece.subject].intersection(stems(draft.question))
+            ]
+            if fitting and rng.random() < _WITH_SECOND:
+                draft = self._with(draft, rng.choice(fitting)) or draft
+            # A drill has its own values and columns already.
+            for part in () if is_drill else self._parts_of(draft.question, draft.response):
                 if not part.meaning and part.piece.kind and rng.random() < _OTHER_VALUE:
                     draft = self._varied(draft, part.piece) or draft
             if self._inner and rng.random() < _NESTED * (1 - _WITH_LESSON if self._taught else 1):
@@ -73,14 +90,21 @@ class Recombiner:
             one.subject or one.kind for one in evidence.unexplained(question, response, proven)
         )
 
-    def _additions(self) -> list[Part]:
-        rng, parts = self._rng, []
+    def _with_lesson(self, sources: Sequence[Solved]) -> Draft:
+        """Mostly. The lesson is drawn first, since few of the sources may be about its subject."""
+        rng, part = self._rng, None
         if self._taught and rng.random() < _WITH_LESSON:
             (meaning,) = rng.choices(list(self._taught), [self._weights[one] for one in self._taught])
-            parts.append(rng.choice(self._taught[meaning]))
-        if self._addable and rng.random() < _WITH_SECOND:
-            parts += rng.choices(self._addable, k=1)
-        return parts
+            part = rng.choice(self._taught[meaning])
+            nouns = self._nouns[part.piece.subject]
+            sources = [one for one in sources if nouns.intersection(stems(one.question))] or sources
+        for source in rng.choices(sources, k=_TRIES):
+            draft = Draft(source.question, source.response, (source.example,))
+            if rng.random() < _PLAINER:
+                draft = self._plainer(draft) or draft
+            if made := self._with(draft, part) if part else draft:
+                return made
+        return draft
 
     def _parts_of(self, question: str, response: str) -> list[Part]:
         pieces = self._parts.pieces(question, response)
@@ -162,14 +186,28 @@ class Recombiner:
     def _taught(self) -> dict[Meaning, list[Part]]:
         """The lessons that can be put into other problems, each with the ways in which it is worded."""
         found: dict[Meaning, list[Part]] = {one: [] for one in self._weights}
-        for one in self._stock:
+        for one in (*self._stock, *self._stated):
             if one.meaning and (one.wording if one.piece.subject else one.piece.kind):
                 found[one.meaning].append(one)
         return {meaning: own for meaning, own in found.items() if own}
 
     @cached_property
     def _addable(self) -> list[Part]:
-        return [one for one in self._stock if one.wording]
+        return [one for one in (*self._stock, *self._stated) if one.wording]
+
+    @cached_property
+    def _stated(self) -> list[Part]:
+        parts = []
+        for meaning, stated in self._defined.items():
+            piece = replace(stated.piece, text=meaning.piece, said=meaning.phrase)
+            if piece.subject:
+                nouns = self._nouns[piece.subject] = self._nouns[piece.subject] or {stems(stated.noun)[-1]}
+                parts += (
+                    Part(piece, meaning, one) for one in phrasing.wordings_of_term(meaning.phrase, nouns)
+                )
+            elif piece.kind:
+                parts.append(Part(piece, meaning, None))
+        return parts
 
     @cached_property
     def _by_kind(self) -> dict[str, list[Piece]]:
@@ -188,7 +226,7 @@ class Recombiner:
         """What questions call each subject: by its name, or else by the plural that most of them have."""
         about: dict[str, list[set[str]]] = defaultdict(list)
         plurals = set()
-        for one in self._sources:
+        for one in (*self._sources, *self._drills):
             pieces, words = self._parts.pieces(one.question, one.response), stems(one.question)
             plurals |= {word for at, word in enumerate(words) if phrasing.is_plural(one.question, at)}
             own = set(words).difference(phrasing.FILLERS, *(stems(piece.said) for piece in pieces))

@@ -48,8 +48,13 @@ class Vetter:
         *,
         taken: Iterable[str],
         check_answers: Callable[[Sequence[Example]], object],
+        needs_precedent: bool = True,
     ) -> None:
-        """`taken` are the questions of all splits, and of earlier practice."""
+        """`taken` are the questions of all splits, and of earlier practice.
+
+        Without `needs_precedent`, a constant may come from what the writer was told of the data.
+        """
+        self._needs_precedent = needs_precedent
         self._task, self._evidence, self._glossary, self._retired = task, evidence, glossary, retired
         self._taken, self._check_answers = set(map(stems, taken)), check_answers
         self._wordings = Counter[str]()
@@ -98,7 +103,8 @@ class Vetter:
         """It needs a solved problem that has it too. A lesson's condition always needs its phrase."""
         has = self._evidence.parts.has
         is_a_lessons = piece.subject and any(has(one.piece, piece.text) for one in self._glossary)
-        return not is_a_lessons and any(has(response, piece.text) for response in self._responses)
+        precedents = (has(response, piece.text) for response in self._responses)
+        return not is_a_lessons and (not self._needs_precedent or any(precedents))
 
     def _can_be_graded(self, draft: Draft) -> bool:
         """The grader must take the response, and refuse some other."""

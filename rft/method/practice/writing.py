@@ -19,7 +19,7 @@ from rft.method.reflection import Reflector, after_thinking
 
 PROBLEMS_PER_CALL = 8
 _WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 6
-_MOST_PEERS = 1000
+_MOST_PEERS, _NOTES_SHOWN = 1000, 8
 _HEADING = re.compile(r"^[ \t*#>\d.)-]{0,12}(question|answer|response)[ *]*(\d*)[ *]*:[ *]*", re.I | re.M)
 _FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.S)
 
@@ -29,6 +29,8 @@ class Writer:
     reflector: Reflector
     evidence: Evidence
     glossary: Glossary
+    notes: Sequence[str] = ()
+    """The user's definitions that are in words."""
     needs_answers: bool
     """Whether a problem needs something for the grader beside its response, such as tests."""
     ask: Callable[[list[list[Message]]], list[Completion]]
@@ -77,9 +79,12 @@ class Writer:
         asked = {own for one in shown for own in self.glossary.asked_by(one.question)}
         others = [one for one in self.glossary if one in asked and one != meaning]
         others.sort(key=lambda one: not self.evidence.tells_secret(one))
+        unused = [one for one in self.glossary if self.evidence.support(one) == [] and one != meaning]
+        lessons = [*map(str, [*others, *rng.sample(unused, len(unused))][:_OTHER_LESSONS])]
         values = {
             "lesson": target.lesson,
-            "lessons": list(map(str, others[:_OTHER_LESSONS])),
+            "lessons": [*lessons, *self._notes_on(f"{problem.question} {target.lesson}")],
+            "facts": self.evidence.parts.facts([problem.response]) if problem.example.made_up else "",
             "wrong": target.wrong,
             "count": PROBLEMS_PER_CALL,
         }
@@ -93,9 +98,16 @@ class Writer:
         used = {own for one in drafts for own in self.glossary.within(one.question)}
         lessons = [str(one) for one in self.glossary if one in used]
         questions = [one.question for one in drafts]
+        lessons += self._notes_on(" ".join(questions))
+        sources = [one.sources[0].answer for one in drafts if one.sources[0].made_up]
+        facts = self.evidence.parts.facts(sources) if sources else ""
         return replace(self, needs_answers=False)._prompt(
-            "practice_check", shown, {"lessons": lessons, "questions": questions}
+            "practice_check", shown, {"lessons": lessons, "questions": questions, "facts": facts}
         )
+
+    def _notes_on(self, text: str) -> list[str]:
+        words = set(stems(text))
+        return sorted(self.notes, key=lambda one: -len(words.intersection(stems(one))))[:_NOTES_SHOWN]
 
     def _peers(self, context: Sequence[Message], rng: random.Random) -> list[Solved]:
         peers = [one for one in self.evidence.solved.values() if one.example.context == context]
@@ -120,9 +132,10 @@ class Writer:
                 for one in shown
             ]
             instruction = shorten("\n\n".join(filter(None, setting)), 8 * limit, count)
-            wrong = {"wrong": shorten(values["wrong"], limit, count)} if "wrong" in values else {}
+            cut = {"facts": shorten(values["facts"], 16 * limit, count)}
+            cut |= {"wrong": shorten(values["wrong"], limit, count)} if "wrong" in values else {}
             text = reflector.prompts.render(
-                template, instruction=instruction, examples=examples, **values | wrong
+                template, instruction=instruction, examples=examples, **values | cut
             )
             return [user_turn(text)]
 

@@ -136,7 +136,9 @@ def check_url(url: str, prefix: str) -> None:
 
 def _check_combinations(config: Config) -> None:
     reflector = config.reflector
-    if not any((config.data.train, config.data.eval, config.diagnose.run, config.from_run)):
+    if not any(
+        (config.data.train, config.data.eval, config.diagnose.run, config.from_run, config.task.database)
+    ):
         raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
     if (cap := reflector.max_calls) not in ("auto", None) and not (type(cap) is int and cap >= 0):
         raise InputError(

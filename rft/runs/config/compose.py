@@ -26,7 +26,7 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _GROUPS = (*GROUP_KEYS, "experiment")
 _QUICKSTART = "experiment=quickstart"
-_DATA_KEYS = frozenset({"data.train", "data.eval", "diagnose.run", "data", "from_run"})
+_DATA_KEYS = frozenset({"data.train", "data.eval", "diagnose.run", "data", "from_run", "task.database"})
 _SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 
 ConfigStore.instance().store(name="rft_schema", node=Config)

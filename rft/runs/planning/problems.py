@@ -50,7 +50,7 @@ class Problems(AbstractContextManager):
         grades: bool = True,
         prompts: Prompts | None = None,
     ) -> "Problems":
-        if config.data.train is None and splits is None:
+        if config.data.train is None and splits is None and not config.task.database:
             raise InputError("data.train is not set. Name your data, or try experiment=quickstart.")
         if config.task.name == "auto" and config.data.train not in BUILTINS:
             *some, last = TASKS
@@ -59,7 +59,7 @@ class Problems(AbstractContextManager):
         if settings.database in DATABASES:
             settings = replace(settings, database=str(DATABASES[settings.database]()))
         prompts = prompts or Prompts(config.prompts)
-        splits = splits or load_splits(config.data, kind_of(settings.name).needs)
+        splits = splits or load_splits(config.data, kind_of(settings.name).needs, bool(settings.database))
         rows = [*splits.train, *splits.validation, *splits.eval, *splits.earlier]
         judge = judge_of(config) if grades and kind_of(settings.name).needs_judge else None
         task = build_task(settings, rows, prompts, grades=grades, judge=judge)

@@ -68,8 +68,8 @@ def training_doubts(summary: RunSummary) -> Iterator[str]:
             f"In the last round, {cut:,} of {total:,} samples were cut off at the token limit. If a correct "
             "response can be that long, raise sampling.max_tokens."
         )
-    if DPO.name in summary.eval and summary.best_round is None:
-        twin = PREVIOUS if PREVIOUS.name in summary.eval else BASE
+    if DPO.name in summary.arms and summary.best_round is None:
+        twin = PREVIOUS if PREVIOUS.name in summary.arms else BASE
         yield f"No round trained, so dpo is {twin.description}."
     previous, trained = (summary.validation.get(arm.name) for arm in (PREVIOUS, DPO))
     if previous and trained and previous.correct > trained.correct:

@@ -14,13 +14,19 @@ from rft.runs.results.caveats import copying_wins, format_doubts, rivals, traini
 from rft.runs.store.folder import RunFolder
 
 NOISE_LEVEL = 0.05
+NOT_MEASURED = "No question of yours was held out, so it is not known how often the model is right on yours."
 
 
 def describe_data(splits: Splits) -> Iterator[str]:
     if splits.columns:
         yield f"Columns: {', '.join(f'{role} from {name!r}' for role, name in splits.columns.items())}."
-    train, validation, held_out = map(len, (splits.train, splits.validation, splits.eval))
-    yield f"Problems: {train:,} training, {validation:,} validation, {held_out:,} held-out."
+    sets = {"training": splits.train, "validation": splits.validation, "held-out": splits.eval}
+    made_up = {name: sum(one.made_up for one in rows) for name, rows in sets.items()}
+    counts = (
+        f"{len(sets[name]):,} {name}" + f" ({count:,} made up)" * bool(count)
+        for name, count in made_up.items()
+    )
+    yield f"Problems: {', '.join(counts)}."
 
 
 def round_line(result: RoundResult) -> str:
@@ -43,7 +49,8 @@ def round_line(result: RoundResult) -> str:
     pieces.append(f"{sum(rows.values())} {name}" + (f" ({sources})" if sources else ""))
     if result.validation:
         scores = ", ".join(f"{arm} {score.correct}/{score.total}" for arm, score in result.validation.items())
-        pieces.append(f"validation: {scores}")
+        is_made_up = any(score.made_up for score in result.validation.values())
+        pieces.append(f"validation{' on made-up problems' * is_made_up}: {scores}")
     return f"{f'Round {result.round}' if result.round else 'Start'}: {'; '.join(pieces)}"
 
 
@@ -76,10 +83,12 @@ def summary_lines(summary: RunSummary, folder: Path, lessons: Sequence[Lesson]) 
         yield from (_arm_line(arm, score, summary) for arm, score in summary.eval.items())
         yield from _further_evidence(summary)
         yield ""
+    elif summary.arms:
+        yield f"\n{NOT_MEASURED}"
     yield from copying_wins(summary)
     if summary.start and summary.start.delivered:
         yield "dpo is the model that was trained on the answers. No round improved on it."
-    elif summary.best_round and DPO.name in summary.eval:
+    elif summary.best_round and DPO.name in summary.arms:
         yield f"dpo is round {summary.best_round}."
     if summary.recommended:
         advice = f"By validation data, use {ARMS[summary.recommended].description}."
@@ -105,9 +114,15 @@ def summary_lines(summary: RunSummary, folder: Path, lessons: Sequence[Lesson]) 
     yield "\nNext:"
     if summary.lessons:
         yield f"  rft memory list {run}"
-    if (found := summary.rounds[-1].exploration) and found.solved < summary.rounds[-1].problems:
+    found, is_made_up = (
+        summary.rounds[-1].exploration,
+        any(one.made_up for one in summary.validation.values()),
+    )
+    if is_made_up or (found and found.solved < summary.rounds[-1].problems):
         yield f"  rft review {run} --count 20 --to review.xlsx"
-    if summary.eval:
+    if summary.arms and not summary.eval:
+        yield f"  rft eval {run} data.eval=QUESTIONS"
+    if summary.arms:
         yield f"  rft chat {run}"
         yield f"  rft export {run} --as adapter --to FOLDER"
         yield f"  rft resume {run} rounds={len(summary.rounds) + 1}"

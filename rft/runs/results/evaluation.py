@@ -36,6 +36,7 @@ def measure(examples: Sequence[Example], answers: Iterable[Attempt], task: Task)
         score=sum(grade.score for grade in grades) / total,
         metrics=task.metrics(examples, grades) if isinstance(task, Measured) else {},
         revision=_revision(examples, answers, task),
+        made_up=sum(one.made_up for one in examples),
     )
 
 
@@ -102,13 +103,16 @@ def mcnemar(outcomes: Iterable[tuple[bool, bool]]) -> Comparison:
 def best_round(trained: Sequence[RoundResult]) -> RoundResult | None:
     """By validation data. A later round has been taught more, so it wins a tie.
 
-    If it has solved more problems, it also wins when it is no more than a standard error behind.
+    If it has solved more problems, or that data is made up, it also wins when it is no more than a standard
+    error behind.
     """
-    best = max(reversed(trained), key=trained_score, default=None)
-    if best is None or best.exploration is None:
-        return best
-    solved, total = best.exploration.solved, best.validation[DPO.name].total
-    further = (one for one in reversed(trained) if one.exploration and one.exploration.solved > solved)
+    if not (best := max(reversed(trained), key=trained_score, default=None)):
+        return None
+    total, made_up = best.validation[DPO.name].total, best.validation[DPO.name].made_up
+    solved = best.exploration.solved if best.exploration else math.inf
+    further = (
+        one for one in reversed(trained) if made_up or (one.exploration and one.exploration.solved > solved)
+    )
     return next((one for one in further if _is_close(trained_score(one), trained_score(best), total)), best)
 
 
@@ -125,7 +129,9 @@ def trained_score(result: RoundResult) -> float:
 
 
 def gained_nothing(results: Sequence[RoundResult]) -> bool:
-    return trained_score(results[-1]) <= max(map(trained_score, results[:-1]), default=-math.inf)
+    """Made-up problems are too plain to show a gain."""
+    is_level = trained_score(results[-1]) <= max(map(trained_score, results[:-1]), default=-math.inf)
+    return is_level and not any(one.made_up for one in results[-1].validation.values())
 
 
 def possibly_mislabelled(

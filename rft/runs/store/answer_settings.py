@@ -170,7 +170,7 @@ def finished_summary(run: RunFolder) -> RunSummary:
     if not run.summary.exists():
         raise InputError(f"{run.path} has not finished: it has no summary.json. Finish it with `rft resume`.")
     summary = run.summary.read()
-    if not summary.eval:
+    if not summary.arms:
         raise InputError(
             f"{run.path} worked on logged outputs alone, and has no model. Train with model.name."
         )

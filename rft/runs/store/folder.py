@@ -74,6 +74,8 @@ class RoundFolder:
         self._images = images
         self.attempts = RecordStream(path / "attempts.jsonl", Attempt)
         self.reflections = RecordStream(path / "reflections.jsonl", Reflection)
+        self.defined = RecordStream(path / "defined.jsonl", Reflection)
+        self.defining = path / "defined.partial"
         self.lessons = RecordStream(path / "lessons.jsonl", Lesson, images)
         self.retrieved = RecordStream(path / "retrieved.jsonl", Retrieval, images)
         self.retries = RecordStream(path / "retries.jsonl", Attempt)
@@ -226,7 +228,8 @@ class RunFolder(WorkFolder):
     def start_has_asked_reflector(self) -> bool:
         """Requests in a batch count, since they may have been sent."""
         names = ("replies.partial", "reflections.*", "made.json")
-        return self.batch.exists() or any(any(self.round(0).path.glob(f"steps/*/{one}")) for one in names)
+        patterns = ("defined.*", *(f"steps/*/{one}" for one in names))
+        return self.batch.exists() or any(any(self.round(0).path.glob(one)) for one in patterns)
 
     def drop_start(self) -> None:
         shutil.rmtree(self.memory, ignore_errors=True)

@@ -36,6 +36,8 @@ class ModelManifest:
     eval: dict[str, Accuracy]
     against_base: dict[str, Comparison]
     lessons: int
+    unmeasured: tuple[str, ...] = ()
+    """The arms of a run that had no held-out problems."""
     run_id: str | None = None
     """By which `from_run` finds the run that an export's feedback is for."""
 
@@ -48,6 +50,7 @@ class ModelManifest:
             trained=bool(summary.best_round) or run.adapter.exists(),
             recommended=summary.recommended or BASE.name,
             eval=summary.eval,
+            unmeasured=() if summary.eval else tuple(summary.arms),
             against_base=summary.against_base,
             lessons=summary.lessons,
             run_id=read_manifest(run)["id"],
@@ -80,7 +83,7 @@ class ModelManifest:
 
     @property
     def arms(self) -> tuple[str, ...]:
-        return tuple(arm for arm in DELIVERED if arm in self.eval)
+        return tuple(arm for arm in DELIVERED if arm in (*self.eval, *self.unmeasured))
 
     def weights(self, folder: Path, arm: str) -> tuple[ModelSettings, Path | None]:
         """The model to load for an arm, and the checkpoint to put on it."""

@@ -47,8 +47,11 @@ def model_card(
         *[f"Beside the data, its training drew on {counted(practice, 'made-up problem')}. None was measured."]
         * bool(practice),
         "## Measured accuracy",
-        _table(measured),
-        "On held-out problems, with Wilson's intervals and McNemar's exact test. "
+        *(
+            [_table(measured), "On held-out problems, with Wilson's intervals and McNemar's exact test."]
+            if measured.eval
+            else ["None: the run had no held-out problems."]
+        ),
         f"Validation data chose **{manifest.recommended}**.",
         *_caveats(manifest, memory_changed),
         *["The memory, and so the arms with lessons, are not in this export."]

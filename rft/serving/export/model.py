@@ -106,6 +106,7 @@ def _without_memory(manifest: ModelManifest) -> ModelManifest:
         manifest,
         recipe=replace(manifest.recipe, presentation=None),
         eval={arm: score for arm, score in manifest.eval.items() if arm not in gone},
+        unmeasured=tuple(arm for arm in manifest.unmeasured if arm not in gone),
         against_base={arm: change for arm, change in manifest.against_base.items() if arm not in gone},
         lessons=0,
     )

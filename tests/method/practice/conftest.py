@@ -13,4 +13,4 @@ def library(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def queries(library):
-    return QueryParts(library.worker)
+    return QueryParts(library.worker, library.describe)

@@ -32,7 +32,7 @@ def test_all_practice_on_house_rules_is_right_by_the_generators_rules(house, see
     rows = [(one.question, one.query) for one in problems(house, "train", house.examples, seed)]
     weights = {Meaning(rule.word, rule.condition): 1 for rule in house.rules}
     with closing(sql_task(house.database())) as task, closing(Auditor(house)) as auditor:
-        evidence = evidence_of(rows, QueryParts(task.worker))
+        evidence = evidence_of(rows, QueryParts(task.worker, task.describe))
         vetter = Vetter(task, evidence, Glossary(weights), Glossary(), taken=dict(rows), check_answers=len)
         drafts = itertools.islice(Recombiner(evidence, weights, seed).drafts(), 200)
         practice = list(filter(vetter.accepts, drafts))
@@ -123,7 +123,7 @@ def test_nesting_on_peoples_questions(shared_data):
     known = {one["question"]: one["sql"] for one in map(json.loads, lines)}
     asked = ["what is the capital of texas", "what is the largest state", "what is the biggest city in usa"]
     with closing(sql_task(shared_data / "geoquery/geography.sqlite")) as task:
-        found = made([(one, known[one]) for one in asked], QueryParts(task.worker))
+        found = made([(one, known[one]) for one in asked], QueryParts(task.worker, task.describe))
     assert "STATE_NAME IN (SELECT" in found["what is the capital of the largest state"]
     assert not [one for one in found if "city" in one or one == "what is the capital"]
 

@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,21 +10,22 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
-from rft.tasks.parts import Parts, Piece, is_within
+from rft.tasks.parts import Parts, Piece, Stated, is_within
 from rft.tasks.sql.parts.composer import unqualified, written
+from rft.tasks.sql.schema.facts import TableFacts
 from rft.tasks.sql.syntax import parsed
 from rft.tasks.sql.text import find_query
 from rft.tasks.workers.worker import Worker, WorkerError
 
-_LONGEST = 4000
+_LONGEST, _TABLES_DESCRIBED = 4000, 5
 _DRAWS_A_DRILL, _SPARE_DRAWS = 4, 300
 
 
 class QueryParts(Parts):
-    recombines, takes_advice = True, False
+    recombines, states, takes_advice = True, True, False
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, worker: Worker, describe: Callable[[str], TableFacts]) -> None:
+        self._worker, self._describe = worker, describe
         self._pieces = functools.lru_cache(maxsize=2**15)(self._read_pieces)
 
     def pieces(self, question: str, response: str) -> list[Piece]:
@@ -40,6 +41,18 @@ class QueryParts(Parts):
     def flaw(self, response: str) -> str:
         found = self._ask("flaw", response)
         return "does_not_run" if found is None else found
+
+    def stated(self, piece: str, term: str, definition: str, is_users: bool) -> Stated | None:
+        if max(len(piece), len(definition)) > _LONGEST:
+            return None
+        found = self._call("stated", text=piece, term=term, definition=definition, is_users=is_users)
+        return Stated(**found | {"piece": Piece(**found["piece"])}) if found else None
+
+    def facts(self, responses: Sequence[str]) -> str:
+        own = [table for one in responses for table in self._ask("tables", one) or ()]
+        joined = (other for table in own for other in self._describe(table).joins)
+        tables = list(dict.fromkeys([*own, *joined]))[: max(len(set(own)), _TABLES_DESCRIBED)]
+        return "\n".join(self._describe(one).text for one in tables)
 
     def drills(
         self, count: int, seed: int, like: Sequence[str] = (), held_back: bool = False

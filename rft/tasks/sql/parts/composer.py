@@ -1,5 +1,6 @@
 """Taking queries apart and putting them together. This runs in the worker, beside the database."""
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -10,10 +11,12 @@ from sqlglot import exp
 
 from rft.core.identity import fold
 from rft.core.meanings import places, stems, text_at
-from rft.tasks.parts import Piece
+from rft.tasks.parts import Piece, Stated
 from rft.tasks.sql.catalog import Catalog, Place
 from rft.tasks.sql.database import QueryError
 from rft.tasks.sql.luck.wording import Wording, parts_of
+from rft.tasks.sql.parts.defining import Reading
+from rft.tasks.sql.parts.drills.subjects import subject
 
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div)
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
@@ -29,6 +32,7 @@ class Composer:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._measures = functools.cache(self._read_measures)
 
     def pieces(self, query: str, question: str) -> list[dict]:
         if not (tree := self._catalog.parse(query)):
@@ -40,6 +44,23 @@ class Composer:
         conditions += (Piece(text=self._write(one), noun="condition", is_secret=True) for one in hidden)
         measures = [piece for one in _measures(tree) if (piece := self._measure(one, question))]
         return [asdict(one) for one in dict.fromkeys([*conditions, *measures])]
+
+    def stated(self, text: str, term: str, definition: str, is_users: bool) -> dict | None:
+        tree = self._catalog.parse(text.strip().removeprefix("WHERE "))
+        if not tree or not (table := (reading := Reading(self._catalog, tree, term, definition)).table()):
+            return None
+        if not is_users:
+            reading.mend(table)
+        piece = Piece(text=self._write(reading.tree), noun="condition", is_secret=True, subject=table)
+        if not reading.is_condition:
+            kind = "" if reading.tree.find(exp.AggFunc) else f"{table}\nnumber"
+            piece = replace(piece, noun="formula", subject="", kind=kind)
+        is_whole = reading.has_constants(table) and (is_users or reading.adds_nothing(table))
+        return asdict(Stated(piece=piece, noun=" ".join(parts_of(table)), is_whole=is_whole, fit=reading.fit))
+
+    def tables(self, query: str) -> list[str]:
+        tree = self._catalog.parse(query)
+        return self._catalog.tables_of(tree) if tree else []
 
     def flaw(self, query: str) -> str:
         try:
@@ -195,7 +216,13 @@ class Composer:
         """A key or a name stands for the row itself, and so no other column can take its place."""
         names = {"id", "name", *(word for table in self._catalog.database.tables for word in stems(table))}
         is_own = place in self._catalog.keys or names & set(stems(" ".join(parts_of(place.column))))
-        return "" if is_own else f"{place.table}\n{self._catalog.kind(place)}"
+        kind = self._catalog.kind(place)
+        # Nobody adds up years or codes.
+        is_code = kind == "number" and place not in self._measures(place.table)
+        return "" if is_own or is_code else f"{place.table}\n{kind}"
+
+    def _read_measures(self, table: str) -> set[Place]:
+        return {one.place for one in subject(self._catalog, table).fields if "measure" in one.roles}
 
     def _write(self, tree: exp.Expr) -> str:
         return written(tree, self._catalog.database.grammar)

@@ -1,0 +1,108 @@
+"""Before the first mistake: the user's definitions go into the memory, as lessons."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rft.core.identity import digest
+from rft.core.meanings import Meaning, meaning_of, stems
+from rft.core.terminal import counted
+from rft.core.types import DEFINITION, Definition, Lesson, Reflection
+from rft.data.notes import definitions_in
+from rft.loop.practice.knowledge import Knowledge
+from rft.loop.state import Round
+from rft.method.practice.defining import Definer, in_words
+
+# A small model is often right once in a few tries, and the checks can tell which.
+_LOCAL_TRIES = 6
+_MOST_NAMED = 8
+
+
+def define(round: Round) -> None:
+    if not round.config.remembers or round.number != (not round.plan.starts_from_answers):
+        return
+    rows = (one for example in round.examples for one in definitions_in(example.evidence) if one.term)
+    # The page comes first, and so has the say on a term that rows define too.
+    by_id: dict[str, Definition] = {}
+    for one in (*round.context.problems.splits.definitions, *rows):
+        by_id.setdefault(digest(DEFINITION, stems(one.term) or one.text), one)
+    if not by_id:
+        return
+    with round.context.memory.indexed() as index:
+        # A lesson that an earlier run made of the same words may have been edited or retired since.
+        stored = {id: index.get(id) for id in by_id}
+    new = {id: one for id, one in by_id.items() if not (own := stored[id]) or own.question != in_words(one)}
+    definer = Definer(Knowledge(round).evidence, list(by_id.values()))
+    if not round.files.defined.exists():
+        round.files.path.mkdir(parents=True, exist_ok=True)
+        round.files.defined.write(list(_readings(round, definer, new)))
+    round.files.defining.unlink(missing_ok=True)
+    readings = [one for one in round.files.defined if one.example_id in new]
+    lessons = [_lesson(round, new[one.example_id], one) for one in readings]
+    round.context.memory.add(one for one in lessons if not stored[one.id])
+    for one in (one for one in lessons if stored[one.id]):
+        round.context.memory.edit(one.id, lesson=one.lesson, question=one.question)
+    round.context.progress.say(*_remarks(definer, [(new[one.example_id], one) for one in readings]))
+
+
+def _readings(round: Round, definer: Definer, new: dict[str, Definition]) -> Iterator[Reflection]:
+    context, can_state = round.context, definer.evidence.parts.states
+    given = {id: definer.as_given(one) for id, one in new.items() if one.term and can_state}
+    asked = [id for id, meaning in given.items() if not meaning and context.reflector]
+    asked = asked if round.calls_left == math.inf else asked[: int(round.calls_left)]
+    for id in (id for id in new if id not in asked):
+        yield _reading(id, given.get(id), screened="not_asked")
+    if not asked:
+        return
+    reflector = round.reflector(round.files.defining)
+    tries = 1 if round.config.reflector.is_remote else _LOCAL_TRIES
+    requests = [definer.request(new[id], reflector, round.prompt_builder, tries) for id in asked]
+    with context.timed("reflect"), context.progress.stage("read definitions", len(asked)) as tick:
+        found = {}
+        for index, replies in reflector.model.generate(requests):
+            found[index] = replace(
+                _reading(asked[index], definer.as_replied(new[asked[index]], replies)),
+                text=replies[0].text,
+                tokens=sum(one.tokens for one in replies),
+                prompt_tokens=replies[0].prompt_tokens,
+            )
+            tick()
+    yield from (found[index] for index in sorted(found))
+
+
+def _reading(id: str, meaning: Meaning | None, screened: str | None = None) -> Reflection:
+    lesson = str(meaning or "")
+    return Reflection(example_id=id, wrong_answer="", error_type=DEFINITION, lesson=lesson, screened=screened)
+
+
+def _lesson(round: Round, definition: Definition, reading: Reflection) -> Lesson:
+    words = in_words(definition)
+    return Lesson(
+        id=reading.example_id,
+        lesson=reading.lesson or words,
+        question=words,
+        error_type=DEFINITION,
+        run=round.context.run_id,
+        round=round.label,
+    )
+
+
+def _remarks(definer: Definer, readings: list[tuple[Definition, Reflection]]) -> Iterator[str]:
+    if not definer.evidence.parts.states:
+        return
+    meanings = {one.term: meaning_of(reading.lesson) for one, reading in readings if one.term}
+    read = [one.lesson for _, one in readings if one.lesson and one.screened != "not_asked"]
+    if read:
+        yield f"The reflector read {counted(len(read), 'definition')}. Check them with `rft memory list`:"
+        yield from (f"  {line}" for line in read[:_MOST_NAMED])
+    if unread := [term for term, meaning in meanings.items() if not meaning]:
+        yield (
+            f"Kept in words only, as no SQL for them passed the checks: {', '.join(unread[:_MOST_NAMED])}. "
+            "Add the condition or formula to each definition, in backticks."
+        )
+    for meaning in (one for one in meanings.values() if one and definer.evidence.support(one) is None):
+        against = (one for one in definer.evidence.solved.values() if meaning.is_asked_by(one.question))
+        origin = next(
+            o.example.origin for o in against if not definer.evidence.parts.has(o.response, meaning.piece)
+        )
+        yield f"Not practised, as {origin} contradicts it: {meaning}. Correct one of the two."
