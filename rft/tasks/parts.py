@@ -67,6 +67,10 @@ class Parts:
         """Unless the user wrote it, its slips are mended, and it may have no constants of its own."""
         return None
 
+    def form(self, term: str, definition: str) -> str | None:
+        """A regular expression for the plain pieces that a definition might come to."""
+        return None
+
     def facts(self, responses: Sequence[str]) -> str:
         """What the data holds where these responses look, and next to that."""
         return ""

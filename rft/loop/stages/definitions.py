@@ -1,5 +1,6 @@
 """Before the first mistake: the user's definitions go into the memory, as lessons."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,8 +14,6 @@ from rft.loop.practice.knowledge import Knowledge
 from rft.loop.state import Round
 from rft.method.practice.defining import Definer, in_words
 
-# A small model is often right once in a few tries, and the checks can tell which.
-_LOCAL_TRIES = 6
 _MOST_NAMED = 8
 
 
@@ -55,19 +54,23 @@ def _readings(round: Round, definer: Definer, new: dict[str, Definition]) -> Ite
     if not asked:
         return
     reflector = round.reflector(round.files.defining)
-    tries = 1 if round.config.reflector.is_remote else _LOCAL_TRIES
-    requests = [definer.request(new[id], reflector, round.prompt_builder, tries) for id in asked]
-    with context.timed("reflect"), context.progress.stage("read definitions", len(asked)) as tick:
+    is_small = not round.config.reflector.is_remote
+    requests = {id: definer.requests(new[id], reflector, round.prompt_builder, is_small) for id in asked}
+    every = [one for own in requests.values() for one in own]
+    with context.timed("reflect"), context.progress.stage("read definitions", len(every)) as tick:
         found = {}
-        for index, replies in reflector.model.generate(requests):
-            found[index] = replace(
-                _reading(asked[index], definer.as_replied(new[asked[index]], replies)),
-                text=replies[0].text,
-                tokens=sum(one.tokens for one in replies),
-                prompt_tokens=replies[0].prompt_tokens,
-            )
+        for index, completions in reflector.model.generate(every):
+            found[index] = completions
             tick()
-    yield from (found[index] for index in sorted(found))
+    in_order = (found[index] for index in range(len(every)))
+    for id, own in requests.items():
+        replies = list(itertools.islice(in_order, len(own)))
+        yield replace(
+            _reading(id, definer.as_replied(new[id], *replies)),
+            text=replies[0][0].text,
+            tokens=sum(one.tokens for some in replies for one in some),
+            prompt_tokens=replies[0][0].prompt_tokens,
+        )
 
 
 def _reading(id: str, meaning: Meaning | None, screened: str | None = None) -> Reflection:

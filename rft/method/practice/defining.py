@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rft.core.generation import Completion, Request
+from rft.core.generation import Completion, Constraint, Request
 from rft.core.identity import derive_seed
 from rft.core.meanings import Meaning, meanings_in, places, stems, text_at
 from rft.core.types import Definition, Example, Message, user_turn
@@ -16,7 +16,7 @@ from rft.tasks.parts import Stated
 from rft.tasks.presentation import PromptBuilder
 
 _CODE = re.compile(r"```\w*\s(.+?)```|`([^`]+)`", re.S)
-_RELATED = 4
+_RELATED, _TRIES = 4, 4
 
 
 def in_words(definition: Definition) -> str:
@@ -32,56 +32,71 @@ class Definer:
         """Where the user has written the piece itself, and little else."""
         spans = [one or other for one, other in _CODE.findall(definition.text)]
         found = (
-            self._stated(definition, one, is_users=True) for one in (*spans, definition.text.rstrip("."))
+            self.evidence.parts.stated(one, definition.term, self._in_full(definition), True)
+            for one in (*spans, definition.text.rstrip("."))
         )
         # "`status = 3`, and over 40" says more than its code.
         whole = [one for one in found if one and one.is_whole]
         return self._meaning(definition, whole[0]) if len({one.piece.text for one in whole}) == 1 else None
 
-    def request(
-        self, definition: Definition, reflector: Reflector, builder: PromptBuilder, n: int
-    ) -> Request:
+    def requests(
+        self, definition: Definition, reflector: Reflector, builder: PromptBuilder, is_small: bool
+    ) -> list[Request]:
+        """A small model is often right once in a few tries, the more if it can name only what exists."""
         count, words = reflector.model.count_tokens, in_words(definition)
         # With what a question on these words is shown, such as its tables.
         asked = builder.bare(Example(id="", question=words, answer=""))
         setting = "\n\n".join(turn["content"] for turn in asked).replace(words, "").strip()
-        others = (one for one in self.definitions if one.term and one is not definition)
-        related = [in_words(one) for one in others if any(places(one.term, definition.text))][:_RELATED]
+        related = list(map(in_words, self._used_by(definition)))
 
         def write(limit: int) -> list[Message]:
-            render = reflector.prompts.render
+            render, text = reflector.prompts.render, shorten(definition.text, limit, count)
             system = render("define_system", instruction=shorten(setting, 8 * limit, count))
-            user = render(
-                "define", term=definition.term, text=shorten(definition.text, limit, count), lessons=related
-            )
+            user = render("define", term=definition.term, text=text, lessons=related)
             return [
                 Message(role="system", content=system),
                 *worked_turns(render("definitions_sql")),
                 user_turn(user),
             ]
 
-        return Request(
+        free = Request(
             messages=fitted(write, reflector.max_prompt_tokens, count),
             max_tokens=reflector.max_tokens,
-            n=n,
+            n=_TRIES if is_small else 1,
             temperature=reflector.temperature,
             seed=derive_seed(reflector.seed, words),
         )
+        form = is_small and self.evidence.parts.form(definition.term, self._in_full(definition))
+        line = f'Lesson: "[^"\\n]{{1,{len(definition.term)}}}" means ({form})'
+        return [free, replace(free, constraint=Constraint("regex", line))] if form else [free]
 
-    def as_replied(self, definition: Definition, replies: Iterable[Completion]) -> Meaning | None:
+    def as_replied(
+        self, definition: Definition, free: Iterable[Completion], held: Iterable[Completion] = ()
+    ) -> Meaning | None:
         """Of those that pass: one that solved problems bear out, that fits the words, or the commonest."""
-        lines = (after_thinking(one.text) for one in replies if one.finish == "stop")
-        pieces = (own.piece for line in lines for own in meanings_in(line)[:1])
-        votes = Counter(filter(None, (self._stated(definition, one, is_users=False) for one in pieces)))
-        meanings = {one: self._meaning(definition, one) for one in votes if one.is_whole}
+        votes = Counter(self._read(definition, free))
+        # Held to a form, a model writes something even where it has no idea.
+        votes.update(one for one in self._read(definition, held) if one.fit > 0)
+        meanings = {one: self._meaning(definition, one) for one in votes}
         support = {one: self.evidence.support(meaning) for one, meaning in meanings.items()}
         best = max(meanings, key=lambda one: (bool(support[one]), one.fit, votes[one]), default=None)
         return best and meanings[best]
 
-    def _stated(self, definition: Definition, text: str, is_users: bool) -> Stated | None:
-        others = (one for one in self.definitions if one.term and one is not definition)
-        used = [one.text for one in others if not is_users and any(places(one.term, definition.text))]
-        return self.evidence.parts.stated(text, definition.term, " ".join([definition.text, *used]), is_users)
+    def _read(self, definition: Definition, replies: Iterable[Completion]) -> list[Stated]:
+        lines = (after_thinking(one.text) for one in replies if one.finish == "stop")
+        pieces = (own.piece for line in lines for own in meanings_in(line)[:1])
+        found = (
+            self.evidence.parts.stated(one, definition.term, self._in_full(definition), False)
+            for one in pieces
+        )
+        return [one for one in found if one and one.is_whole]
+
+    def _used_by(self, definition: Definition) -> list[Definition]:
+        others = (one for one in self.definitions if one.term and one.text != definition.text)
+        return [one for one in others if any(places(one.term, definition.text))][:_RELATED]
+
+    def _in_full(self, definition: Definition) -> str:
+        return " ".join(one.text for one in (definition, *self._used_by(definition)))
 
     def _meaning(self, definition: Definition, stated: Stated) -> Meaning:
         """ "Late order" is cut to "late", which "late bulk orders" has too, unless something else is late."""

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from rft.core.generation import Completion
@@ -41,6 +43,8 @@ def test_a_definition_becomes_the_piece_that_it_says(queries, text, reply, piece
         ("out for over 21 days", "days > 21 AND state = 3"),
         ("out for over 21 days, with a fee above 10", "days > 21"),
         ("at the branch Castle for over 21 days", "days > 21"),
+        ("a Castle one, out for over 21 days", "days > 21"),
+        ("a member of over 21 years", "days > 21"),
         ("out for over 9000 days", "days > 9000"),
         ("out for over 21 days", "DELETE FROM loans WHERE days > 21"),
         ("out for over 21 days", "more than 21 days"),
@@ -52,6 +56,12 @@ def test_a_reading_that_says_something_else_is_refused(queries, text, reply):
 
 def test_the_reading_with_the_named_column_beats_a_commoner_one(queries):
     assert read(queries, "odd", "over 21 days", "fee > 21", "fee > 21", "days > 21").endswith("days > 21")
+
+
+def test_a_small_model_is_held_to_real_columns_and_the_definitions_constants(queries):
+    form = queries.form("odd loan", "at the branch Castle for over 21 days")
+    assert re.fullmatch(form, "branch = 'Castle' AND days > 21") and re.fullmatch(form, "fee / days")
+    assert not any(re.fullmatch(form, one) for one in ("weeks > 21", "days > 14", "branch = 'Market'"))
 
 
 def test_a_term_loses_its_noun_unless_another_has_the_same_adjective(queries):

@@ -48,6 +48,9 @@ class QueryParts(Parts):
         found = self._call("stated", text=piece, term=term, definition=definition, is_users=is_users)
         return Stated(**found | {"piece": Piece(**found["piece"])}) if found else None
 
+    def form(self, term: str, definition: str) -> str | None:
+        return self._call("form", term=term, definition=definition[:_LONGEST])
+
     def facts(self, responses: Sequence[str]) -> str:
         own = [table for one in responses for table in self._ask("tables", one) or ()]
         joined = (other for table in own for other in self._describe(table).joins)

@@ -15,7 +15,7 @@ from rft.tasks.parts import Piece, Stated
 from rft.tasks.sql.catalog import Catalog, Place
 from rft.tasks.sql.database import QueryError
 from rft.tasks.sql.luck.wording import Wording, parts_of
-from rft.tasks.sql.parts.defining import Reading
+from rft.tasks.sql.parts.defining import Defined, Reading
 from rft.tasks.sql.parts.drills.subjects import subject
 
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div)
@@ -57,6 +57,9 @@ class Composer:
             piece = replace(piece, noun="formula", subject="", kind=kind)
         is_whole = reading.has_constants(table) and (is_users or reading.adds_nothing(table))
         return asdict(Stated(piece=piece, noun=" ".join(parts_of(table)), is_whole=is_whole, fit=reading.fit))
+
+    def form(self, term: str, definition: str) -> str:
+        return Defined(self._catalog, term, definition).form()
 
     def tables(self, query: str) -> list[str]:
         tree = self._catalog.parse(query)

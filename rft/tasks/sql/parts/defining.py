@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from rft.core.identity import fold
+from rft.core.meanings import places
 from rft.tasks.sql.catalog import Catalog
 from rft.tasks.sql.database import QueryError
-from rft.tasks.sql.luck.wording import Wording, is_about
+from rft.tasks.sql.luck.wording import FRAMING, Wording, is_about
 
-_SCANNED_ROWS, _MOST_TABLES = 50_000, 8
+_SCANNED_ROWS, _MOST_TABLES, _FEW_VALUES = 50_000, 8, 30
 _FLAGS = frozenset(("", "0", "1", "t", "f", "y", "n", "true", "false", "yes", "no"))
 _UP, _DOWN = (
     "more|greater|higher|larger|bigger|longer|later|heavier",
@@ -37,12 +38,56 @@ def unwrapped(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
     return (where.this if where else tree.selects[0].unalias()).copy(), [source.name]
 
 
+class Defined:
+    """What a definition's words name in the database."""
+
+    def __init__(self, catalog: Catalog, term: str, text: str) -> None:
+        self._catalog, self._text = catalog, text
+        self.wording = Wording(" ".join(f"{term} {text}".split()))
+        named = (
+            [one for one in catalog.database.tables if own.spells(one)]
+            for own in (Wording(term), self.wording)
+        )
+        self.tables = next(filter(None, named), [])
+        """Those that the term names, or else the text."""
+
+    def values(self, table: str) -> Iterator[str]:
+        """As in "tier C", or "a corporate customer"."""
+        words = set(re.findall(r"(?<=[^.] )['\"`]?([^\W_][\w-]*)", self._text)) - {"a"}
+        for place in self._catalog.places(table):
+            stored = self._catalog.values(place)
+            if self._catalog.kind(place) == "text" and self.wording.names_whole(place.column):
+                yield from words.intersection(stored.values())
+            if self._catalog.kind(place) == "text" and len(stored) <= _FEW_VALUES:
+                telling = (one for one in stored.values() if len(one) > 2 and fold(one) not in FRAMING)
+                yield from (one for one in telling if any(places(one, self._text)))
+
+    def flags(self, table: str) -> set[str]:
+        """The columns of 0 and 1 that it names, as in "a verified customer"."""
+        own = (one for one in self._catalog.places(table) if Wording(self._text).spells(one.column))
+        return {one.column for one in own if set(self._catalog.values(one)) == {"0", "1"}}
+
+    def form(self) -> str:
+        """A pattern for plain conditions and formulas, with real columns and the definition's constants."""
+        catalog, forms = self._catalog, []
+        numbers = "|".join(map(re.escape, ["0", "1", *self.wording.all_numbers]))
+        for table in (self.tables or list(catalog.database.tables))[:_MOST_TABLES]:
+            column = "|".join(
+                re.escape(catalog.database.spelled(one.column)) for one in catalog.places(table)
+            )
+            texts = (re.escape(exp.Literal.string(one).sql()) for one in self.values(table))
+            value = "|".join([numbers, *texts])
+            test = f"({column}) (([<>]=?|!?=) ({value})|BETWEEN ({value}) AND ({value}))"
+            forms += [f"{test}( (AND|OR) {test}){{0,3}}", f"({column})( [*/+-] ({column}|{numbers})){{1,3}}"]
+        return "|".join(forms).replace("\\ ", " ")
+
+
 class Reading:
     """A condition or a formula, beside the definition that it is meant to say."""
 
     def __init__(self, catalog: Catalog, tree: exp.Expr, term: str, text: str) -> None:
-        self._catalog, self._text, self._term = catalog, text, Wording(term)
-        self._wording = Wording(" ".join(f"{term} {text}".split()))
+        self._catalog, self._text, self._defined = catalog, text, Defined(catalog, term, text)
+        self._wording = self._defined.wording
         self.tree, self._named_tables = unwrapped(tree)
         for column in _own_columns(self.tree):
             column.set("table", None)
@@ -55,7 +100,7 @@ class Reading:
         fitting = [one for one in catalog.database.tables if all(catalog.place_in(one, own) for own in names)]
 
         def rank(table: str) -> tuple[bool, ...]:
-            return table in given, self._term.names_whole(table), self._wording.names_whole(table)
+            return table in given, table in self._defined.tables
 
         ranked = sorted(fitting, key=rank, reverse=True)[:_MOST_TABLES]
         is_query = isinstance(self.tree, exp.Query) or not self.tree.find(exp.Column)
@@ -82,10 +127,13 @@ class Reading:
                 is_about(one, form, False) for one in numbers for form in self._wording.in_any_unit(number)
             ):
                 return False
-        return set(self._values_named(table)) <= {one.name for one in literals}
+        has_flags = self._defined.flags(table) <= {one.name for one in self.tree.find_all(exp.Column)}
+        return has_flags and set(self._defined.values(table)) <= {one.name for one in literals}
 
     def adds_nothing(self, table: str) -> bool:
-        """It has no constant of its own, and tells some rows from the rest."""
+        """It has no table or constant of its own, and tells some rows from the rest."""
+        if self._defined.tables and not self._wording.spells(table):
+            return False
         is_telling = self._values(table) > 1 or self.tree.find(exp.AggFunc)
         return all(map(self._is_given, self.tree.find_all(exp.Literal))) and bool(is_telling)
 
@@ -98,14 +146,6 @@ class Reading:
     def _is_given(self, literal: exp.Literal) -> bool:
         is_argument = isinstance(literal.parent, exp.Func) and not isinstance(literal.parent, exp.Connector)
         return is_argument or fold(literal.name) in _FLAGS or self._wording.mentions(literal.name.strip("%"))
-
-    def _values_named(self, table: str) -> Iterator[str]:
-        """As in "tier C", or "the status is 'open'"."""
-        for place in self._catalog.places(table):
-            if self._wording.names_whole(place.column) and self._catalog.kind(place) == "text":
-                stored = set(self._catalog.values(place).values())
-                words = re.findall(r"(?<=[^.] )['\"`]?([^\W_][\w-]*)", self._text)
-                yield from (one for one in words if one in stored and one != "a")
 
     def _bound(self, number: str) -> type[exp.Expr] | None:
         text = re.sub(r"[$€£]|(?<=\d),(?=\d{3})", "", " ".join(self._text.lower().split()))
