@@ -1,16 +1,18 @@
 """`rft export`."""
 
 import argparse
+from typing import Any
 
 from rft.cli.parser import Parser
 from rft.core.errors import InputError
 from rft.core.terminal import show, tallied
 
-_MODELS = ("adapter", "merged")
+_MODELS = ("adapter", "merged", "gguf")
 _DATA = ("pairs", "reflection-tuning", "instructions", "practice")
 _KINDS = """kinds:
   adapter            for PEFT, with the prompt, the decoding settings, any lessons and a model card
   merged             the same as one whole model, for transformers or vLLM
+  gguf               a merged export with model.gguf, for llama.cpp or Ollama
   pairs              prompt, chosen, rejected: for TRL's DPOTrainer
   reflection-tuning  responses that answer, check and correct: for TRL's SFTTrainer
   instructions       instruction, response: how to think through a mistake
@@ -49,11 +51,17 @@ def main(argv: list[str]) -> None:
     from rft.serving.export.destination import Destination
     from rft.serving.export.model import export_model
 
-    run, destination = RunFolder(arguments.run), Destination.checked(arguments.to, arguments.kind)
+    kind: Any = "merged" if arguments.kind == "gguf" else arguments.kind
+    run, destination = RunFolder(arguments.run), Destination.checked(arguments.to, kind)
     with Progress().stage(f"export {arguments.kind}"), noise_to(None):
         if arguments.kind in _MODELS:
             notes = export_model(
-                run, arguments.kind, destination, arguments.dtype, whole_memory=arguments.with_memory
+                run,
+                kind,
+                destination,
+                arguments.dtype,
+                whole_memory=arguments.with_memory,
+                with_gguf=arguments.kind == "gguf",
             )
             lines = [
                 f"Wrote {destination.path}. Its README.md has the figures, and how to use it.",

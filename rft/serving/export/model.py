@@ -24,6 +24,7 @@ from rft.runs.store.model_manifest import ModelManifest
 from rft.runs.store.trust import refuse_strange_code
 from rft.serving.export.card import model_card
 from rft.serving.export.destination import Destination
+from rft.serving.export.gguf_file import refuse_without_gguf, write_gguf
 from rft.serving.export.lessons import save_lessons
 from rft.serving.export.modelfile import modelfile
 from rft.serving.model import MEMORY_CHANGED
@@ -40,6 +41,7 @@ def export_model(
     dtype: Dtype | None = None,
     *,
     whole_memory: bool = False,
+    with_gguf: bool = False,
 ) -> list[str]:
     """Returns what the user should hear about the export. `dtype` is that of merged weights."""
     measured = ModelManifest.of(run)
@@ -60,6 +62,8 @@ def export_model(
     if in_full and kind == "adapter":
         raise InputError(f"{run.path} trained all its weights, and has no adapter. Export it --as merged.")
     chat = ChatFormat(base)
+    if with_gguf:
+        refuse_without_gguf(chat)
     merges = kind == "merged" and checkpoint is not None and not in_full
     if merges and getattr(chat.config, "quantization_config", None):
         raise InputError(
@@ -84,6 +88,8 @@ def export_model(
         _save_decoding(chat, manifest.recipe, folder)
         if kind == "merged" and not chat.vision:
             write_lines(folder / "Modelfile", modelfile(manifest.recipe, chat))
+        if with_gguf:
+            write_gguf(folder, chat, folder / "model.gguf")
         changed = False
         if shown := manifest.recipe.presentation:
             memory = Memory.open(run.memory)

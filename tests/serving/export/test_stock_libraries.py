@@ -204,3 +204,18 @@ def test_a_full_fine_tune_is_exported_whole(tiny_model, tmp_path, capsys):
     assert (
         rft.load(folder, arm="base", base_model=elsewhere).answer(example.question).text == expected.response
     )
+
+
+def test_a_gguf_export_holds_the_merged_model(run, tmp_path, capsys):
+    if sees(run):
+        assert main(["export", str(run.path), "--as", "gguf", "--to", str(tmp_path / "model")]) == 2
+        assert "--as merged" in capsys.readouterr().err
+        return
+    folder, tokens = export(run, "gguf", tmp_path / "model"), torch.arange(10, 40)[None]
+    merged, converted = (
+        transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)(
+            tokens
+        ).logits
+        for options in ({}, {"gguf_file": "model.gguf"})
+    )
+    torch.testing.assert_close(converted, merged, atol=0.05, rtol=0)
