@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from rft.core.disk.files import RecordStream
 from rft.core.identity import unit_hash
-from rft.core.meanings import meanings_in
+from rft.core.meanings import Glossary, meanings_in
 from rft.core.types import Lesson, Reflection
 from rft.loop.practice.knowledge import Knowledge
 from rft.loop.proposers.base import Proposer
 from rft.loop.state import Round
 from rft.method.mistakes import Mistake
 from rft.method.practice.grouping import examined, one_of_each_kind
-from rft.method.practice.verifying import verified
+from rft.method.practice.verifying import implied, verified
 from rft.method.reflection import unreflected
 from rft.method.sampling import Tick
 from rft.runs.store.folder import StepFolder
@@ -74,8 +74,17 @@ def _most_calls(round: Round) -> int | None:
 def remember(round: Round, step: Proposer) -> None:
     if round.config.remembers and not step.files.lessons.exists():
         stated = [one for one in step.files.reflections if meanings_in(one.lesson)]
+        is_reflecting = round.config.reflects and (not step.number or step.files.reflections.exists())
+        if is_reflecting and round.context.problems.parts.recombines:
+            stated += _implied(round, stated)
         if lessons := [*step.cases(), *(Knowledge(round).new_lessons(stated) if stated else ())]:
             store(round, step.files.lessons, lessons)
+
+
+def _implied(round: Round, stated: list[Reflection]) -> list[Reflection]:
+    knowledge = Knowledge(round)
+    new = (meaning for one in stated for meaning in meanings_in(one.lesson))
+    return implied(knowledge.evidence, Glossary([*knowledge.glossary, *new]))
 
 
 def store(round: Round, output: RecordStream[Lesson], lessons: list[Lesson]) -> None:

@@ -16,6 +16,8 @@ _COMMON_SHARE = 0.3
 _LONGEST_PHRASE, _WORDS_SEARCHED = 8, 200
 _SHORTEST_TELLING_WORD = 4
 _SAY_NOTHING = FILLERS | NEGATIONS
+# A phrase that no question has, so that all of the question is searched for the true one.
+_ANY, _PROBLEMS_SEARCHED = "rftphrase", 3
 
 
 def verified(reflections: Sequence[Reflection], evidence: Evidence, known: Glossary) -> list[Reflection]:
@@ -40,6 +42,18 @@ def verified(reflections: Sequence[Reflection], evidence: Evidence, known: Gloss
         return replace(reflection, lesson="", screened="generic") if is_generic else reflection
 
     return list(map(settled, reflections, claims))
+
+
+def implied(evidence: Evidence, known: Glossary) -> list[Reflection]:
+    """Lessons that need no reflector: a condition that nothing explains, and the phrase that it goes with."""
+    claims: dict[str, list[Reflection]] = {}
+    for one in evidence.solved.values():
+        unexplained = evidence.unexplained(one.question, one.response, known.within(one.question))
+        if piece := evidence.parts.joined([own.text for own in unexplained if own.subject]):
+            claim = Reflection(example_id=one.example.id, wrong_answer="", lesson=str(Meaning(_ANY, piece)))
+            claims.setdefault(piece, []).append(claim)
+    some = [one for own in claims.values() for one in own[:_PROBLEMS_SEARCHED]]
+    return [one for one in verified(some, evidence, known) if one.lesson]
 
 
 @dataclass(frozen=True)

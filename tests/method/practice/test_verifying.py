@@ -1,8 +1,8 @@
 import pytest
 
-from rft.core.meanings import Glossary
+from rft.core.meanings import Glossary, meanings_in
 from rft.core.types import Reflection
-from rft.method.practice.verifying import verified
+from rft.method.practice.verifying import implied, verified
 from rft.tasks.parts import Label, Parts
 from tests.method.practice.library import evidence_of
 
@@ -96,3 +96,9 @@ def test_advice_must_name_something_of_its_problem():
     rows = [("What is 20 percent of 50?", "10"), ("What is 3 times 4?", "12"), ("What is 9 less 2?", "7")]
     claims = [(0, "A percent is a hundredth."), (1, "Check what you did.")]
     assert kept(evidence_of(rows, Parts()), claims) == ["A percent is a hundredth.", "generic"]
+
+
+def test_two_problems_that_agree_imply_a_lesson_without_a_reflector(queries):
+    evidence, overdue = evidence_of(ROWS.values(), queries), '"overdue" means days > 21'
+    assert {one.lesson for one in implied(evidence, Glossary())} == {overdue, '"gold" means plan = 4'}
+    assert overdue not in {one.lesson for one in implied(evidence, Glossary(meanings_in(overdue)))}
