@@ -16,6 +16,7 @@ from rft.tasks.parts import Stated
 from rft.tasks.presentation import PromptBuilder
 
 _CODE = re.compile(r"```\w*\s(.+?)```|`([^`]+)`", re.S)
+_ASIDE = re.compile(r"[()]|[.;:]\s|\n")
 _RELATED, _TRIES = 4, 4
 
 
@@ -30,12 +31,12 @@ class Definer:
 
     def as_given(self, definition: Definition) -> Meaning | None:
         """Where the user has written the piece itself, and little else."""
-        spans = [one or other for one, other in _CODE.findall(definition.text)]
-        found = (
-            self.evidence.parts.stated(one, definition.term, self._in_full(definition), True)
-            for one in (*spans, definition.text.rstrip("."))
-        )
-        # "`status = 3`, and over 40" says more than its code.
+        text, stated = definition.text, self.evidence.parts.stated
+        # "`status = 3`, and over 40" says more than its code. An aside or another sentence does not.
+        clauses = _ASIDE.split(_CODE.sub("\0", text))
+        said = " ".join(one for one in clauses if "\0" in one).replace("\0", "")
+        spans = [one or other for one, other in _CODE.findall(text)] or [text.rstrip(".")]
+        found = (stated(one, definition.term, f"{said} {one}", True) for one in spans)
         whole = [one for one in found if one and one.is_whole]
         return self._meaning(definition, whole[0]) if len({one.piece.text for one in whole}) == 1 else None
 

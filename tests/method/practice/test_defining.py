@@ -25,6 +25,7 @@ def read(queries, term, text, *pieces, others=()):
         ("not out for over 21 days", "days <= 21", "days <= 21"),
         ("taken at the castle branch", "branch = 'castle'", "branch = 'Castle'"),
         ("`days > 21`", "fee > 3", "days > 21"),
+        ("`days > 21` (since 2023). Ask room 4.", "fee > 3", "days > 21"),
         ("days > 21.", "fee > 3", "days > 21"),
         ("```sql\nSELECT * FROM loans l WHERE l.days > 21\n```", "fee > 3", "days > 21"),
         ("`state = 3`, with a fee above 10", "state = 3 AND fee > 10", "state = 3 AND fee > 10"),

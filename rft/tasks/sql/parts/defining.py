@@ -139,9 +139,10 @@ class Reading:
 
     @property
     def fit(self) -> int:
-        """By the columns that the definition names, against those that it does not."""
+        """By the columns that the definition names, if only by a value, against those that it does not."""
         names = {one.name for one in self.tree.find_all(exp.Column)}
-        return sum(1 if self._wording.named_by(one) else -1 for one in names)
+        by_value = {one.this.name for one in self.tree.find_all(exp.EQ) if one.expression.is_string}
+        return sum(1 if one in by_value or self._wording.named_by(one) else -1 for one in names)
 
     def _is_given(self, literal: exp.Literal) -> bool:
         is_argument = isinstance(literal.parent, exp.Func) and not isinstance(literal.parent, exp.Connector)
