@@ -9,6 +9,7 @@ from rft.core.meanings import Glossary, Meaning, meaning_of, meanings_in, stems
 from rft.core.types import DEFINITION, Example, Lesson, Practice, Reflection, can_be_varied
 from rft.loop.state import Round
 from rft.memory.practice import is_practice
+from rft.method.practice.aiming import Target
 from rft.method.practice.drills import drills
 from rft.method.practice.evidence import Evidence, Solved
 from rft.method.practice.recombining import ENOUGH_SOURCES
@@ -85,11 +86,28 @@ class Knowledge:
 
     def written(self) -> list[Solved]:
         """The reflector's practice so far, each standing for the user's problem that it was written from."""
+        return list(self._as_solved(one for one in self._practice if one.source == "written").values())
+
+    def missed(self) -> list[Target]:
+        """The last round's practice that the policy failed, and that still agrees with the lessons."""
+        last = self._round.context.run.round(max(0, self._round.number - 1))
+        wrong = {
+            one.example_id: one.response for one in last.practice_attempts if one.grade.verdict == "wrong"
+        }
+        failed = self._as_solved(one for one in last.practice if one.id in wrong)
         return [
-            Solved(replace(source.example, question=one.question), one.response)
-            for one in self._practice
-            if one.source == "written" and (source := self.sources.solved.get(one.made_from[0]))
+            Target(one, wrong=wrong[id])
+            for id, one in failed.items()
+            if not self.retired.within(one.question)
+            and all(self._parts.has(one.response, own.piece) for own in self.glossary.asked_by(one.question))
         ]
+
+    def _as_solved(self, practice: Iterable[Practice]) -> dict[str, Solved]:
+        return {
+            one.id: Solved(replace(source.example, question=one.question, answer=one.answer), one.response)
+            for one in practice
+            if (source := self.sources.solved.get(one.made_from[0]))
+        }
 
     def defined(self) -> dict[Meaning, Stated]:
         """The lessons that the user stated, and so need no solved problem."""

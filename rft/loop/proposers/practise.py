@@ -205,7 +205,14 @@ class Write(Practise):
         advice = {id: one.lesson for id, one in round.reflections.items()}
         known = self.knowledge
         return aimed(
-            known.sources, self.weights(), wrong, advice, self.calls, round.seed("aim"), known.in_words
+            known.sources,
+            self.weights(),
+            wrong,
+            advice,
+            self.calls,
+            round.seed("aim"),
+            known.in_words,
+            known.missed(),
         )
 
     @cached_property

@@ -32,11 +32,13 @@ def aimed(
     count: int,
     seed: int,
     in_words: Sequence[str] = (),
+    missed: Sequence[Target] = (),
 ) -> list[Target]:
     """Each lesson by its weight, and each mistake that no lesson covers. Without mistakes, every problem.
 
     `wrong` and `advice` are by problem. Lessons that call for the same piece share its practice.
-    `in_words` are the user's definitions that call for no known piece.
+    `in_words` are the user's definitions that call for no known piece. Half of the calls go to the practice
+    that the policy has `missed`.
     """
     aims, shares, rng = defaultdict[str, list[Target]](list), dict[str, float](), random.Random(seed)
     for meaning, weight in weights.items():
@@ -53,6 +55,8 @@ def aimed(
         if (id in wrong or not wrong or one.example.made_up) and not glossary.within(one.question):
             aims[one.response].append(Target(one, advice.get(id, ""), wrong.get(id, "")))
             shares.setdefault(one.response, _PLAIN_SHARE * (1 if id in wrong or not wrong else _SOLVED_SHARE))
+    if missed:
+        aims[""], shares[""] = list(missed), sum(shares.values()) or 1
     # In turns, so that few calls still reach every aim.
     turns = (((turn + rng.random()) / shares[key], key) for key in aims for turn in range(count))
     return [rng.choice(aims[key]) for _, key in heapq.nsmallest(count, turns)]

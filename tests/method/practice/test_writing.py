@@ -151,3 +151,6 @@ def test_calls_go_to_lessons_by_their_weights_and_to_mistakes_without_one():
     weights = {Meaning("cracked", "damaged"): 4, Meaning("gone", "lost"): 1}
     asked = [one.problem.question for one in aimed(evidence, weights, {"2": "lost"}, {}, 51, 0)]
     assert [asked.count(one) for one in ("cracked", "gone", "slow", "fine")] == [40, 10, 1, 0]
+    missed = [Target(Solved(Example(id="new", question="split", answer="damaged"), "damaged"), wrong="ok")]
+    asked = [one.problem.question for one in aimed(evidence, weights, {"2": "lost"}, {}, 50, 0, (), missed)]
+    assert asked.count("split") == 25
