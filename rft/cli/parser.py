@@ -7,7 +7,7 @@ from rft.core.errors import InputError
 
 SWEEP_FLAGS = ("--multirun", "-m")
 TRUST_FLAG = "--trust-code"
-LOADING_KEYS = ("device", "dtype", "base_model", "trust_remote_code")
+LOADING_KEYS = ("device", "dtype", "base_model", "trust_remote_code", "precision", "database")
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,6 +28,13 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--dtype", help="float32, bfloat16, float16 or int8; by default as it was measured")
         self.add_argument("--base-model", metavar="ID_OR_FOLDER", help="where the base model is now")
         self.add_argument("--trust-remote-code", action="store_true", help="let the model's own code run")
+        self.add_argument(
+            "--precision",
+            type=float,
+            metavar="P",
+            help="decline answers so that a share P of the rest is right",
+        )
+        self.add_argument("--database", help="for task=sql: where queries are run; by default the run's own")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

@@ -58,7 +58,13 @@ def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket
         stack.enter_context(keys_known_as(_FLAGS))
         with folder.progress.stage("loading the model"):
             service = stack.enter_context(
-                open_service(folder, arguments.arm, hosted_model=arguments.model, logs=arguments.log)
+                open_service(
+                    folder,
+                    arguments.arm,
+                    hosted_model=arguments.model,
+                    logs=arguments.log,
+                    rows=arguments.rows,
+                )
             )
         server = make_server(service, access, logs=arguments.log)
         bound.listen(server.config.backlog)
@@ -98,6 +104,7 @@ def _parser() -> Parser:
     add("--arm", action="append", default=[], help="serve only this arm; may be repeated")
     add("--max-requests", type=int, default=256, metavar="N", help="refuse more open requests than N (256)")
     add("--log", action=argparse.BooleanOptionalAction, default=True, help="keep answers, and list requests")
+    add("--rows", action="store_true", help="for task=sql: send every caller the rows that a query returns")
     add("--backend", choices=("transformers", "vllm"), help="what runs the model; by default transformers")
     add("--url", help="your own vLLM server, such as http://localhost:8001/v1; with --model, any server")
     add("--model", metavar="NAME", help="any chat model at --url, which then answers with the memory alone")

@@ -52,6 +52,7 @@ class Decoding:
             top_p=self.top_p,
             seed=derive_seed(0, messages[-1]["content"]) if self.temperature else 0,
             constraint=constraint,
+            scored=True,
         )
 
 

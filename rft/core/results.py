@@ -37,6 +37,10 @@ class Accuracy:
     revision: Revision | None = None
     made_up: int = 0
     """Of the total. A score on those says little of the user's problems."""
+    unchecked: int | None = None
+    """How many first responses were right, where the check has replaced some."""
+    withheld: int = 0
+    """Problems on which every response failed its check."""
 
 
 def without_answer(score: Accuracy) -> int:

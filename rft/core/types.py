@@ -164,6 +164,19 @@ class Attempt:
     token_ids: tuple[int, ...] = ()
     """The response exactly as sampled; empty for a logged output."""
     prompt_tokens: int = 0
+    check: CheckVerdict | None = None
+    """This and the rest are for an answer as it would be served. One that has `failed` is not."""
+    log_likelihood: float | None = None
+    """Of the first response, if another has taken its place."""
+    first_correct: bool | None = None
+    """Only where one has."""
+    all_tokens: int | None = None
+    """Generated for it, where that is not just `token_ids`."""
+    confidence: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.all_tokens or len(self.token_ids)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
-"""Greedy answers from a checkpoint, with or without the memory."""
+"""Answers from a checkpoint as they would be served, with or without the memory, and their confidence."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +9,11 @@ from rft.core.identity import derive_seed
 from rft.core.results import Accuracy
 from rft.core.types import Attempt, Example
 from rft.loop.context import RunContext
+from rft.method.answering.familiarity import Neighbourhood
 from rft.method.sampling import Draw, Tick
-from rft.runs.results.evaluation import measure
+from rft.runs.results.confidence import Evidence, Familiarity, Signals, Trial
+from rft.runs.results.evaluation import measure, was_right_at_first
+from rft.runs.store.folder import RunFolder
 from rft.tasks.presentation import Presentation
 
 
@@ -48,3 +52,46 @@ def sample_all(
         return context.sampler(checkpoint, seed).run([replace(draw, n=n or 1) for draw in draws], tick)
 
     context.run_stage("evaluate", output, lambda: examples, answer, title)
+
+
+def calibrate(context: RunContext, validated: Mapping[str, Iterable[Attempt]]) -> Evidence:
+    """From each arm's answers to the validation problems, and the memory as it is delivered."""
+    splits, around = context.problems.splits, Neighbourhood(context.memory, context.problems.task)
+    familiar, arms = around.familiarity(splits.validation), {}
+    for arm, answers in validated.items():
+        # An earlier release measured without the check.
+        if all(one.check for one in answers):
+            arms[arm] = [
+                Trial(
+                    **vars(_signals(one, known)),
+                    correct=one.grade.correct,
+                    first_correct=was_right_at_first(one),
+                )
+                for one, known in zip(answers, familiar, strict=True)
+            ]
+    strangers = [around.off_topic()]
+    if context.problems.kind.has_labels:
+        strangers.insert(0, around.without_own_answer(splits.validation, [*splits.earlier, *splits.train]))
+    made_up = any(one.origin == "practice" for one in splits.validation)
+    return Evidence(arms=arms, strangers=strangers, made_up=made_up)
+
+
+def add_confidence(
+    context: RunContext, evidence: Evidence, examples: Sequence[Example], folder: RunFolder
+) -> None:
+    """To the answers to `examples` in `folder`."""
+    familiar = Neighbourhood(context.memory, context.problems.task).familiarity(examples)
+    for arm in evidence.arms:
+        answers, calibration = list(folder.arm(arm)), evidence.calibration(arm)
+        if calibration and answers and all(one.check for one in answers):
+            folder.arm(arm).write(
+                replace(one, confidence=calibration.confidence(_signals(one, known)))
+                for one, known in zip(answers, familiar, strict=True)
+            )
+
+
+def _signals(answer: Attempt, familiarity: Familiarity | None) -> Signals:
+    assert answer.check is not None
+    revised = answer.first_correct is not None
+    signals = Signals(log_likelihood=answer.log_likelihood, check=answer.check, revised=revised)
+    return signals.knowing(familiarity, answer.response)

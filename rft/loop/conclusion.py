@@ -10,7 +10,7 @@ from rft.core.arms import ARMS, BASE, DPO, PREVIOUS
 from rft.core.disk.files import RecordStream, copy_folder
 from rft.core.results import Accuracy, Comparison, PracticeMade, RoundResult, RunSummary, Start
 from rft.core.types import Attempt, Reflection
-from rft.loop.answering import answer_all, sample_all
+from rft.loop.answering import add_confidence, answer_all, calibrate, sample_all
 from rft.loop.context import RunContext
 from rft.loop.transfer.named_sets import measure_other_sets
 from rft.memory.store import Store
@@ -52,6 +52,11 @@ def conclude(context: RunContext, rounds: list[RoundResult]) -> RunSummary:
     measured = arms if splits.eval else {}
     held_out = _measure_held_out(context, measured, checkpoint)
     validation, validated = _measure_delivered(context, arms, rounds, best)
+    if arms:
+        # Where no round trained, an arm is another's twin.
+        twins = {arm: validated.get(arm) or validated[ARMS[arm].untrained.name] for arm in arms}
+        run.calibration.write(evidence := calibrate(context, twins))
+        add_confidence(context, evidence, splits.eval, run)
     gains = {
         arm: compare(validated[BASE.name], own) for arm, own in validated.items() if not ARMS[arm].is_baseline
     }
@@ -168,7 +173,7 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
         prompt = None
         for one in stream:
             by, asked = "reflect" if one.aid == "correction" else stage, (one.example_id, one.aid, one.wave)
-            written[by] += len(one.token_ids)
+            written[by] += one.tokens
             read[by] += one.prompt_tokens * (asked != prompt)
             prompt = asked
     for folder in folders:

@@ -1,13 +1,14 @@
 """Sample and grade: the step that first attempts, retries and evaluation share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Constraint, Decoding, Generator, Request
 from rft.core.identity import derive_seed
 from rft.core.types import FAILURES, Aid, Attempt, Case, Example, Grade, Message
+from rft.method.answering.answerer import CUT_OFF, TOO_LONG, Answerer, Draft
 from rft.tasks.presentation import Presentation, PromptBuilder
 from rft.tasks.protocol import SANDBOX_LACKS, Task, grade_all
 from rft.tasks.short.forms import constraint_for
@@ -15,10 +16,9 @@ from rft.tasks.short.forms import constraint_for
 Tick = Callable[[], None]
 """Called once for each problem that is finished."""
 
-TOO_LONG = "The prompt is longer than the model's context."
 _UNFINISHED = {
     "overflow": Grade("unknown", feedback=TOO_LONG),
-    "length": Grade("truncated", feedback="The response ran on to the token limit."),
+    "length": Grade("truncated", feedback=CUT_OFF),
 }
 _ENOUGH_TO_JUDGE_GRADER = 4
 
@@ -61,11 +61,14 @@ class Sampler:
     seed: int = 0
     form: Constraint | None = None
     decoding: Decoding | None = None
-    """For one answer to each problem, as it would be served. It stands in for the temperature and seed."""
+    """For one checked answer to each problem, as it is served. It stands in for temperature and seed."""
 
     def run(self, draws: Sequence[Draw], tick: Tick) -> list[Attempt]:
         """The graded attempts, in the order of `draws`."""
         requests = [self._request(draw) for draw in draws]
+        if self.decoding:
+            asked = [(draw.example, request) for draw, request in zip(draws, requests, strict=True)]
+            return trusted(self._graded(draws, Answerer(self.task).answer_all(self.policy, asked, tick)))
         last_of_problem = set({id(draw.example): index for index, draw in enumerate(draws)}.values())
         sampled: dict[int, list[Completion]] = {}
         finished: list[tuple[int, str]] = []
@@ -89,9 +92,29 @@ class Sampler:
             ]
         )
 
+    def _graded(self, draws: Sequence[Draw], drafts: Sequence[Draft]) -> list[Attempt]:
+        every = [one for draft in drafts for one in (draft, draft.first) if one]
+        finished = [(one.example, one.completion.text) for one in every if one.completion.finish == "stop"]
+        grades = iter(list(grade_all(self.task, finished)))
+        attempts = []
+        for draw, draft in zip(draws, drafts, strict=True):
+            grade = _UNFINISHED.get(draft.completion.finish) or next(grades)
+            if grade.correct and draft.check.verdict == "failed":  # no user would get it
+                grade = Grade("wrong", feedback=draft.check.feedback)
+            attempts.append(
+                replace(
+                    _attempt(draw, draft.completion, grade),
+                    check=draft.check.verdict,
+                    log_likelihood=draft.log_likelihood,
+                    first_correct=next(grades).correct if draft.first else None,
+                    all_tokens=draft.tokens or None,
+                )
+            )
+        return attempts
+
     def _request(self, draw: Draw) -> Request:
         constraint = constraint_for(self.form, draw.example, draw.messages)
-        if self.decoding and self.decoding.temperature:
+        if self.decoding:
             return self.decoding.request(draw.messages, self.max_tokens, constraint)
         return Request(
             messages=draw.messages,

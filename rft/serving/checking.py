@@ -1,13 +1,13 @@
-"""What can be told of a user's answer without a reference: whether it could be right at all."""
+"""What can be told of an answer, the model's or a user's, without a reference."""
 
 import re
 import string
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.identity import fold
 from rft.core.prompts import Prompts
@@ -26,6 +26,7 @@ from rft.tasks.protocol import HasTools, Inspectable, Task, close_task
 from rft.tasks.short.forms import constraint_for
 from rft.tasks.tools.task import call_fault
 from rft.tasks.workers.checked import CheckedTask
+from rft.tasks.workers.worker import WorkerError
 
 # A shorter label is one slip away from too many others.
 _SPELT_LENGTHS = range(3, 200)
@@ -33,10 +34,15 @@ _LETTERS = string.ascii_lowercase + "_- "
 
 
 class Checker:
-    def __init__(self, recipe: AnswerSettings, folder: RunFolder) -> None:
+    def __init__(self, recipe: AnswerSettings, folder: RunFolder, database: str | None = None) -> None:
         self._recipe = recipe
         self._folder = folder
+        self._database = database
         self.asking = recipe.asking_task()
+        self.obstacle = ""
+        """Once `task` is open: why it cannot run what it checks."""
+        if database is not None and not self.needs_database:
+            raise InputError(f"This run's task, {recipe.task}, has no database. Leave the database out.")
 
     def written(self, example: Example) -> str:
         """The answer as a response. Raises InputError for one that the task cannot read."""
@@ -55,24 +61,49 @@ class Checker:
     def check_response(self, example: Example, response: str) -> None:
         schemas = parameters_by_name(tools_of(example.context) or self._recipe.tools)
         _refuse(call_fault(calls_or_text(response)[1], schemas))
-        if (check := inspect_response(self._with_database, example, response)).verdict == "failed":
+        if (check := inspect_response(self.task, example, response)).verdict == "failed":
             _refuse(check.feedback)
 
     def close(self) -> None:
-        if task := vars(self).pop("_with_database", None):
+        if task := vars(self).get("task"):
             close_task(task)
 
     @cached_property
-    def _with_database(self) -> Task:
-        """An export has none, and one that is not trusted is not opened. The text is still checked."""
+    def task(self) -> Task:
+        """With the run's limits and database. Without a trusted database, the text is still checked."""
+        if not (isinstance(self.asking, CheckedTask) and isinstance(self.asking, Inspectable)):
+            return self.asking
+        try:
+            return self._opened()
+        except InputError as error:
+            if self._database is not None:
+                raise
+            self.obstacle = str(error)
+            return self.asking
+
+    @property
+    def needs_database(self) -> bool:
+        return "database" in kind_of(self._recipe.task).keys
+
+    def _opened(self) -> Task:
         run, recipe = self._folder, self._recipe
-        task: Task = self.asking
-        if run.manifest.exists() and isinstance(task, CheckedTask) and isinstance(task, Inspectable):
-            with suppress(InputError):
-                config = stored_config(run)
-                refuse_strange_code(run, config, only="task.database")
-                config = replace(config, task=replace(recipe.stored_task(config.task), instruction=""))
-                task = Problems.of(config, Splits(train=[]), grades=False, prompts=Prompts()).task
+        config = stored_config(run) if run.manifest.exists() else Config()
+        settings = replace(recipe.stored_task(config.task), instruction="")
+        if self._database is not None:
+            settings = replace(settings, database=self._database)
+        elif self.needs_database and not settings.database:
+            raise InputError("An export has no database.")
+        else:
+            refuse_strange_code(run, config, only="task.database")
+        problems = Problems.of(
+            replace(config, task=settings), Splits(train=[]), grades=False, prompts=Prompts()
+        )
+        task = problems.task
+        if self.needs_database and isinstance(task, CheckedTask):
+            try:
+                task.worker.start()
+            except WorkerError as error:
+                raise InputError(f"The database cannot be used: {error}.") from None
         return task
 
     def _loss(self, example: Example, response: str) -> str:

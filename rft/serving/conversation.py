@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rft.core.disk.images import image_id
 from rft.core.errors import InputError, ServerError, nearest
-from rft.core.terminal import printable, remark
+from rft.core.terminal import counted, printable, remark
 from rft.core.types import Message, Tool
 from rft.serving.model import MEMORY_CHANGED, Answer, Model
 from rft.serving.sections import Sections
@@ -27,6 +27,7 @@ _HELP = """\
 End a line with \\ to go on in the next. Begin with // for a message that begins with /."""
 _COMMANDS = ["/help", *(line.split()[0] for line in _HELP.splitlines() if line.startswith("/"))]
 _SHOWN_CHARACTERS = 100
+_SHOWN_ROWS, _WIDEST_CELL = 20, 40
 
 
 class _Writer:
@@ -161,8 +162,11 @@ class Conversation:
             remark(f"The conversation outgrew the model: its oldest {answer.dropped_turns} turns are gone.")
         if answer.finish == "length":
             remark(f"The answer was cut off at the run's limit of {self.model.max_tokens} tokens.")
-        if answer.text.strip() and not writer.begun:
+        if answer.declined:
+            remark(f"Declined. {answer.feedback or 'The model is not sure enough of its answer.'}")
+        elif answer.text.strip() and not writer.begun:
             remark("The response is all thinking. /reflection shows it from now on.")
+        _show_assessment(answer)
         if self.show_lessons:
             _list_lessons(answer)
 
@@ -183,6 +187,27 @@ class Conversation:
             # Or the model would go on from its own wrong answer, which is nearer than any lesson.
             self._history = (*self._history[:-1], Message(role="assistant", content=saved.response))
         remark(f"Saved lesson {saved.id}. {MEMORY_CHANGED}")
+
+
+def _show_assessment(answer: Answer) -> None:
+    if answer.rows is not None:
+        shown = [answer.columns, *answer.rows[:_SHOWN_ROWS]]
+        cells = [[_cell(value) for value in row] for row in shown]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        cells.insert(1, ["-" * width for width in widths])
+        for row in cells:
+            remark(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip())
+        cut = f", of which {_SHOWN_ROWS} are shown" * (len(answer.rows) > _SHOWN_ROWS)
+        remark(f"  ({counted(len(answer.rows), 'row')}{cut})")
+    if answer.confidence is not None:
+        remark(f"  confidence {answer.confidence:.2f}")
+    if answer.check in ("empty", "doubtful") and answer.finish == "stop" and not answer.declined:
+        remark(f"  {answer.feedback}")
+
+
+def _cell(value: object) -> str:
+    text = "NULL" if value is None else printable(" ".join(str(value).split()))
+    return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 1]}…"
 
 
 def _list_lessons(answer: Answer) -> None:

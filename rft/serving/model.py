@@ -6,18 +6,19 @@ Prompts, retrieval and decoding are the loop's own, so that an arm answers as it
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from rft.core.config.model import BackendSettings
 from rft.core.errors import InputError
 from rft.core.generation import Completion, Policy, Request
 from rft.core.identity import digest
-from rft.core.types import Case, Example, Lesson, Message
+from rft.core.types import Case, CheckVerdict, Example, Lesson, Message
 from rft.data.parsing.problem_ids import identified
 from rft.models.generation.chat import chat_turns
 from rft.runs.config.checks import check_url
 from rft.runs.store.feedback import unjudged
+from rft.serving.assessing import Assessment, Assessor
 from rft.serving.corrections import Verdict
 from rft.serving.opening import ModelFolder
 from rft.serving.prompting import FIELDS, Picture, Prompt, Prompter
@@ -31,7 +32,7 @@ MEMORY_CHANGED = "The memory has changed, so the accuracy that was measured with
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     text: str
-    """The whole response."""
+    """The whole response, even if it is declined."""
     final: str
     """What it puts forward as the answer: the content of its box or answer tags, or else all of `output`."""
     thinking: str
@@ -48,15 +49,27 @@ class Answer:
     """How many of the oldest turns of the history that was given no longer fitted."""
     tool_calls: tuple[dict[str, Any], ...] = ()
     """As OpenAI writes them. To go on, add a turn for each result to `history`, and ask no new question."""
+    confidence: float | None = None
+    """The chance that it is right. None from a run of an earlier release."""
+    declined: bool = False
+    """It failed its check, or is too unsure for the precision. `final`, `output` and the like are empty."""
+    check: CheckVerdict = "unchecked"
+    feedback: str = ""
+    """What the check found amiss."""
+    columns: tuple[str, ...] = ()
+    rows: tuple[tuple[Any, ...], ...] | None = None
+    """What the query returned; None if none was run."""
 
     def __str__(self) -> str:
-        return self.text
+        return "" if self.declined else self.text
 
 
 class Model:
     """Made by `rft.load`. The weights load with the first answer, and `close` frees them."""
 
-    def __init__(self, arm: str, folder: ModelFolder, prompter: Prompter, policy: Policy) -> None:
+    def __init__(
+        self, arm: str, folder: ModelFolder, assessor: Assessor, prompter: Prompter, policy: Policy
+    ) -> None:
         recipe = folder.recipe
         self._folder = folder
         self.arm = arm
@@ -64,6 +77,7 @@ class Model:
         self._recipe = recipe
         self._prompter = prompter
         self._policy = policy
+        self._assessor = assessor
 
     def answer(
         self,
@@ -75,15 +89,23 @@ class Model:
         tools: Sequence[Mapping[str, Any]] = (),
         stream: Callable[[str], None] | None = None,
     ) -> Answer:
-        """`images` are paths, bytes or PIL images. `stream` is called with each new piece of the text."""
+        """`images` are paths, bytes or PIL images. `stream` is called with each new piece of the text.
+
+        An answer that may yet be replaced or declined comes in one piece, once it stands.
+        """
         (prompt,) = self._prompts(
             [dict(zip(FIELDS, (question, images, options, history, tools), strict=True))]
         )
-        if stream is None:
-            return self._answers([prompt])[0]
-        if prompt.settled:
-            stream(prompt.settled.text)
-        return self._answer(prompt, prompt.settled or self._policy.stream(self._request(prompt), stream))
+        assessor = self._assessor
+        if stream and not prompt.settled and not assessor.holds_back:
+            request = self._request(prompt)
+            draft = assessor.answerer.draft(prompt.example, request, self._policy.stream(request, stream))
+            (familiarity,) = assessor.familiarity([prompt.example])
+            return self._answer(prompt, draft.completion, assessor.assess(draft, familiarity))
+        (answer,) = self._answers([prompt])
+        if stream and not answer.declined:
+            stream(answer.text)
+        return answer
 
     def answer_all(self, questions: Iterable[str | Mapping[str, Any] | Example]) -> list[Answer]:
         """In one batch. Each is a text, a mapping with the arguments of `answer`, or an `rft.Example`."""
@@ -142,8 +164,7 @@ class Model:
 
     def close(self) -> None:
         self._policy.close()
-        if self._prompter.retriever:
-            self._folder.corrections.close()
+        self._folder.checker.close()
 
     def __enter__(self) -> Self:
         return self
@@ -168,16 +189,26 @@ class Model:
         return self._recipe.decoding.request(prompt.messages, self.max_tokens, prompt.constraint)
 
     def _answers(self, prompts: list[Prompt]) -> list[Answer]:
-        requests = [self._request(prompt) for prompt in prompts if not prompt.settled]
-        done = dict(self._policy.generate(requests)) if requests else {}
-        written = (done[index][0] for index in range(len(requests)))
-        return [self._answer(prompt, prompt.settled or next(written)) for prompt in prompts]
+        assessor, unsettled = self._assessor, [prompt for prompt in prompts if not prompt.settled]
+        drafts = assessor.answerer.answer_all(
+            self._policy, [(one.example, self._request(one)) for one in unsettled]
+        )
+        written = zip(drafts, assessor.familiarity([one.example for one in unsettled]), strict=True)
+        answers = []
+        for prompt in prompts:
+            if completion := prompt.settled:
+                assessment = assessor.corrected(prompt.example, completion.text)
+            else:
+                draft, familiarity = next(written)
+                completion, assessment = draft.completion, assessor.assess(draft, familiarity)
+            answers.append(self._answer(prompt, completion, assessment))
+        return answers
 
-    def _answer(self, prompt: Prompt, completion: Completion) -> Answer:
+    def _answer(self, prompt: Prompt, completion: Completion, assessment: Assessment) -> Answer:
         sections, final = split(completion.text), final_answer(completion.text)
         # In JSON, or in a format of the user's own, "the answer is" may be part of the answer.
         whole = final.mark == "statement" and kind_of(self._recipe.task).own_format
-        return Answer(
+        answer = Answer(
             text=completion.text,
             final=sections["output"] if whole else final.text,
             thinking=sections["thinking"],
@@ -188,7 +219,16 @@ class Model:
             history=(*prompt.conversation, Message(role="assistant", content=completion.text)),
             dropped_turns=prompt.dropped_turns,
             tool_calls=tuple(prompt.reply(completion.text)[1]),
+            confidence=assessment.confidence,
+            declined=assessment.declined,
+            check=assessment.check.verdict,
+            feedback=assessment.check.feedback,
+            columns=assessment.check.columns,
+            rows=assessment.check.rows,
         )
+        if answer.declined:
+            return replace(answer, final="", output="", tool_calls=(), columns=(), rows=None)
+        return answer
 
 
 def load(
@@ -201,13 +241,17 @@ def load(
     dtype: str | None = None,
     base_model: str | os.PathLike[str] | None = None,
     trust_remote_code: bool = False,
+    precision: float | None = None,
+    database: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Open a finished run or a model export. Bad input raises `InputError`.
 
     `arm` is `base`, `memory`, `dpo` or `dpo+memory`; by default the one that the run recommends. With `url`,
     your vLLM server answers, with the key in the environment variable `api_key_env`; without, this process
     does, in `dtype` if that is to differ from the run's. `base_model` says where the base model is now. A
-    model's own code runs only with `trust_remote_code`, whatever the folder says.
+    model's own code runs only with `trust_remote_code`, whatever the folder says. With `precision`, answers
+    are declined so that this share of the rest is right. `database` is where queries are run, by default the
+    run's own.
     """
     if url is not None:
         check_url(url, "")
@@ -218,7 +262,9 @@ def load(
         dtype=dtype,
         base_model=base_model,
         trust_remote_code=trust_remote_code,
+        precision=precision,
+        database=database,
     )
     arm = arm or folder.manifest.recommended
-    limits = folder.limits(arm)
-    return Model(arm, folder, folder.prompter(arm, limits), folder.policy(arm, limits))
+    assessor, limits = folder.assessor(arm), folder.limits(arm)
+    return Model(arm, folder, assessor, folder.prompter(arm, limits), folder.policy(arm, limits))

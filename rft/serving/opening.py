@@ -11,12 +11,17 @@ from rft.core.config.schema import Config
 from rft.core.errors import InputError
 from rft.core.generation import Policy
 from rft.core.progress import Progress, quieten_libraries
+from rft.memory.embedders.vectors import try_embedder
 from rft.memory.memory import Memory
+from rft.method.answering.answerer import Answerer
+from rft.method.answering.familiarity import Neighbourhood
 from rft.method.setup import make_retriever, open_memory, open_policy
 from rft.models.checkpoint import CheckpointFolder
 from rft.runs.planning.limits import TokenLimits
+from rft.runs.results.confidence import Evidence
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.model_manifest import ModelManifest
+from rft.serving.assessing import Assessor
 from rft.serving.checking import Checker
 from rft.serving.corrections import Corrections
 from rft.serving.prompting import Prompter
@@ -38,8 +43,14 @@ class ModelFolder:
         dtype: str | None = None,
         base_model: str | os.PathLike[str] | None = None,
         trust_remote_code: bool = False,
+        precision: float | None = None,
+        database: str | os.PathLike[str] | None = None,
     ) -> None:
         quieten_libraries()
+        if precision is not None and not (isinstance(precision, int | float) and 0 < precision < 1):
+            raise InputError(
+                f"A precision of {precision!r} cannot be had. Give one between 0 and 1, such as 0.9."
+            )
         if device not in _DEVICES:
             raise InputError(f"There is no device {device!r}. The choices are {', '.join(_DEVICES)}.")
         if dtype not in (None, *_DTYPES):
@@ -51,7 +62,8 @@ class ModelFolder:
         self.backend = backend
         self.progress = Progress()
         self._device, self._dtype, self._base_model = device, dtype, base_model
-        self._trusted = trust_remote_code
+        self._trusted, self._precision = trust_remote_code, precision
+        self.checker = Checker(self.recipe, self.files, None if database is None else os.fspath(database))
 
     @cached_property
     def memory(self) -> Memory:
@@ -60,7 +72,7 @@ class ModelFolder:
     @cached_property
     def corrections(self) -> Corrections:
         memory = self.memory if self.recipe.presentation else None
-        return Corrections(self.files.feedback, memory, Checker(self.recipe, self.files))
+        return Corrections(self.files.feedback, memory, self.checker)
 
     @property
     def is_as_measured(self) -> bool:
@@ -83,6 +95,55 @@ class ModelFolder:
         return replace(
             settings, device=self._device, dtype=dtype, trust_remote_code=self._trusted
         ), checkpoint
+
+    def assessor(self, arm: str, *, is_own_model: bool = True) -> Assessor:
+        """Raises InputError if the arm cannot have the precision that was asked for."""
+        self.weights(arm)
+        answerer, evidence, calibration = self._answerer, self._evidence, None
+        if evidence and is_own_model:
+            has_memory = any(one.nearness is not None for one in evidence.arms.get(arm, ())) and self._around
+            calibration = evidence.calibration(arm, memory=bool(has_memory), check=not self.checker.obstacle)
+        threshold = None
+        if self._precision is not None:
+            if not is_own_model:
+                raise InputError("Only the run's own model was validated. Remove --model or --precision.")
+            if calibration is None:
+                raise InputError(
+                    f"{self.path} is from an earlier release, and has no calibration for a precision. "
+                    "Leave the precision out, or train on with from_run."
+                )
+            threshold = calibration.threshold(self._precision)
+        around = self._around if calibration and calibration.uses_memory else None
+        return Assessor(answerer=answerer, calibration=calibration, neighbourhood=around, threshold=threshold)
+
+    @cached_property
+    def _answerer(self) -> Answerer:
+        answerer = Answerer(self.checker.task)
+        if self.checker.obstacle:
+            self.progress.say(
+                f"{self.checker.obstacle}\nAnswers are not run or mended, so they have no rows, may fail, "
+                "and fall short of the measured accuracy. Give --database, or in Python database=."
+            )
+        return answerer
+
+    @cached_property
+    def _evidence(self) -> Evidence | None:
+        evidence = self.files.calibration.get()
+        if evidence and evidence.made_up:
+            self.progress.say("Confidence was calibrated on made-up problems. Expect it to be too high.")
+        return evidence
+
+    @cached_property
+    def _around(self) -> Neighbourhood | None:
+        """An arm without the memory can answer where there is none, or its embedder is not to be had."""
+        if not self.files.memory.exists():
+            return None
+        try:
+            try_embedder(self.memory.embedder, ())
+        except InputError as error:
+            self.progress.say(f"{error}\nConfidence must do without the memory.")
+            return None
+        return Neighbourhood(self.memory, self.checker.asking)
 
     def limits(self, arm: str) -> TokenLimits:
         """Loads the arm's tokenizer."""

@@ -58,6 +58,8 @@ class _AmongStrangers(Example):
 
 @dataclass(frozen=True, kw_only=True)
 class Prompt:
+    example: Example
+    """With the history that fitted."""
     messages: list[Message]
     cases: tuple[Case, ...]
     conversation: tuple[Message, ...]
@@ -186,6 +188,7 @@ class Prompter:
         question, may_call = self.prompt_builder.task.ask(asked), bool(self.prompt_builder.tools(asked))
         last = steps_of(question, asked.images) if may_call else [user_turn(question, asked.images)]
         return Prompt(
+            example=asked,
             messages=messages,
             cases=cases,
             conversation=(*asked.context, *last),

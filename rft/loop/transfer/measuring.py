@@ -17,16 +17,18 @@ from rft.core.errors import InputError
 from rft.core.identity import digest
 from rft.core.results import FORMAT, RunSummary
 from rft.core.types import Example
-from rft.loop.answering import answer_all
+from rft.loop.answering import add_confidence, answer_all
 from rft.loop.context import RunContext
 from rft.memory.records import lessons_fingerprint
 from rft.runs.config.checks import flatten
 from rft.runs.results.display import summary_lines
 from rft.runs.results.evaluation import compare
 from rft.runs.store import migrate
+from rft.runs.store.answer_settings import stored_config
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.grader_files import grader_fingerprints
 from rft.runs.store.paths import is_path
+from rft.tasks.kinds import settled_name
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
@@ -57,6 +59,11 @@ def measure_transfer(
             scores[arm.name] = answer_all(
                 there, answers, list(examples), checkpoint, shown, f"{name} {arm.name}"
             )
+        # Validation says nothing of another task.
+        if (evidence := run.calibration.get()) and context.problems.task_name == settled_name(
+            stored_config(run).task.name
+        ):
+            add_confidence(context, evidence, examples, other)
         result = RunSummary(
             run_dir=str(other.path),
             eval=scores,
@@ -72,7 +79,7 @@ def measure_transfer(
             lessons=len(context.memory),
             possibly_mislabelled=0,
             seconds=other.seconds.read(),
-            tokens={"evaluate": sum(len(one.token_ids) for arm in scores for one in other.arm(arm))},
+            tokens={"evaluate": sum(one.tokens for arm in scores for one in other.arm(arm))},
         )
         other.summary.write(result)
     return result

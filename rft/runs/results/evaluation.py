@@ -25,6 +25,7 @@ def measure(examples: Sequence[Example], answers: Iterable[Attempt], task: Task)
     answers = list(answers)
     grades = [answer.grade for answer in answers]
     verdicts, total = Counter(grade.verdict for grade in grades), len(grades)
+    is_revised = any(answer.first_correct is not None for answer in answers)
     return Accuracy(
         correct=verdicts["correct"],
         total=total,
@@ -37,7 +38,13 @@ def measure(examples: Sequence[Example], answers: Iterable[Attempt], task: Task)
         metrics=task.metrics(examples, grades) if isinstance(task, Measured) else {},
         revision=_revision(examples, answers, task),
         made_up=sum(one.made_up for one in examples),
+        unchecked=sum(map(was_right_at_first, answers)) if is_revised else None,
+        withheld=sum(answer.check == "failed" for answer in answers),
     )
+
+
+def was_right_at_first(answer: Attempt) -> bool:
+    return answer.grade.correct if answer.first_correct is None else answer.first_correct
 
 
 def wilson(count: int, total: int) -> tuple[float, float]:

@@ -32,13 +32,20 @@ _ROUNDS: Parts = (
     "rounds/*/training.json",
 )
 
-FOR_ANSWERS: Parts = (*_STATE, "adapter/*", *MEMORY)
+FOR_ANSWERS: Parts = (*_STATE, "adapter/*", "calibration.json", *MEMORY)
 FOR_MEASURING: Parts = (*FOR_ANSWERS, *START)
 FOR_A_NEW_RUN: Parts = (*FOR_MEASURING, "rounds/*/pairs.jsonl", "rounds/*/start/traces.jsonl")
 ROWS: Parts = ("data/*.jsonl",)
 FOR_DATA: Parts = ("config.yaml", "data/*", "rounds/*.jsonl")
 FOR_FIGURES: Parts = ("summary.json", "data/eval.jsonl", "eval/*")
-FOR_A_REPORT: Parts = (*_STATE, *FOR_FIGURES, *_ROUNDS, "data/notes.txt", "possibly_mislabelled.jsonl")
+FOR_A_REPORT: Parts = (
+    *_STATE,
+    *FOR_FIGURES,
+    *_ROUNDS,
+    "calibration.json",
+    "data/notes.txt",
+    "possibly_mislabelled.jsonl",
+)
 EVERYTHING: Parts = ("*",)
 
 _MISSING, _CHANGED = "is missing", "is not as it was written"

@@ -26,6 +26,7 @@ from rft.core.types import (
     user_turn,
 )
 from rft.runs.planning.plan import Plan
+from rft.runs.results.confidence import Evidence
 from rft.runs.store.feedback import FeedbackFolder
 
 # Hydra puts its own files in a sweep's job folder before the job starts.
@@ -162,6 +163,7 @@ class RunFolder(WorkFolder):
         self.seconds = RecordFile(self.path / "seconds.json", dict[str, float])
         self.adapter = self.path / "adapter"
         self.mislabelled = RecordStream(self.path / "possibly_mislabelled.jsonl", dict)
+        self.calibration = RecordFile(self.path / "calibration.json", Evidence)
         self.summary = RecordFile(self.path / "summary.json", RunSummary)
         self.log = self.path / "run.log"
         self.vllm_log = self.path / "vllm.log"

@@ -17,7 +17,7 @@ Parts = tuple[str, ...]
 """Patterns for files' names within the run. A `*` also matches slashes."""
 
 START: Parts = ("config.yaml", "plan.json", "data/*", "previous/*", "bank.json")
-RESULTS: Parts = ("summary.json", "adapter/*", "eval/*", "possibly_mislabelled.jsonl")
+RESULTS: Parts = ("summary.json", "adapter/*", "eval/*", "calibration.json", "possibly_mislabelled.jsonl")
 """What the end of a run makes from its rounds, and can make again."""
 VALIDATION: Parts = ("rounds/*/validation/*", "rounds/001/start/validation/*")
 MEMORY: Parts = ("memory/*",)

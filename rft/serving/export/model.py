@@ -101,6 +101,9 @@ def export_model(
             manifest, measured, chat, in_full=in_full, memory_changed=changed, practice=practice
         )
         write_lines(folder / "README.md", [card])
+        if evidence := run.calibration.get():
+            arms = {arm: trials for arm, trials in evidence.arms.items() if arm in manifest.arms}
+            RunFolder(folder).calibration.write(replace(evidence, arms=arms))
         RecordFile(folder / destination.manifest, ModelManifest).write(manifest)
     note_export(run, destination.path)
     return [*notes, *[MEMORY_CHANGED] * changed]

@@ -1,6 +1,7 @@
 """One question and its answer, from the prompt to the log, and the sending of it in any dialect."""
 
 import asyncio
+import itertools
 import logging
 import secrets
 import time
@@ -18,16 +19,20 @@ from rft.core.tools.call_logs import as_reply, in_order_of_calls
 from rft.core.tools.calls import for_people, on_the_wire
 from rft.core.types import Case, Message
 from rft.models.generation.remote.connection import RefusalError
+from rft.runs.results.confidence import Familiarity
 from rft.runs.store.feedback import unjudged
+from rft.serving.assessing import Assessment
 from rft.serving.prompting import Prompt, Question
 from rft.serving.server.chat_request import ChatRequest, too_long
 from rft.serving.server.demands import Demand, Stopper
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Json, Refusal
+from rft.tasks.inspection import UNCHECKED
 from rft.tasks.protocol import HasTools
 
 # The run's limit may be just enough for a bare label.
 _ROOM_FOR_JSON = 512
+_MOST_ROWS, _MOST_ROW_CHARACTERS = 1000, 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,7 @@ class _Asked:
     prompt: Prompt
     public: list[Case]
     """The prompt's cases, but for those in other callers' words."""
+    familiarity: Familiarity | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +53,8 @@ class Ending:
     prompt_tokens: int
     tokens: int
     prompt: Prompt
+    refusal: str | None
+    """Why the answer is declined."""
     sources: dict[str, Any]
     """rft's own fields of a reply."""
 
@@ -74,16 +82,20 @@ class Exchange:
         service, chat, loop = self.service, self.chat, asyncio.get_running_loop()
         asked = await loop.run_in_executor(service.prompting, self._ask)
         demand, prompt, stopper, heard = asked.demand, asked.prompt, Stopper(chat.stop), 0
-        if not (completion := prompt.settled):
+        assessor = service.assessors[chat.model]
+        if completion := prompt.settled:
+            assessment = await asyncio.to_thread(assessor.corrected, prompt.example, completion.text)
+        else:
             pieces: asyncio.Queue[str | None] = asyncio.Queue()
 
             def write(piece: str) -> None:
                 loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
-            # Only the whole response shows what is a call, and whether it has its form.
-            is_heard = (chat.stream or chat.stop) and not (demand.tools or demand.has_form)
-            listener = Listener(write if is_heard else None)
-            done = asyncio.wrap_future(service.engine.submit(chat.model, self._request(asked), listener))
+            # Only the whole response shows what is a call, whether it has its form, and whether it stands.
+            is_held = demand.tools or demand.has_form or assessor.holds_back
+            listener = Listener(write if (chat.stream or chat.stop) and not is_held else None)
+            request = self._request(asked)
+            done = asyncio.wrap_future(service.engine.submit(chat.model, request, listener))
             done.add_done_callback(lambda _: pieces.put_nowait(None))
             try:
                 while (piece := await pieces.get()) is not None:
@@ -91,7 +103,7 @@ class Exchange:
                     if passed := stopper.feed(piece):
                         yield passed
                     listener.gone = stopper.has_stopped
-                completion = done.result()
+                completion, assessment = await self._checked(asked, request, done.result())
             except (InputError, ServerError) as error:
                 raise _failure(error, asked) from None
             finally:
@@ -102,12 +114,12 @@ class Exchange:
         text = demand.read(completion.text)
         if completion.finish == "stop" and not await loop.run_in_executor(None, demand.is_met_by, text):
             raise Refusal(502, "The model's answer does not keep to response_format or tool_choice.")
-        words, calls = demand.parts(text)
+        words, calls = ("", []) if assessment.declined else demand.parts(text)
         if passed := stopper.feed(words[heard:], last=True):
             yield passed
         if stopper.has_stopped and not completion.prompt_tokens and not prompt.settled:
             completion = await loop.run_in_executor(service.prompting, self._counted, prompt, stopper.passed)
-        said = text if calls else stopper.passed
+        said = text if calls or assessment.declined else stopper.passed
         service.log.put(unjudged(self.id, chat.model, asked.question.whole, said, chat.caller))
         yield Ending(
             words=stopper.passed,
@@ -116,8 +128,55 @@ class Exchange:
             prompt_tokens=completion.prompt_tokens,
             tokens=completion.tokens,
             prompt=prompt,
-            sources=self._sources(asked),
+            refusal=assessment.reason if assessment.declined else None,
+            sources=self._sources(asked) | self._assessed(assessment),
         )
+
+    async def _checked(
+        self, asked: _Asked, request: Request, completion: Completion
+    ) -> tuple[Completion, Assessment]:
+        """The answer that stands, by the steps of `Answerer.answer_all`."""
+        assessor, prompt = self.service.assessors[self.chat.model], asked.prompt
+        if request.messages != prompt.messages:
+            # The client has demanded a form of its own, which the task cannot read and validation never saw.
+            return completion, assessor.decide(UNCHECKED, None)
+        answerer, listener = assessor.answerer, Listener()
+        draft = await asyncio.to_thread(answerer.draft, prompt.example, request, self._stopped(completion))
+        waiting = [
+            self.service.engine.submit(self.chat.model, one, listener) for one in answerer.second_go(draft)
+        ]
+        try:
+            others = await asyncio.gather(*map(asyncio.wrap_future, waiting))
+        finally:
+            listener.gone = True
+        draft = await asyncio.to_thread(answerer.best, draft, list(map(self._stopped, others)))
+        return draft.completion, assessor.assess(draft, asked.familiarity)
+
+    def _stopped(self, completion: Completion) -> Completion:
+        """What is checked must be what is sent, and so ends at the client's stop."""
+        stopper = Stopper(self.chat.stop if self.service.assessors[self.chat.model].holds_back else ())
+        text = stopper.feed(completion.text, last=True)
+        return replace(completion, text=text, finish="stop") if stopper.has_stopped else completion
+
+    def _assessed(self, assessment: Assessment) -> dict[str, Any]:
+        check = assessment.check
+        fields = {
+            "confidence": assessment.confidence,
+            "declined": assessment.declined,
+            "check": check.verdict,
+        }
+        if not self.service.sends_rows:  # feedback may quote stored values too
+            return fields
+        if assessment.declined or check.rows is None:
+            return fields | {"feedback": check.feedback, "columns": [], "rows": None, "row_count": None}
+        sizes = itertools.accumulate(len(repr(row)) for row in check.rows[:_MOST_ROWS])
+        rows = check.rows[: sum(size <= _MOST_ROW_CHARACTERS for size in sizes)]
+        return fields | {
+            "feedback": check.feedback,
+            "columns": check.columns,
+            "rows": rows,
+            "row_count": len(check.rows),
+        }
 
     def _ask(self) -> _Asked:
         service, chat = self.service, self.chat
@@ -141,7 +200,8 @@ class Exchange:
         if prompt is None or not demand.is_met_by(prompt.cases[0].response):
             (prompt,) = prompter.prompts([question])
         public = service.folder.corrections.without_callers_words(prompt.cases)
-        return _Asked(question=question, demand=demand, prompt=prompt, public=public)
+        (familiarity,) = service.assessors[chat.model].familiarity([prompt.example])
+        return _Asked(question=question, demand=demand, prompt=prompt, public=public, familiarity=familiarity)
 
     def _request(self, asked: _Asked) -> Request:
         chat, recipe, prompt = self.chat, self.service.folder.recipe, asked.prompt

@@ -11,6 +11,7 @@ from rft.core.arms import ARMS, BASE, DPO, MEMORY
 from rft.core.errors import InputError
 from rft.memory.embedders.vectors import try_embedder
 from rft.runs.store.feedback import Feedback
+from rft.serving.assessing import Assessor
 from rft.serving.opening import ModelFolder
 from rft.serving.prompting import Prompter
 from rft.serving.server.answer_log import AnswerLog
@@ -24,6 +25,8 @@ class Service:
     folder: ModelFolder
     prompters: dict[str, Prompter]
     """By arm; the first is the one to recommend."""
+    assessors: dict[str, Assessor]
+    sends_rows: bool
     hosted_model: str | None
     engine: Engine
     log: AnswerLog
@@ -50,7 +53,12 @@ class Service:
 
 @contextmanager
 def open_service(
-    folder: ModelFolder, arms: Sequence[str] = (), *, hosted_model: str | None = None, logs: bool = True
+    folder: ModelFolder,
+    arms: Sequence[str] = (),
+    *,
+    hosted_model: str | None = None,
+    logs: bool = True,
+    rows: bool = False,
 ) -> Iterator[Service]:
     """`hosted_model` is the name of any model at the folder's URL, which then stands for the base model."""
     chosen = list(dict.fromkeys(arms)) or _all_arms(folder, hosted_model)
@@ -72,7 +80,10 @@ def open_service(
         if folder.recipe.presentation:
             try_embedder(folder.memory.embedder, ())
             corrections.catch_up()
-        engine = stack.enter_context(closing(open_engine(folder, chosen, hosted_model)))
+        assessors = _assessors(folder, chosen, bool(arms), hosted_model)
+        if rows and (not folder.checker.needs_database or folder.checker.obstacle):
+            raise InputError("--rows needs a run with task=sql, and its database. Name that with --database.")
+        engine = stack.enter_context(closing(open_engine(folder, list(assessors), hosted_model)))
         if lacking := [arm for arm in arms if arm not in engine.arms]:
             raise InputError(
                 f"{lacking[0]} and {chosen[0]} have different weights, and vLLM holds one. Choose."
@@ -80,12 +91,29 @@ def open_service(
         yield Service(
             folder=folder,
             prompters={arm: folder.prompter(arm, limits) for arm in engine.arms},
+            assessors=assessors,
+            sends_rows=rows,
             hosted_model=hosted_model,
             engine=engine,
             log=log,
             desk=desk,
             prompting=stack.enter_context(ThreadPoolExecutor(1)),
         )
+
+
+def _assessors(
+    folder: ModelFolder, arms: list[str], are_named: bool, hosted_model: str | None
+) -> dict[str, Assessor]:
+    """An arm that nobody asked for is left out if it cannot have the precision."""
+    assessors = {}
+    for arm in arms:
+        try:
+            assessors[arm] = folder.assessor(arm, is_own_model=not hosted_model)
+        except InputError:
+            if are_named or not assessors:
+                raise
+            folder.progress.say(f"The arm {arm} cannot have that precision, and is not served.")
+    return assessors
 
 
 def _all_arms(folder: ModelFolder, hosted_model: str | None) -> list[str]:

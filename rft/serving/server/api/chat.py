@@ -14,7 +14,7 @@ class ChatDialect:
     exchange: Exchange
 
     def whole(self, ending: Ending) -> dict[str, Any]:
-        message: dict[str, Any] = {"role": "assistant", "refusal": None, "content": ending.words}
+        message: dict[str, Any] = {"role": "assistant", "refusal": ending.refusal, "content": ending.words}
         if ending.calls:
             message |= {"content": ending.words or None, "tool_calls": ending.calls}
         choice = {"index": 0, "message": message, "finish_reason": _finish(ending), "logprobs": None}
@@ -27,6 +27,8 @@ class ChatDialect:
         yield self._chunk({"content": text})
 
     def closing(self, ending: Ending) -> Iterator[str]:
+        if ending.refusal:
+            yield self._chunk({"refusal": ending.refusal})
         if ending.calls:
             yield self._chunk({"tool_calls": [call | {"index": n} for n, call in enumerate(ending.calls)]})
         yield self._chunk({}, _finish(ending), **ending.sources)

@@ -58,9 +58,9 @@ class _ForTheKeeper(ChatDialect):
             | {"has_advice": bool(case.lesson), "images": ()}
             for case in prompt.cases
         ]
-        return {
+        return ending.sources | {
             "id": exchange.id,
-            "corrected": bool(prompt.settled),
+            "refusal": ending.refusal,
             "is_cut_off": ending.is_cut_off,
             "lessons": lessons,
             "sent": list(map(_turn, prompt.messages)),

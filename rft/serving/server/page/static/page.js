@@ -97,7 +97,7 @@ function standing(answer) {
 }
 
 // An answer with its question, and its correction as the server has it. `show` takes the server's latest word.
-function answerCard(answer, {note, inQueue}) {
+function answerCard(answer, {note, inQueue, table, declined}) {
   const status = make("p", {role: "status"});
   const field = (name, title) => make("label", {}, title, make("textarea", {name, rows: 1, dir: "auto"}));
   const send = async verdict => show(await call("page/answers", {id: answer.id, ...verdict}));
@@ -133,8 +133,8 @@ function answerCard(answer, {note, inQueue}) {
   });
   show(answer);
   const card = make("div", {className: "card"}, ...answer.turns.map(turn), text(answer.question, "question"),
-    ...pictures(answer.images), text(answer.response, inQueue ? "response broken" : "response"),
-    note && make("small", {}, note), form);
+    ...pictures(answer.images), text(answer.response, inQueue || declined ? "response broken" : "response"),
+    table, note && make("small", {}, note), form);
   return Object.assign(card, {refresh: async () => show(await call(`page/answers/${answer.id}`))});
 }
 
@@ -147,6 +147,11 @@ function lessonCard(lesson, ...notes) {
     Object.assign(button("Open", () => openLesson(lesson.id)), {value: lesson.id}));
 }
 
+function rowTable({columns, rows}) {
+  const line = (kind, cells) => make("tr", {}, ...cells.map(cell => make(kind, {dir: "auto"}, `${cell ?? "NULL"}`)));
+  return make("div", {className: "rows", tabIndex: 0}, make("table", {}, line("th", columns), ...rows.map(row => line("td", row))));
+}
+
 const asDataUrl = file => new Promise((done, fail) =>
   Object.assign(new FileReader(), {onload: event => done(event.target.result), onerror: fail}).readAsDataURL(file));
 
@@ -156,8 +161,14 @@ onSubmit(byId("asking"), async ({question, arm}) => {
   const urls = await Promise.all([...byId("asking").images.files].map(asDataUrl));
   const content = [...urls.map(url => ({type: "image_url", image_url: {url}})), {type: "text", text: question}];
   const reply = await call("page/ask", {model: arm, messages: [{role: "user", content}]});
-  const note = reply.corrected ? "From a correction." : reply.is_cut_off && "Cut off at the token limit.";
-  byId("answer").replaceChildren(answerCard(await call(`page/answers/${reply.id}`), {note}));
+  const note = [
+    reply.declined && `Declined, so a caller would not get this. ${reply.refusal}`,
+    reply.corrected ? "From a correction." : reply.confidence !== null && `Confidence ${reply.confidence.toFixed(2)}.`,
+    reply.is_cut_off ? "Cut off at the token limit." : reply.feedback,
+    reply.rows && `${counted(reply.row_count, "row")}${reply.rows.length < reply.row_count ? `; ${reply.rows.length} are shown` : ""}.`,
+  ].filter(Boolean).join(" ");
+  const shown = {note, table: reply.rows && rowTable(reply), declined: reply.declined};
+  byId("answer").replaceChildren(answerCard(await call(`page/answers/${reply.id}`), shown));
   const notes = one => reply.corrected ? [] : [one.similarity === null ? "background" : `similarity ${one.similarity.toFixed(2)}`,
     one.has_advice && !one.lesson && "; its advice was not sent"];
   fill("used", reply.lessons.map(one => lessonCard(one, ...notes(one))),
