@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from rft.core.arms import ARMS
 from rft.core.results import RoundResult, TrainingResult
+from rft.core.types import Attempt
 from rft.report.charts import Chart, Point, Series, thinned
 
 _POINTS_PER_CURVE = 300
 _MOST_MARKS = 5
+_PRECISION_POINTS = 20
 _STYLES = (3, 1, 2, 4, 0)
 _CURVES = {
     "Loss": "loss",
@@ -59,6 +61,24 @@ def unaided_curve(rounds: Sequence[RoundResult]) -> list[Point]:
     more = round((rounds[0].problems - start.y) * found.control.solved / found.control.problems)
     note = f"estimated: {found.control.solved} of {found.control.problems} tried were solved"
     return [start, Point(curve[-1].x, start.y + more, note=note)]
+
+
+def precision_curve(answers: Sequence[Attempt]) -> list[Point]:
+    """In percent: how many of the surest answers are right, at each twentieth of the problems."""
+    served = [one for one in answers if one.confidence is not None and one.check != "failed"]
+    confidences = sorted((one.confidence or 0 for one in served), reverse=True)
+    step, points = math.ceil(len(answers) / _PRECISION_POINTS), []
+    for least in dict.fromkeys([*confidences[step - 1 :: step], *confidences[-1:]]):
+        right = [one.grade.correct for one in served if (one.confidence or 0) >= least]
+        note = f"from confidence {least:.2f}: {sum(right)}/{len(right)}"
+        points.append(Point(100 * len(right) / len(answers), 100 * sum(right) / len(right), note=note))
+    return points
+
+
+def precision_chart(answers: Mapping[str, Sequence[Attempt]]) -> Chart:
+    curves = ((arm, style, answers.get(arm)) for style, arm in enumerate(ARMS))
+    series = [Series(arm, style, [precision_curve(own)]) for arm, style, own in curves if own]
+    return Chart(series, rounds=False, named=True)
 
 
 def training_charts(logs: Mapping[int, TrainingResult]) -> dict[str, Chart]:

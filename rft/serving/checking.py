@@ -34,15 +34,10 @@ _LETTERS = string.ascii_lowercase + "_- "
 
 
 class Checker:
-    def __init__(self, recipe: AnswerSettings, folder: RunFolder, database: str | None = None) -> None:
+    def __init__(self, recipe: AnswerSettings, folder: RunFolder) -> None:
         self._recipe = recipe
         self._folder = folder
-        self._database = database
         self.asking = recipe.asking_task()
-        self.obstacle = ""
-        """Once `task` is open: why it cannot run what it checks."""
-        if database is not None and not self.needs_database:
-            raise InputError(f"This run's task, {recipe.task}, has no database. Leave the database out.")
 
     def written(self, example: Example) -> str:
         """The answer as a response. Raises InputError for one that the task cannot read."""
@@ -65,36 +60,40 @@ class Checker:
             _refuse(check.feedback)
 
     def close(self) -> None:
-        if task := vars(self).get("task"):
-            close_task(task)
+        if "_opened" in vars(self):
+            close_task(self.task)
 
-    @cached_property
+    @property
     def task(self) -> Task:
         """With the run's limits and database. Without a trusted database, the text is still checked."""
-        if not (isinstance(self.asking, CheckedTask) and isinstance(self.asking, Inspectable)):
-            return self.asking
-        try:
-            return self._opened()
-        except InputError as error:
-            if self._database is not None:
-                raise
-            self.obstacle = str(error)
-            return self.asking
+        return self._opened[0]
+
+    @property
+    def obstacle(self) -> str:
+        """Why `task` cannot run what it checks."""
+        return self._opened[1]
 
     @property
     def needs_database(self) -> bool:
         return "database" in kind_of(self._recipe.task).keys
 
-    def _opened(self) -> Task:
+    @cached_property
+    def _opened(self) -> tuple[Task, str]:
+        runs = isinstance(self.asking, CheckedTask) and isinstance(self.asking, Inspectable)
+        try:
+            return self._with_settings() if runs else self.asking, ""
+        except InputError as error:
+            textual = replace(self._recipe, database=None).asking_task()
+            return textual, str(error)
+
+    def _with_settings(self) -> Task:
         run, recipe = self._folder, self._recipe
         config = stored_config(run) if run.manifest.exists() else Config()
-        settings = replace(recipe.stored_task(config.task), instruction="")
-        if self._database is not None:
-            settings = replace(settings, database=self._database)
-        elif self.needs_database and not settings.database:
-            raise InputError("An export has no database.")
-        else:
+        settings = replace(recipe.stored_task(config.task), instruction="", database=recipe.database)
+        if self.needs_database and not recipe.database:
+            # A run has one, which it may not be trusted with.
             refuse_strange_code(run, config, only="task.database")
+            raise InputError("An export has no database.")
         problems = Problems.of(
             replace(config, task=settings), Splits(train=[]), grades=False, prompts=Prompts()
         )

@@ -63,7 +63,17 @@ class ModelFolder:
         self.progress = Progress()
         self._device, self._dtype, self._base_model = device, dtype, base_model
         self._trusted, self._precision = trust_remote_code, precision
-        self.checker = Checker(self.recipe, self.files, None if database is None else os.fspath(database))
+        if database is not None:
+            self.recipe = replace(self.recipe, database=os.fspath(database))
+        self.checker = Checker(self.recipe, self.files)
+        if database is not None:
+            self._try_database()
+
+    def _try_database(self) -> None:
+        if not self.checker.needs_database:
+            raise InputError(f"The task {self.recipe.task} has no database. Leave it out.")
+        if obstacle := self.checker.obstacle:
+            raise InputError(f"{obstacle} Name the one that the model was trained for.")
 
     @cached_property
     def memory(self) -> Memory:

@@ -3,11 +3,13 @@
 import itertools
 import shlex
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from rft.core.config.methods import DEFAULT_METHOD, METHODS
 from rft.core.errors import InputError
 from rft.core.results import Accuracy, RunSummary, Slice
+from rft.core.types import Attempt
 from rft.memory.overview.browsing import count_kinds
 from rft.models.checkpoint import CheckpointFolder
 from rft.report import curves, findings
@@ -21,12 +23,14 @@ from rft.report.run.problems import MOST_PER_LIST, changed_problems, effects_by_
 from rft.report.run.thumbnails import Thumbnails
 from rft.report.wording import WHY_DROPPED
 from rft.runs.results import changes
+from rft.runs.results.confidence import LEVEL
 from rft.runs.store import migrate
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import read_manifest, stored_plan, stored_values
 
 _MOST_ROWS = 20
+_PRECISIONS = (0.8, 0.9, 0.95)
 
 
 def write_run_page(run: RunFolder) -> Path:
@@ -88,6 +92,9 @@ def write_run_page(run: RunFolder) -> Path:
         solved_chart=curves.solved_chart(
             {"this run": curves.solved_curve(rounds), "no cases": curves.unaided_curve(rounds)}
         ),
+        precision_chart=curves.precision_chart(answers),
+        precisions=_precisions(run, summary, answers) if summary else {},
+        level=LEVEL,
         logs=logs,
         training_charts=curves.training_charts(logs),
         diverged_steps=curves.diverged_steps(logs),
@@ -126,6 +133,22 @@ def _other_sets(run: RunFolder, summary: RunSummary) -> dict[str, dict[str, Accu
         if other and (other.best_round, other.lessons) == (summary.best_round, summary.lessons):
             found[path.name] = other.eval
     return found
+
+
+def _precisions(
+    run: RunFolder, summary: RunSummary, answers: dict[str, list[Attempt]]
+) -> dict[float, list[bool] | None]:
+    """Whether each held-out answer that the recommended arm would give is right; None where it refuses."""
+    arm, evidence = summary.recommended or "", run.calibration.get()
+    if arm not in answers or not (calibration := evidence and evidence.calibration(arm)):
+        return {}
+    given: dict[float, list[bool] | None] = dict.fromkeys(_PRECISIONS)
+    for precision in _PRECISIONS:
+        with suppress(InputError):
+            least = calibration.threshold(precision)
+            served = (one for one in answers[arm] if one.check != "failed" and (one.confidence or 0) >= least)
+            given[precision] = [one.grade.correct for one in served]
+    return given
 
 
 def _weakest_slices(summary: RunSummary) -> dict[str, list[tuple[str, Slice]]]:

@@ -107,7 +107,7 @@ class Calibration:
         if self.uses_memory and signals.nearness is None:
             return None
         # Not so coarse that the surest answers tie.
-        return round(float(self._confidences([signals])[0]), 6)
+        return round(float(self.confidences([signals])[0]), 6)
 
     def threshold(self, precision: float) -> float:
         """The least confidence at which to answer. Raises InputError if the data cannot support it."""
@@ -135,7 +135,7 @@ class Calibration:
         """
         if not self._trials:
             return np.empty(0), np.empty(0)
-        confidences = self._confidences(self._trials).round(6)
+        confidences = self.confidences(self._trials).round(6)
         order = np.argsort(-confidences, kind="stable")
         random, counts = np.random.RandomState(0), np.arange(1, len(order) + 1)
         weights, covariance = self._fit
@@ -156,9 +156,9 @@ class Calibration:
         some = self._trials[:: math.ceil(len(self._trials) / 100)]
         nearness = np.quantile(self._strangers, np.linspace(0.005, 0.995, 100))
         strange = [replace(one, nearness=near) for one in some for near in nearness]
-        return float(np.quantile(self._confidences(strange), min(_STRANGERS_DECLINED, (1 + precision) / 2)))
+        return float(np.quantile(self.confidences(strange), min(_STRANGERS_DECLINED, (1 + precision) / 2)))
 
-    def _confidences(self, signals: Sequence[Signals]) -> np.ndarray:
+    def confidences(self, signals: Sequence[Signals]) -> np.ndarray:
         chances = expit(self._features(signals) @ self._fit[0]) * bool(self._trials)
         if (strangers := self._strangers) is None:
             return chances

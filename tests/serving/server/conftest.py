@@ -77,11 +77,13 @@ def serve():
     """Starts a real server in a thread, on a free port of the loopback address."""
     with ExitStack() as servers:
 
-        def start(path, *, backend=None, upstream=None, logs=True, **access):
+        def start(path, *, backend=None, upstream=None, logs=True, rows=False, precision=None, **access):
             stack = servers.enter_context(ExitStack())
             backend = BackendSettings(name="server", url=upstream.url, retries=0) if upstream else backend
-            folder = ModelFolder(path, backend or BackendSettings(name="transformers"))
-            service = stack.enter_context(open_service(folder, hosted_model=upstream and "any", logs=logs))
+            folder = ModelFolder(path, backend or BackendSettings(name="transformers"), precision=precision)
+            service = stack.enter_context(
+                open_service(folder, hosted_model=upstream and "any", logs=logs, rows=rows)
+            )
             server = make_server(service, Access(**access), logs=False)
             bound = stack.enter_context(bind("127.0.0.1", 0))
             bound.listen(server.config.backlog)
