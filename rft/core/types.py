@@ -174,10 +174,6 @@ class Attempt:
     """Generated for it, where that is not just `token_ids`."""
     confidence: float | None = None
 
-    @property
-    def tokens(self) -> int:
-        return self.all_tokens or len(self.token_ids)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Reflection:

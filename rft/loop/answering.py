@@ -11,8 +11,9 @@ from rft.core.types import Attempt, Example
 from rft.loop.context import RunContext
 from rft.method.answering.familiarity import Neighbourhood
 from rft.method.sampling import Draw, Tick
-from rft.runs.results.confidence import Evidence, Familiarity, Signals, Trial
+from rft.runs.results.confidence import calibration_of
 from rft.runs.results.evaluation import measure, was_right_at_first
+from rft.runs.store.evidence import Evidence, Familiarity, Signals, Trial
 from rft.runs.store.folder import RunFolder
 from rft.tasks.presentation import Presentation
 
@@ -72,7 +73,7 @@ def calibrate(context: RunContext, validated: Mapping[str, Iterable[Attempt]]) -
     strangers = [around.off_topic()]
     if context.problems.kind.has_labels:
         strangers.insert(0, around.without_own_answer(splits.validation, [*splits.earlier, *splits.train]))
-    made_up = any(one.origin == "practice" for one in splits.validation)
+    made_up = any(one.made_up for one in splits.validation)
     return Evidence(arms=arms, strangers=strangers, made_up=made_up)
 
 
@@ -82,7 +83,7 @@ def add_confidence(
     """To the answers to `examples` in `folder`."""
     familiar = Neighbourhood(context.memory, context.problems.task).familiarity(examples)
     for arm in evidence.arms:
-        answers, calibration = list(folder.arm(arm)), evidence.calibration(arm)
+        answers, calibration = list(folder.arm(arm)), calibration_of(evidence, arm)
         if calibration and answers and all(one.check for one in answers):
             folder.arm(arm).write(
                 replace(one, confidence=calibration.confidence(_signals(one, known)))

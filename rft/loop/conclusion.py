@@ -173,7 +173,7 @@ def _tokens(context: RunContext, rounds: list[RoundResult]) -> tuple[dict[str, i
         prompt = None
         for one in stream:
             by, asked = "reflect" if one.aid == "correction" else stage, (one.example_id, one.aid, one.wave)
-            written[by] += one.tokens
+            written[by] += one.all_tokens or len(one.token_ids)
             read[by] += one.prompt_tokens * (asked != prompt)
             prompt = asked
     for folder in folders:

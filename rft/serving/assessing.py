@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from rft.core.types import Check, Example
 from rft.method.answering.answerer import Answerer, Draft
 from rft.method.answering.familiarity import Neighbourhood
-from rft.runs.results.confidence import Calibration, Familiarity, Signals
+from rft.runs.results.confidence import Calibration
+from rft.runs.store.evidence import Familiarity, Signals
 from rft.tasks.inspection import inspect_response
 
 
@@ -50,7 +51,7 @@ class Assessor:
             log_likelihood=draft.log_likelihood, check=draft.check.verdict, revised=draft.first is not None
         )
         signals = signals.knowing(familiarity, draft.completion.text)
-        return self.decide(draft.check, self.calibration and self.calibration.confidence(signals))
+        return self.decide(draft.check, self.calibration.confidence(signals) if self.calibration else None)
 
     def decide(self, check: Check, confidence: float | None) -> Assessment:
         if check.verdict == "failed":

@@ -18,7 +18,8 @@ from rft.method.answering.familiarity import Neighbourhood
 from rft.method.setup import make_retriever, open_memory, open_policy
 from rft.models.checkpoint import CheckpointFolder
 from rft.runs.planning.limits import TokenLimits
-from rft.runs.results.confidence import Evidence
+from rft.runs.results.confidence import calibration_of
+from rft.runs.store.evidence import Evidence
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.model_manifest import ModelManifest
 from rft.serving.assessing import Assessor
@@ -112,7 +113,9 @@ class ModelFolder:
         answerer, evidence, calibration = self._answerer, self._evidence, None
         if evidence and is_own_model:
             has_memory = any(one.nearness is not None for one in evidence.arms.get(arm, ())) and self._around
-            calibration = evidence.calibration(arm, memory=bool(has_memory), check=not self.checker.obstacle)
+            calibration = calibration_of(
+                evidence, arm, memory=bool(has_memory), check=not self.checker.obstacle
+            )
         threshold = None
         if self._precision is not None:
             if not is_own_model:

@@ -7,7 +7,8 @@ import pytest
 from scipy.special import expit
 
 from rft import InputError
-from rft.runs.results.confidence import LEVEL, Calibration, Evidence, Trial
+from rft.runs.results.confidence import LEVEL, Calibration, calibration_of
+from rft.runs.store.evidence import Evidence, Trial
 
 
 def trials(count, seed=0, middle=1.3, slope=1.8):
@@ -70,7 +71,7 @@ def test_few_problems_wrong_ones_or_made_up_ones_support_no_high_precision():
         with pytest.raises(InputError, match="cannot support"):
             Calibration(own).threshold(0.9)
     with pytest.raises(InputError, match="made-up"):
-        Evidence(arms={"dpo": right}, made_up=True).calibration("dpo").threshold(0.5)
+        calibration_of(Evidence(arms={"dpo": right}, made_up=True), "dpo").threshold(0.5)
 
 
 def test_stand_ins_count_only_where_they_stand_apart():

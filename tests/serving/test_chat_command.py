@@ -21,7 +21,7 @@ def test_piped_lines_stand_alone_unless_the_history_is_asked_for(finished, polic
     _, _, err = chat(run, "one\n//two\n/new\nthree\n/quit\nfour\n", "--arm", "base", "--history")
     seen = [[turn["content"] for turn in request.messages[1:]] for request in policy.requests[2:]]
     assert seen == [["one"], ["one", "I cannot tell.", "/two"], ["three"]]
-    assert not err
+    assert "lesson" not in err and err.count("  confidence ") == 3
 
 
 def test_the_reflection_is_hidden_until_asked_for_and_escapes_stay_text(finished, policy, chat):

@@ -79,7 +79,11 @@ def measure_transfer(
             lessons=len(context.memory),
             possibly_mislabelled=0,
             seconds=other.seconds.read(),
-            tokens={"evaluate": sum(one.tokens for arm in scores for one in other.arm(arm))},
+            tokens={
+                "evaluate": sum(
+                    one.all_tokens or len(one.token_ids) for arm in scores for one in other.arm(arm)
+                )
+            },
         )
         other.summary.write(result)
     return result

@@ -10,7 +10,7 @@ from rft.core.types import Example
 from rft.memory.index import CALLER
 from rft.memory.memory import Memory
 from rft.memory.records import Query
-from rft.runs.results.confidence import Familiarity
+from rft.runs.store.evidence import Familiarity
 from rft.tasks.protocol import Task
 
 _NEAREST, _SHORTLIST = 3, 16
@@ -53,7 +53,7 @@ class Neighbourhood:
 
     def without_own_answer(self, examples: Sequence[Example], taught: Sequence[Example]) -> list[float]:
         """How near each would be had its label never been taught."""
-        sources = defaultdict(list)
+        sources: defaultdict[str, list[str]] = defaultdict(list)
         for one in taught:
             sources[one.answer] += one.source_keys
         queries = [

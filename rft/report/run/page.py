@@ -23,7 +23,7 @@ from rft.report.run.problems import MOST_PER_LIST, changed_problems, effects_by_
 from rft.report.run.thumbnails import Thumbnails
 from rft.report.wording import WHY_DROPPED
 from rft.runs.results import changes
-from rft.runs.results.confidence import LEVEL
+from rft.runs.results.confidence import LEVEL, calibration_of
 from rft.runs.store import migrate
 from rft.runs.store.damage import FOR_A_REPORT, refuse_damage
 from rft.runs.store.folder import RunFolder
@@ -140,7 +140,7 @@ def _precisions(
 ) -> dict[float, list[bool] | None]:
     """Whether each held-out answer that the recommended arm would give is right; None where it refuses."""
     arm, evidence = summary.recommended or "", run.calibration.get()
-    if arm not in answers or not (calibration := evidence and evidence.calibration(arm)):
+    if arm not in answers or not (calibration := evidence and calibration_of(evidence, arm)):
         return {}
     given: dict[float, list[bool] | None] = dict.fromkeys(_PRECISIONS)
     for precision in _PRECISIONS:

@@ -7,16 +7,14 @@ factor tells its questions from stand-ins for those, by their nearness to the me
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit
 
 from rft.core.errors import InputError
-from rft.core.meanings import stems
-from rft.core.types import CheckVerdict
+from rft.runs.store.evidence import Evidence, Signals, Trial
 
 LEVEL = 0.8
 """How sure the bound on a precision is, one-sided."""
@@ -30,59 +28,6 @@ _LEAST_GAP = 1.5
 _STRANGERS_EXPECTED, _STRANGERS_DECLINED = 0.1, 0.95
 
 
-class Familiarity(NamedTuple):
-    nearness: float
-    new_words: frozenset[str]
-    """The stems that neither the memory's questions nor the instruction have."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Signals:
-    """All that an answer's confidence is told from."""
-
-    log_likelihood: float | None
-    check: CheckVerdict
-    revised: bool
-    nearness: float | None = None
-    new_words: int = 0
-
-    def knowing(self, familiarity: Familiarity | None, response: str) -> "Signals":
-        """A new word that the response repeats, such as a name, has not been overlooked."""
-        if familiarity is None:
-            return self
-        overlooked = familiarity.new_words.difference(stems(response))
-        return replace(self, nearness=familiarity.nearness, new_words=len(overlooked))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Trial(Signals):
-    """An answer to a validation problem."""
-
-    correct: bool
-    first_correct: bool
-
-    def unchecked(self) -> "Trial":
-        return replace(self, check="unchecked", revised=False, correct=self.first_correct)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """What a run stores for calibrating. It holds numbers alone."""
-
-    arms: dict[str, list[Trial]]
-    strangers: list[list[float]] = field(default_factory=list)
-    """The nearness of stand-ins for questions about something else: sets of them, the hardest first."""
-    made_up: bool = False
-    """The validation problems are practice, and so easier than real questions."""
-
-    def calibration(self, arm: str, *, memory: bool = True, check: bool = True) -> "Calibration | None":
-        """For answers that are given without the `memory` or the `check` that validation had."""
-        trials = [one if check else one.unchecked() for one in self.arms.get(arm, ())]
-        if not memory or any(one.nearness is None for one in trials):
-            trials = [replace(one, nearness=None, new_words=0) for one in trials]
-        return Calibration(trials, self.strangers, self.made_up) if trials else None
-
-
 class Calibration:
     def __init__(
         self, trials: Sequence[Trial], strangers: Sequence[Sequence[float]] = (), made_up: bool = False
@@ -92,7 +37,8 @@ class Calibration:
         self._is_scored = any(one.log_likelihood is not None for one in self._trials)
         near = np.array([one.nearness for one in trials if one.nearness is not None])
         self.uses_memory = bool(len(near))
-        self._near, self._spread = (near.mean(), max(near.std(), _LEAST_SPREAD)) if len(near) else (0, 1)
+        self._near = float(near.mean()) if len(near) else 0.0
+        self._spread = max(float(near.std()), _LEAST_SPREAD) if len(near) else 1.0
         self._strangers = next(filter(self._stand_apart, map(np.array, strangers)), None)
         self._centre = np.zeros(len(_PRIORS))
         if self._trials:
@@ -208,3 +154,13 @@ class Calibration:
         chances = expit(features @ weights)
         curvature = (features.T * chances * (1 - chances)) @ features + np.diag(deviations**-2)
         return weights, np.linalg.inv(curvature)
+
+
+def calibration_of(
+    evidence: Evidence, arm: str, *, memory: bool = True, check: bool = True
+) -> Calibration | None:
+    """For answers that may be given without the `memory` or the `check` that validation had."""
+    trials = [one if check else one.unchecked() for one in evidence.arms.get(arm, ())]
+    if not memory or any(one.nearness is None for one in trials):
+        trials = [replace(one, nearness=None, new_words=0) for one in trials]
+    return Calibration(trials, evidence.strangers, evidence.made_up) if trials else None

@@ -26,7 +26,7 @@ from rft.core.types import (
     user_turn,
 )
 from rft.runs.planning.plan import Plan
-from rft.runs.results.confidence import Evidence
+from rft.runs.store.evidence import Evidence
 from rft.runs.store.feedback import FeedbackFolder
 
 # Hydra puts its own files in a sweep's job folder before the job starts.

@@ -19,7 +19,7 @@ from rft.core.tools.call_logs import as_reply, in_order_of_calls
 from rft.core.tools.calls import for_people, on_the_wire
 from rft.core.types import Case, Message
 from rft.models.generation.remote.connection import RefusalError
-from rft.runs.results.confidence import Familiarity
+from rft.runs.store.evidence import Familiarity
 from rft.runs.store.feedback import unjudged
 from rft.serving.assessing import Assessment
 from rft.serving.prompting import Prompt, Question

@@ -116,7 +116,7 @@ def call_fault(calls: Sequence[Call], schemas: Schemas) -> str:
         if call.name not in schemas:
             return f"There is no tool {brief(call.name)}. The tools are {brief(', '.join(schemas))}."
         given = {name: value for name, value in call.arguments.items() if value is not None}
-        if fault := schema_fault({"additionalProperties": False} | schemas[call.name], given):
+        if fault := schema_fault({"additionalProperties": False, **schemas[call.name]}, given):
             return fault
     return ""
 
