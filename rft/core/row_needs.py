@@ -1,6 +1,6 @@
 """What a task needs of the rows of its data, which is read before the task is built."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,18 @@ class Vetted(NamedTuple):
     rows: Sequence[Example | str]
     """Each example as the task reads it, or why it cannot be used."""
     notes: Sequence[str] = ()
+
+
+class SavedQuery(NamedTuple):
+    """A statement of a script. With neither query nor fault, it is of another kind."""
+
+    file: str
+    line: int
+    question: str = ""
+    query: str = ""
+    follows: bool = False
+    """Its question goes on from the one before."""
+    fault: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +43,8 @@ class RowNeeds:
 
     Raises InputError in doubt. Problems that a run has stored are not vetted again.
     """
+    read_scripts: Callable[[Mapping[str, str]], Iterable[SavedQuery]] | None = None
+    """For a task whose answers are queries: the statements of these texts, which go by their files' names."""
 
 
 USUAL_NEEDS = RowNeeds()

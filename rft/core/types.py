@@ -82,6 +82,8 @@ class Example:
     """What the row says that its question's words mean. The question begins with it."""
     made_up: bool = False
     """It stands in for problems that the user did not bring. It is never held out."""
+    model_written: bool = False
+    """The answer is the user's and the question a model's, so it is trained on and never measured."""
 
     @property
     def source_keys(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Problems that share an image or a passage. What is learned from one may answer the next.
+"""Problems that share an image, a passage or a conversation. What is learned from one may answer the next.
 
 What most problems share is their setting, such as a logo, an instruction or a schema, and ties none together.
 A problem that shares nothing keeps the group that it has, or none, and so its side of the split.
@@ -12,13 +12,13 @@ from dataclasses import replace
 from rft.core.disk.images import image_id
 from rft.core.identity import digest, fold
 from rft.core.row_needs import RowNeeds
-from rft.core.types import Example, shown_images
+from rft.core.types import Example, shown_images, user_turn
 from rft.data.files import names
 from rft.data.files.rows import Table
 from rft.data.parsing.cells import cell_text, lookup
 from rft.data.parsing.columns import Columns
-from rft.data.parsing.problem_ids import image_group
-from rft.data.parsing.repeats import IMAGE_GROUP, PASSAGE_GROUP
+from rft.data.parsing.problem_ids import identity, image_group
+from rft.data.parsing.repeats import CONVERSATION_GROUP, IMAGE_GROUP, PASSAGE_GROUP
 
 _SIDES = 3
 _PARAGRAPH_CHARACTERS = 200
@@ -63,6 +63,8 @@ class Grouping:
                 links[PASSAGE_GROUP + digest(fold(passage))].add(example.id)
         if has_passages:
             links |= self._paragraphs([one for one, passage in rows if not passage and not shown_images(one)])
+        if needs.read_scripts:
+            links |= _conversations([one for one, _ in rows])
         for ids in _shared(same_images).values():
             self._shared["image"] |= ids
         self._join(_shared(same_images), _shared(links))
@@ -138,6 +140,16 @@ class Grouping:
                 (self._shared if fits else self._parted)[_thing(key)] |= links[key]
             if fits:
                 self._groups |= dict.fromkeys(ids, min(filter(None, before), default=min(own)))
+
+
+def _conversations(examples: Sequence[Example]) -> _Holders:
+    """A follow-up's prompt has the answers to the questions before it."""
+    links = _holders()
+    for example in examples:
+        turns = [*example.context, user_turn(example.question)]
+        first = next(at for at, turn in enumerate(turns) if turn["role"] == "user")
+        links[CONVERSATION_GROUP + identity(turns[: first + 1], ())].add(example.id)
+    return links
 
 
 def _holders() -> _Holders:

@@ -15,9 +15,11 @@ from rft.data.groups import Grouping, passages_of
 from rft.data.parsing import bfcl
 from rft.data.parsing.advice import advice, dropped_parts
 from rft.data.parsing.columns import Columns, find_columns, match_column, named_columns
+from rft.data.parsing.conversations import in_conversations
 from rft.data.parsing.examples import examples_from_table
 from rft.data.parsing.image_cells import ImageFinder
 from rft.data.parsing.tool_logs import tool_examples
+from rft.data.saved_queries import read_saved, script_files
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Source:
     passages: dict[str, str] = field(default_factory=dict)
     """The text of the passage's own column, by the row's origin."""
     is_saved_queries: bool = False
+    unasked: list[Example] = field(default_factory=list)
+    """Saved queries without a question."""
 
 
 def read_source(source: str, split: str, settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> Source:
@@ -52,14 +56,14 @@ def read_sources(named: Mapping[str, str], settings: DataSettings, needs: RowNee
         own = list(zip(source.examples, rows, strict=False))
         kept = [new for _, new in own if isinstance(new, Example)]
         faults = [left_out(old.origin, new) for old, new in own if isinstance(new, str)]
-        if len(faults) >= len(kept):
+        if faults and len(faults) >= len(kept):
             raise InputError(
                 f"The answers of {len(faults):,} of the {len(own):,} rows of {named[split]} do not fit "
                 f"the task. {faults[0]} Correct them, or choose another task or data.answer_key."
             )
         problems = [*source.problems, *faults]
         count = f"{len(problems)} of the {len(problems) + len(kept)} rows of {source.name} cannot be used."
-        notes = [*[count] * bool(problems), *source.notes, *vetted.notes]
+        notes = [*[count] * bool(problems and not source.is_saved_queries), *source.notes, *vetted.notes]
         sources[split] = replace(source, examples=kept, problems=problems, notes=notes)
     return sources
 
@@ -67,6 +71,8 @@ def read_sources(named: Mapping[str, str], settings: DataSettings, needs: RowNee
 def _read(source: str, split: str, settings: DataSettings, needs: RowNeeds) -> Source:
     if source.startswith("builtin:"):
         return Source(builtins.generate(source, split, settings))
+    if script_files(source):
+        return _saved(source, split, settings, needs)
     table = read_table(source, split, settings)
     if needs.calls:
         bfcl.join_answers(table)
@@ -79,6 +85,10 @@ def _read(source: str, split: str, settings: DataSettings, needs: RowNeeds) -> S
         if needs.calls
         else examples_from_table(table, columns, needs, finder=finder)
     )
+    if needs.read_scripts and settings.history_key is None:
+        rows = list(in_conversations(table, examples))
+        examples = [one for one in rows if isinstance(one, Example)]
+        problems += [one for one in rows if isinstance(one, str)]
     if not examples:
         raise InputError(f"{source} has no usable rows. {problems[-1]}")
     if columns.image and (bare := [example for example in examples if not shown_images(example)]):
@@ -90,6 +100,23 @@ def _read(source: str, split: str, settings: DataSettings, needs: RowNeeds) -> S
         notes += advice(table, columns, needs)
     notes += dropped_parts(table, columns, keys, needs)
     return Source(examples, columns.by_role(), notes, problems, table.name, passages_of(table, columns))
+
+
+def _saved(source: str, split: str, settings: DataSettings, needs: RowNeeds) -> Source:
+    saved = read_saved(source, settings.encoding, needs)
+    if split != "train":
+        why = "it has no question, and a model-written one is never measured"
+        saved.problems += [left_out(one.origin, why) for one in saved.unasked]
+        if not saved.examples:
+            raise InputError(f"No query of {source} has a question. Write one in a comment above each.")
+    return Source(
+        saved.examples,
+        notes=saved.notes,
+        problems=saved.problems,
+        name=source,
+        unasked=saved.unasked if split == "train" else [],
+        is_saved_queries=True,
+    )
 
 
 def read_table(source: str, split: str, settings: DataSettings) -> Table:

@@ -46,6 +46,8 @@ class Splits:
     """What the runs that this one builds on were trained on."""
     definitions: list[Definition] = field(default_factory=list)
     """Those of `task.notes`."""
+    unasked: list[Example] = field(default_factory=list)
+    """Saved queries without a question. With a model-written one, they are also in `train`."""
 
 
 def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS, has_database: bool = False) -> Splits:
@@ -93,6 +95,7 @@ def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS, has_datab
         validation=validation,
         eval=held_out,
         columns=sources["train"].columns,
+        unasked=sources["train"].unasked,
         notes=list(dict.fromkeys(notes + row_notes)),
     )
 

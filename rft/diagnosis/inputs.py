@@ -22,12 +22,13 @@ from rft.diagnosis.reading import split_steps
 from rft.runs.config.inheriting import chosen_values, on_top_of, values_of
 from rft.runs.diagnoses.records import Answer
 from rft.runs.planning.other_rows import are_alike, beside_run, read_other
+from rft.runs.planning.problems import row_needs
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
 from rft.runs.store.damage import FOR_MEASURING
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import stored_splits
 from rft.runs.store.trust import refuse_strange_code
-from rft.tasks.kinds import kind_of, needs_of
+from rft.tasks.kinds import kind_of
 
 # What stays the user's to say when a run is diagnosed. The run's prompts come from its own copy.
 _NOT_INHERITED = (
@@ -81,7 +82,7 @@ def data_source(config: Config) -> str:
 
 
 def load_inputs(config: Config) -> DiagnosisInputs:
-    data, needs = config.data, needs_of(config.task.name)
+    data, needs = config.data, row_needs(config.task)
     source, others = _source(config)
     if data.eval and data.train:
         others += read_source(data.train, "train", data, needs).examples
@@ -105,7 +106,7 @@ def load_inputs(config: Config) -> DiagnosisInputs:
 def _source(config: Config) -> tuple[Source, list[Example]]:
     """With those of the run's rows that tell the task its labels or fields."""
     named = config.data.eval or config.data.train
-    needs = replace(needs_of(config.task.name), whole_rows=True)
+    needs = replace(row_needs(config.task), whole_rows=True)
     if config.diagnose.run is None:
         return read_source(str(named), "eval", config.data, needs), []
     run = RunFolder(config.diagnose.run)

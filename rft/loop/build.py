@@ -16,6 +16,7 @@ from rft.loop.feedback import with_feedback
 from rft.loop.inheritance import inherited_splits, take_over
 from rft.loop.inputs.drills import with_drills
 from rft.loop.inputs.further_data import FurtherData
+from rft.loop.inputs.unasked import unasked_notes, with_written_questions
 from rft.loop.inputs.worked import only_accepted, with_worked
 from rft.loop.practice.edits import with_edits
 from rft.memory.banks import bank_path, start_from_bank
@@ -30,7 +31,7 @@ from rft.models.training.distribution import Distribution
 from rft.models.training.protocol import Trainer
 from rft.runs.config.checks import to_config
 from rft.runs.planning.limits import TokenLimits
-from rft.runs.planning.problems import Problems
+from rft.runs.planning.problems import Problems, row_needs
 from rft.runs.planning.settling import refuse_nothing_to_imitate
 from rft.runs.results.display import describe_data
 from rft.runs.results.tracking import check_tracker
@@ -46,7 +47,6 @@ from rft.runs.store.manifest import (
     stored_splits,
     stored_values,
 )
-from rft.tasks.kinds import needs_of
 
 
 @contextmanager
@@ -126,11 +126,11 @@ def build_context(config: Config, progress: Progress, stored: Splits | None = No
             or (backend == "vllm" and config.reflector.kind == "model"),
         )
         stack.callback(context.tracker.close)
-        yield context
+        yield with_written_questions(context)
 
 
 def load_problems(config: Config, stored: Splits | None = None) -> Problems:
-    run, needs = RunFolder(config.run_dir), needs_of(config.task.name)
+    run, needs = RunFolder(config.run_dir), row_needs(config.task)
     if stored is None and config.from_run and run.inherited.exists():
         stored = None if RunFolder(config.from_run).summary.exists() else stored_splits(run)
     if stored is not None:
@@ -166,7 +166,8 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
                 )
         problems = replace(problems, splits=with_drills(problems, config))
         on_error.pop_all()
-    return problems
+    notes = [*unasked_notes(problems.splits, config), *problems.splits.notes]
+    return replace(problems, splits=replace(problems.splits, notes=notes))
 
 
 def check_model(limits: TokenLimits) -> list[str]:

@@ -1,6 +1,7 @@
 """A run's plan in words."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator
 from statistics import fmean
@@ -8,11 +9,13 @@ from statistics import fmean
 from rft.core.config.schema import Config
 from rft.core.progress import noise_to
 from rft.core.terminal import counted, first_notes
+from rft.core.types import Example
 from rft.loop.agreement import agreement
 from rft.loop.build import check_model, load_problems
 from rft.loop.forecast import forecast, trained_weights
 from rft.loop.inheritance import with_inherited_settings
 from rft.loop.inputs.further_data import FurtherData
+from rft.loop.inputs.unasked import to_ask_about
 from rft.loop.notice import what_leaves
 from rft.loop.proposers.bounds import PracticeBounds
 from rft.loop.schedule import SCHEDULES
@@ -48,6 +51,9 @@ def dry_run(config: Config) -> Iterator[str]:
         "a run lists them all in data/notes.txt",
         MOST_LISTED,
     )
+    yield from first_notes(
+        list(_saved_queries(problems.everything)), "a run has them all in data/", MOST_LISTED
+    )
     with problems:
         yield from agreement(config.task.verdicts, problems.task)
         yield from try_grader(problems)
@@ -72,6 +78,13 @@ def dry_run(config: Config) -> Iterator[str]:
             *slow,
         ]
     yield from lines
+
+
+def _saved_queries(examples: list[Example]) -> Iterator[str]:
+    for one in examples:
+        if re.search(r"(?i)sql:\d+$", one.origin):
+            asked = [*(turn["content"] for turn in one.context if turn["role"] == "user"), one.question]
+            yield f"  {one.origin}: {' -> '.join(asked)}"
 
 
 def _prompt_report(limits: TokenLimits) -> Iterator[str]:
@@ -162,4 +175,5 @@ def _reflector_work(limits: TokenLimits, practice: PracticeBounds, sampled: int)
     for length, wanted in sorted(kinds, reverse=True):
         allowed = wanted if cap is None else min(wanted, config.last_round * cap - calls)
         calls, tokens = calls + allowed, tokens + allowed * length
-    return calls, tokens
+    questions = len(to_ask_about(limits.problems.splits, config))
+    return calls + questions, tokens + questions * limits.reflection_tokens

@@ -37,6 +37,8 @@ def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | 
             instruction,
             *to_reflect * config.reflects,
             *to_practise * config.writes_practice,
+            "saved queries without a question, with some that have one and your definitions"
+            * bool(problems.splits.unasked),
         )
     if reflector.kind == "server" and problems.kind.needs_judge:
         cap = "with no cap on calls" if verdicts is None else f"in at most {verdicts:,} calls"

@@ -10,6 +10,7 @@ from rft.data.splits import Splits
 from rft.memory.embedders.text import Embedder
 from rft.memory.embedders.vectors import embed_queries
 from rft.memory.records import Query
+from rft.tasks.presentation import in_full
 from rft.tasks.protocol import Task
 
 
@@ -17,7 +18,7 @@ def nearest_rows(splits: Splits, task: Task, embedder: Embedder, k: int) -> Iter
     """For each held-out problem, the `k` most similar training rows, the nearest first."""
 
     def vectors(examples: Sequence[Example]) -> np.ndarray:
-        return embed_queries(embedder, [Query(task.ask(one), images=one.images) for one in examples])
+        return embed_queries(embedder, [Query(in_full(task, one), images=one.images) for one in examples])
 
     rows = list({one.id: one for one in (*splits.earlier, *splits.train)}.values())
     known = vectors(rows)

@@ -17,7 +17,7 @@ from rft.memory.memory import Memory
 from rft.memory.practice import is_on_phrase
 from rft.memory.records import Hit, Query
 from rft.method.voting import by_vote
-from rft.tasks.presentation import Presentation, as_case
+from rft.tasks.presentation import Presentation, as_case, in_full
 from rft.tasks.protocol import HasTools, Task
 from rft.tasks.references import is_teachable, known_response
 
@@ -50,7 +50,7 @@ def to_case(
     """
     return Lesson(
         lesson="" if meanings_in(reflection.lesson) else reflection.lesson,
-        question=task.ask(example),
+        question=in_full(task, example),
         images=example.images,
         response=_without_working_notes(response),
         wrong_answer=reflection.wrong_answer,
@@ -96,7 +96,7 @@ class Retriever:
         """
         if not shown.k and not self.fixed:
             return [() for _ in examples]
-        queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
+        queries = [Query(in_full(self.task, one), one.source_keys, one.images) for one in examples]
         with self.memory.indexed() as index:
             pinned = {index.lessons[position].id for position in index.pinned}
         found = self._candidates(queries, shown, len(pinned)) if shown.k else [[] for _ in queries]

@@ -1,12 +1,12 @@
 """What each `task` is and can do, known before any data is read. A new task is a file and a row here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from rft.core.config.task import CustomKeys, JsonKeys, JudgeKeys, SqlKeys, TaskSettings, ToolsKeys
 from rft.core.errors import InputError, nearest
-from rft.core.row_needs import USUAL_NEEDS, RowNeeds, Vetted
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds, SavedQuery, Vetted
 from rft.core.types import Example
 from rft.tasks import judge
 from rft.tasks.custom import task as custom
@@ -18,6 +18,7 @@ from rft.tasks.python import task as python
 from rft.tasks.short import choice, exact, label_sets, labels, options, transform
 from rft.tasks.sql import task as sql
 from rft.tasks.sql.parts import QueryParts
+from rft.tasks.sql.saved import read_scripts
 from rft.tasks.structured import json_fields
 from rft.tasks.tools import task as tools
 
@@ -46,6 +47,8 @@ class TaskKind:
     """The least room for a response, where the answer column need not show how long one is."""
     parts: Callable[[Any], Parts] = lambda task: Parts()
     """How lessons and practice take its responses apart."""
+    read_scripts: Callable[[TaskSettings, Mapping[str, str]], Iterable[SavedQuery]] | None = None
+    """How it reads `.sql` files."""
     reflections: str = "steps"
     """Its worked reflections are in the template `reflections_` and this."""
 
@@ -105,6 +108,7 @@ TASKS = {
         own_format=True,
         response_tokens=192,
         parts=lambda task: QueryParts(task.worker, task.describe),
+        read_scripts=read_scripts,
         reflections="sql",
     ),
     "python": TaskKind(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from rft.core.follow_ups import earlier_questions
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
 from rft.core.tools.calls import steps_of, tools_of
 from rft.core.types import Case, Example, Lesson, Message, Tool, user_turn
@@ -104,6 +105,15 @@ class PromptBuilder:
 
     def _asking(self, example: Example, question: str, images: Sequence[str]) -> Iterable[Message]:
         return steps_of(question, images) if self.tools(example) else [user_turn(question, images)]
+
+
+def in_full(task: Task, example: Example) -> str:
+    """How the memory knows a problem: a follow-up comes after the questions that it leans on.
+
+    With tools, a case is one turn of the user's and the calls that followed it.
+    """
+    earlier = [] if isinstance(task, HasTools) else earlier_questions(example)
+    return "\n".join([*earlier, task.ask(example)])
 
 
 def as_case(lesson: Lesson, similarity: float | None = None) -> Case:

@@ -249,6 +249,9 @@ def _usual_answer(
         # A topic is the answer only for want of anything that is called one.
         found += [c for c in free if found and _CALLED_ANSWER.fullmatch(plain_name(c))]
     programs = [column for column in found if plain_name(column) in names.PROGRAM]
+    if needs.verbatim and len(programs) > 1:  # Spider's `sql` is its `query`, parsed
+        parsed = [c for c in programs if most_have(table, c, lambda value: isinstance(value, dict))]
+        found, programs = ([c for c in own if c not in parsed] for own in (found, programs))
     others = [column for column in found if column not in programs]
     if needs.verbatim and programs and len(others) == 1 and plain_name(others[0]) in names.OUTCOME:
         table.notes.append(

@@ -10,8 +10,12 @@ from rft.core.types import Example
 from rft.data.files.rows import left_out
 from rft.data.parsing.cells import cell_text, structured
 
-IMAGE_GROUP, PASSAGE_GROUP = "image:", "passage:"
-_RELATIONS = {IMAGE_GROUP: "shows the image", PASSAGE_GROUP: "has the passage"}
+IMAGE_GROUP, PASSAGE_GROUP, CONVERSATION_GROUP = "image:", "passage:", "conversation:"
+_RELATIONS = {
+    IMAGE_GROUP: "shows the image",
+    PASSAGE_GROUP: "has the passage",
+    CONVERSATION_GROUP: "is in the conversation",
+}
 
 
 def is_grouped_unasked(example: Example) -> bool:

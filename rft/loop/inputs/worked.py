@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.identity import fold, problem_id
-from rft.core.row_needs import RowNeeds
-from rft.core.types import Example
+from rft.core.row_needs import USUAL_NEEDS, RowNeeds
+from rft.core.types import Example, Message
+from rft.data.files.rows import left_out
 from rft.data.files.tables import read_rows
 from rft.data.parsing.cells import cell_text
 from rft.data.parsing.columns import match_column
 from rft.data.parsing.examples import as_json
+from rft.data.saved_queries import read_saved, script_files
 from rft.data.splits import Splits, load_splits
 from rft.tasks.protocol import Task
 
@@ -29,11 +31,17 @@ class WorkedRow:
     answer: str
     """Only for a problem that the data does not have."""
     columns: dict
+    context: tuple[Message, ...] = ()
+    """Before a saved follow-up."""
 
 
-def read_worked(settings: DataSettings) -> tuple[list[WorkedRow], list[str]]:
+def read_worked(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> tuple[list[WorkedRow], list[str]]:
     """The rows that have a response, and notes."""
     source = str(settings.worked)
+    if script_files(source):
+        saved = read_saved(source, settings.encoding, needs)
+        unasked = [left_out(one.origin, "it has no question") for one in saved.unasked]
+        return list(map(_from_saved, saved.examples)), [*saved.notes, *saved.problems, *unasked]
     table = read_rows(source, expected=("question", "response"), encoding=settings.encoding)
     columns = {name: match_column(table, name) for name in ("id", "question", "response", "answer")}
     if not columns["question"] or not columns["response"]:
@@ -61,9 +69,21 @@ def read_worked(settings: DataSettings) -> tuple[list[WorkedRow], list[str]]:
     return filled, [*table.notes, *table.problems]
 
 
+def _from_saved(one: Example) -> WorkedRow:
+    return WorkedRow(
+        origin=one.origin,
+        id=one.id,
+        question=one.question,
+        response=one.answer,
+        answer="",
+        columns={},
+        context=one.context,
+    )
+
+
 def with_worked(splits: Splits, settings: DataSettings, needs: RowNeeds) -> tuple[Splits, dict[str, str]]:
     """The splits with the responses, which are not yet checked; and where each problem's came from."""
-    rows, notes = read_worked(settings)
+    rows, notes = read_worked(settings, needs)
     held_out, train = _Index([*splits.validation, *splits.eval]), {one.id: one for one in splits.train}
     known = _Index([*splits.earlier, *splits.train])
     if settings.train and settings.train_limit and not all(known.find(row) for row in rows):
@@ -123,9 +143,9 @@ class _Index:
             self._by_question.setdefault(fold(example.question), []).append(example)
 
     def find(self, row: WorkedRow) -> Sequence[Example]:
-        return (
-            [self._by_id[row.id]] if row.id in self._by_id else self._by_question.get(fold(row.question), ())
-        )
+        if row.id in self._by_id:
+            return [self._by_id[row.id]]
+        return () if row.context else self._by_question.get(fold(row.question), ())
 
     def shares_group(self, example: Example) -> bool:
         return example.group in self._groups
@@ -134,7 +154,8 @@ class _Index:
 def _new_problem(row: WorkedRow, needs: RowNeeds) -> Example:
     """Without an answer, the response is the reference, as a label or a query can be."""
     return Example(
-        id=problem_id(row.question),
+        id=row.id if row.context else problem_id(row.question),
+        context=row.context,
         question=row.question,
         answer=row.answer or ("" if needs.answer_optional else row.response),
         origin=row.origin,

@@ -6,6 +6,7 @@ from rft.core.types import Attempt, Retrieval
 from rft.loop.proposers.correct import corrections_wanted
 from rft.loop.proposers.wave import WaveStep
 from rft.method.exploration import SAMPLES_PER_TRY
+from rft.tasks.presentation import in_full
 
 
 class WithCases(WaveStep):
@@ -39,7 +40,8 @@ class WithCases(WaveStep):
         ranked = [
             (promise, problem.best_score, found)
             for problem, found in zip(problems, self.retrieve(problems), strict=True)
-            if (promise := problem.promise(self.round.task.ask(problem.example), found.cases)) is not None
+            if (promise := problem.promise(in_full(self.round.task, problem.example), found.cases))
+            is not None
         ]
         ranked.sort(key=lambda row: row[:2], reverse=True)
         picked = {found.example_id: found for _, _, found in ranked[:size]}

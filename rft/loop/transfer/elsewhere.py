@@ -15,6 +15,7 @@ from rft.models.generation import backends
 from rft.runs.config.inheriting import on_top_of, values_of
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.other_rows import beside_run, covering, read_other
+from rft.runs.planning.problems import row_needs
 from rft.runs.store.answer_settings import AnswerSettings
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import stored_plan, stored_splits
@@ -105,7 +106,7 @@ def _splits(
         return whole if task else covering(examples, own, None), []
     if settings.eval is None:
         raise InputError("data.eval is null. Name a file, or leave it out for the run's held-out set.")
-    source = read_other(settings.eval, settings, changes, kind_of(config.task.name).needs)
+    source = read_other(settings.eval, settings, changes, row_needs(config.task))
     source = beside_run(source, own, run.rows_beside_data(), task)
     splits = covering(source.examples, own, task)
     examples = subset(source.examples, settings.eval_limit, settings.seed)

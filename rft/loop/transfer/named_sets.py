@@ -17,9 +17,8 @@ from rft.method.setup import adapter_rank, open_policy
 from rft.models.generation import backends
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.other_rows import covering, in_context, unseen
-from rft.runs.planning.problems import Problems
+from rft.runs.planning.problems import Problems, row_needs
 from rft.runs.store.folder import RunFolder
-from rft.tasks.kinds import kind_of
 
 
 def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, dict[str, Accuracy]]:
@@ -45,7 +44,7 @@ def measure_other_sets(context: RunContext, summary: RunSummary) -> dict[str, di
 
 def read_set(source: str, config: Config, splits: Splits) -> tuple[list[Example], list[str]]:
     """Whatever would stop its measurement is refused now, and not after the last round."""
-    read = read_source(source, "eval", replace(config.data, eval=source), kind_of(config.task.name).needs)
+    read = read_source(source, "eval", replace(config.data, eval=source), row_needs(config.task))
     examples = unseen(
         in_context(read.examples, splits, config.task.name),
         [*splits.earlier, *splits.train, *splits.validation],

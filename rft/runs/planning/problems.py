@@ -12,6 +12,7 @@ from rft.core.errors import InputError
 from rft.core.generation import Constraint
 from rft.core.identity import unit_hash
 from rft.core.prompts import Prompts
+from rft.core.row_needs import RowNeeds
 from rft.core.tools.calls import tools_of
 from rft.core.types import Example
 from rft.data.generated.builtins import BUILTINS, DATABASES
@@ -19,13 +20,25 @@ from rft.data.splits import Splits, load_splits
 from rft.runs.planning.judging import judge_of
 from rft.tasks.build import build_task
 from rft.tasks.custom.shortcuts import Shortcuts
-from rft.tasks.kinds import TASKS, TaskKind, kind_of, settled_name
+from rft.tasks.kinds import TASKS, TaskKind, kind_of, needs_of, settled_name
 from rft.tasks.parts import Parts
 from rft.tasks.presentation import PromptBuilder
 from rft.tasks.protocol import HasConstraint, HasTools, Task, close_task
 from rft.tasks.references import answers_are_responses
 
 _FEW_ANSWERS = 10
+
+
+def row_needs(settings: TaskSettings) -> RowNeeds:
+    """With the database on which saved queries are tried."""
+    needs, read = needs_of(settings.name), kind_of(settings.name).read_scripts
+    return replace(needs, read_scripts=lambda scripts: read(_settled(settings), scripts)) if read else needs
+
+
+def _settled(settings: TaskSettings) -> TaskSettings:
+    if settings.database in DATABASES:
+        settings = replace(settings, database=str(DATABASES[settings.database]()))
+    return replace(settings, name=settled_name(settings.name))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +68,9 @@ class Problems(AbstractContextManager):
         if config.task.name == "auto" and config.data.train not in BUILTINS:
             *some, last = TASKS
             raise InputError(f"Say how answers are graded: task={', '.join(some)} or {last}.")
-        settings = replace(config.task, name=settled_name(config.task.name))
-        if settings.database in DATABASES:
-            settings = replace(settings, database=str(DATABASES[settings.database]()))
+        settings = _settled(config.task)
         prompts = prompts or Prompts(config.prompts)
-        splits = splits or load_splits(config.data, kind_of(settings.name).needs, bool(settings.database))
+        splits = splits or load_splits(config.data, row_needs(settings), bool(settings.database))
         rows = [*splits.train, *splits.validation, *splits.eval, *splits.earlier]
         judge = judge_of(config) if grades and kind_of(settings.name).needs_judge else None
         task = build_task(settings, rows, prompts, grades=grades, judge=judge)

@@ -145,6 +145,7 @@ class RunFolder(WorkFolder):
         self.images = ImageFolder(self.path, self.path / "data" / "images")
         self.given = RecordStream(self.path / "data" / "warmup.jsonl", Demonstration)
         self.definitions = RecordStream(self.path / "data" / "definitions.jsonl", Definition)
+        self.question_replies = self.path / "questions.partial"
         self.earlier_pairs = RecordStream(self.path / "previous" / "pairs.jsonl", PreferencePair, self.images)
         self.earlier_given = RecordStream(self.path / "previous" / "warmup.jsonl", Demonstration)
         self.earlier_answers = RecordStream(

@@ -120,6 +120,10 @@ def open_run(run: RunFolder, config: Config, limits: TokenLimits, notes: list[st
             run.split(name).write(getattr(splits, name))
         if splits.earlier:
             run.split("earlier").write(splits.earlier)
+        run.split("unasked").remove()
+        run.definitions.remove()
+        if splits.unasked:
+            run.split("unasked").write(splits.unasked)
         if splits.definitions:
             run.definitions.write(splits.definitions)
         run.write_notes(notes)
@@ -208,7 +212,12 @@ def _typed_values(run: RunFolder) -> dict[str, Any]:
 def stored_splits(run: RunFolder) -> Splits:
     train, validation, held_out, earlier = (list(run.split(name)) for name in (*SPLITS, "earlier"))
     return Splits(
-        train=train, validation=validation, eval=held_out, earlier=earlier, definitions=list(run.definitions)
+        train=train,
+        validation=validation,
+        eval=held_out,
+        earlier=earlier,
+        definitions=list(run.definitions),
+        unasked=list(run.split("unasked")),
     )
 
 
@@ -259,7 +268,11 @@ def rewriting(run: RunFolder, paths: Iterable[Path]) -> Iterator[None]:
 
 
 def _data_fingerprints(splits: Splits) -> dict[str, str]:
-    found = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS}
+    found = {f"data.{name}": _fingerprint(getattr(splits, name)) for name in SPLITS[1:]}
+    # The questions that a model writes come later, and are the run's own.
+    found["data.train"] = _fingerprint(
+        [*(one for one in splits.train if not one.model_written), *splits.unasked]
+    )
     return found | {"task.notes": digest([(one.term, one.text) for one in splits.definitions])}
 
 
