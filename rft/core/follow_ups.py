@@ -10,11 +10,14 @@ _OPENING = re.compile(
     r"|(?:the )?same(?= as| but| for| again| thing| query|,)|now(?= for| by| only| just| the same|,)"
     r"|of (?:those|these|them)|ditto|und|et|y)\b(?!-))"
 )
-_POINTS_BACK = re.compile(
-    r"(?i)\b(?:those(?! (?:who|that|which|with))|these|them|they|it|he|she|that one|same|instead|too|as well"
-    r"|also|again|only|just|now|above|previous)\b"
+_LEANS = re.compile(
+    # Early in a question, a pronoun has nothing there to stand for.
+    r"(?i)\W*(?:\S+\s+){0,4}?(?:those(?! (?:who|that|which|with))|these|them|they|it|he|she|ones?\W*$"
+    r"|(?<!and )(?<!with )(?<!by )(?:their|its|his|her)|that(?= by| for| in| down| one|\W*$))\b"
+    r"|.*\b(?:instead|as well|too|again)\W*$|\W*(?:only|just|now|also|then|no,|sorry|actually)(?!\w)"
+    r"|\W*(?:in|for|by|from|per|since|with|without|last|this|(?:ex|in)clud\w+|sort\w*)\b(?:\s+\S+){0,5}\s*$"
 )
-_FEW_WORDS, _MOST_EARLIER = 4, 3
+_FEW_WORDS, _MOST_EARLIER = 2, 3
 
 
 def opens_as_follow_up(question: str) -> bool:
@@ -34,4 +37,4 @@ def earlier_questions(example: Example) -> list[str]:
 
 def _may_lean(question: str) -> bool:
     is_short = len(words_in(question)) <= _FEW_WORDS
-    return is_short or opens_as_follow_up(question) or bool(_POINTS_BACK.search(question))
+    return is_short or opens_as_follow_up(question) or bool(_LEANS.match(question))

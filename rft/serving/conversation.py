@@ -59,7 +59,7 @@ class Conversation:
     _open_calls: int = 0
     _history: tuple[Message, ...] = ()
     _images: list[str] = field(default_factory=list)
-    _last: tuple[str, list[str]] | None = None
+    _last: tuple[str, list[str], tuple[Message, ...]] | None = None
     _begun: str = ""
 
     def at_terminal(self) -> int:
@@ -152,7 +152,7 @@ class Conversation:
             question, images=images, history=self._history, tools=self.tools, stream=writer.write
         )
         writer.write("", last=True)
-        self._last = (question, images) if question or images else None
+        self._last = (question, images, self._history) if question or images else None
         self._open_calls = len(answer.tool_calls)
         if answer.finish == "overflow":
             remark("That message is too long for the model, and has no answer. Shorten it, or try /new.")
@@ -181,8 +181,10 @@ class Conversation:
     def _remember(self, answer: str = "", lesson: str = "") -> None:
         if self._last is None:
             raise InputError("There is no message to correct yet. Ask something first.")
-        question, images = self._last
-        saved = self.model.remember(question, answer=answer, lesson=lesson, images=images, tools=self.tools)
+        question, images, history = self._last
+        saved = self.model.remember(
+            question, answer=answer, lesson=lesson, images=images, history=history, tools=self.tools
+        )
         if answer and self._history:
             # Or the model would go on from its own wrong answer, which is nearer than any lesson.
             self._history = (*self._history[:-1], Message(role="assistant", content=saved.response))

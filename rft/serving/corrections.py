@@ -22,6 +22,7 @@ from rft.memory.merging import stamped
 from rft.runs.store.corrected import Correction, standing
 from rft.runs.store.feedback import Feedback, FeedbackFolder
 from rft.serving.checking import Checker
+from rft.tasks.presentation import in_full
 from rft.tasks.protocol import Task
 
 
@@ -177,7 +178,7 @@ class Corrections:
             Lesson(
                 id=feedback.lesson_id,
                 lesson=feedback.lesson,
-                question=task.ask(example),
+                question=in_full(task, example),
                 images=example.images,
                 answer=example.answer,
                 response=self._checker.written(example),
@@ -189,9 +190,13 @@ class Corrections:
 
 def correction_of(example: Example, caller: str, task: Task, memory: Memory) -> Lesson | None:
     """The correction that answers this very question, after these very turns. The caller's own leads."""
-    problem = problem_id(task.ask(example), *map(image_id, example.images))
+    # One that was edited, or stored by an earlier release, may lack the questions before it.
+    texts = dict.fromkeys((in_full(task, example), task.ask(example)))
+    problems = [problem_id(text, *map(image_id, example.images)) for text in texts]
     with memory.indexed() as index:
-        found = (in_force(index, problem, _keys(example, whose, task)) for whose in (caller, ""))
+        found = (
+            in_force(index, one, _keys(example, whose, task)) for whose in (caller, "") for one in problems
+        )
         return next(filter(None, found), None)
 
 

@@ -24,6 +24,7 @@ from rft.serving.opening import ModelFolder
 from rft.serving.prompting import FIELDS, Picture, Prompt, Prompter
 from rft.serving.sections import split
 from rft.tasks.kinds import kind_of
+from rft.tasks.presentation import in_full
 from rft.tasks.reading.extraction import final_answer
 
 MEMORY_CHANGED = "The memory has changed, so the accuracy that was measured with it no longer describes it."
@@ -135,6 +136,7 @@ class Model:
         lesson: str = "",
         images: Picture | Sequence[Picture] = (),
         options: Sequence[str] = (),
+        history: Sequence[Mapping[str, Any]] = (),
         tools: Sequence[Mapping[str, Any]] = (),
     ) -> Lesson:
         """Save a question's right `answer`, a written `lesson` or both, for good, in the folder's memory."""
@@ -150,8 +152,11 @@ class Model:
         if not answer and not lesson:
             raise InputError("There is nothing to remember. Give the right answer, or a lesson.")
         asked = self._prompter.question(
-            {"question": question, "images": images, "options": options, "tools": tools}
+            {"question": question, "images": images, "options": options, "history": history, "tools": tools}
         )
+        task = self._prompter.prompt_builder.task
+        if in_full(task, asked.whole) == task.ask(asked.example):  # it holds in any conversation
+            asked = replace(asked, history=())
         # The same words are the same correction, however often they are given.
         id = digest(identified(asked.whole).id, answer, lesson)
         verdict = Verdict(answer=answer, lesson=lesson, insists=True)

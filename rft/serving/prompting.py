@@ -163,7 +163,7 @@ class Prompter:
             return question.example
         with self.retriever.memory.indexed() as index:
             strangers = tuple(index.callers - {CALLER + question.caller})
-        return _AmongStrangers(**vars(question.example), strangers=strangers)
+        return _AmongStrangers(**vars(question.whole), strangers=strangers)
 
     def _fitted(self, question: Question, cases: tuple[Case, ...]) -> Prompt:
         """The oldest exchanges go, until the images are few enough and a whole answer has room."""

@@ -25,6 +25,7 @@ from rft.serving.server.page.lessons import THUMBNAIL, lesson_routes
 from rft.serving.server.page.measuring import Measurement
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Body, Json, parse
+from rft.tasks.presentation import in_full
 
 _STATIC = Path(__file__).with_name("static")
 _FILES = {
@@ -120,7 +121,9 @@ def _add_answers(routes: APIRouter, service: Service) -> None:
             "response": for_people(feedback.response),
             "is_private": bool(feedback.caller),
             "state": correction.state,
-            "holds_for": lesson.question if lesson and lesson.question != task.ask(feedback.example) else "",
+            "holds_for": lesson.question
+            if lesson and lesson.question != in_full(task, feedback.example)
+            else "",
         }
 
     @routes.post("/page/ask")
