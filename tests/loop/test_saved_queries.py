@@ -22,7 +22,7 @@ SELECT MIN(id) FROM boxes;
 -- Which are lost?
 SELECT * FROM lost;
 """
-HELD_OUT = "-- Which box is the last?\nSELECT max(id) FROM boxes;\n-- Which box is first?\nSELECT 0 FROM boxes LIMIT 1"
+HELD_OUT = "-- Last box?\nSELECT max(id) FROM boxes;\n-- Which box is first?\nSELECT 0 FROM boxes LIMIT 1"
 
 
 @pytest.fixture
