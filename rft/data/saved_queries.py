@@ -9,9 +9,9 @@ from rft.core.identity import digest, fold, problem_id
 from rft.core.row_needs import RowNeeds
 from rft.core.terminal import counted
 from rft.core.types import Example
+from rft.data.conversations import following
 from rft.data.files.names import SPLITS
 from rft.data.files.rows import left_out
-from rft.data.parsing.conversations import following
 
 MAX_SCRIPT_BYTES = 2_000_000
 _SUFFIXES = (".sql", ".psql", ".pgsql")

@@ -8,6 +8,7 @@ from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Example, shown_images
+from rft.data.conversations import in_conversations
 from rft.data.files.rows import Table, left_out
 from rft.data.files.tables import read_rows
 from rft.data.generated import builtins
@@ -15,7 +16,6 @@ from rft.data.groups import Grouping, passages_of
 from rft.data.parsing import bfcl
 from rft.data.parsing.advice import advice, dropped_parts
 from rft.data.parsing.columns import Columns, find_columns, match_column, named_columns
-from rft.data.parsing.conversations import in_conversations
 from rft.data.parsing.examples import examples_from_table
 from rft.data.parsing.image_cells import ImageFinder
 from rft.data.parsing.tool_logs import tool_examples

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from rft.core.follow_ups import earlier_questions
 from rft.core.prompts import LESSONS_TEMPLATE, Prompts
+from rft.core.prompts.follow_ups import earlier_questions
 from rft.core.tools.calls import steps_of, tools_of
 from rft.core.types import Case, Example, Lesson, Message, Tool, user_turn
 from rft.tasks.protocol import HasTools, Prefaced, Task

@@ -1,7 +1,7 @@
 import pytest
 
 import rft
-from rft.core.follow_ups import earlier_questions
+from rft.core.prompts.follow_ups import earlier_questions
 from rft.core.types import Example, Message, user_turn
 
 pytestmark = pytest.mark.filterwarnings("ignore:The memory has changed")

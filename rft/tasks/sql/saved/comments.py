@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from rft.core.follow_ups import opens_as_follow_up
 from rft.core.meanings import words_in
+from rft.core.prompts.follow_ups import opens_as_follow_up
 from rft.tasks.sql.saved.statements import Comment, Statement
 
 _MARKS = re.compile(r"^\s*(?:--+|/\*+!?|\{#|#+|//+|REM\b)|(?:\*+/|#\})\s*$")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rft.core.follow_ups import opens_as_follow_up
+from rft.core.prompts.follow_ups import opens_as_follow_up
 from rft.core.types import Example, Message, user_turn
 from rft.data.files.rows import Table, left_out
 from rft.data.parsing.cells import cell_text
