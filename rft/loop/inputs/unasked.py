@@ -97,7 +97,7 @@ def _written(context: RunContext, wanted: list[Example]) -> tuple[list[Example],
 
 def _request(context: RunContext, example: Example) -> Request:
     problems, words = context.problems, set(stems(example.answer))
-    own = [one for one in problems.splits.train if not one.context and not one.model_written]
+    own = [one for one in problems.splits.train if not (one.context or one.model_written or one.made_up)]
     nearest = sorted(own, key=lambda one: -same_shape(one.answer, example.answer))[:_EXAMPLES]
     terms = [one for one in problems.splits.definitions if one.term]
     terms.sort(key=lambda one: -len(words & set(stems(one.text))))
