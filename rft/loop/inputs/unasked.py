@@ -29,7 +29,9 @@ def writes_questions(config: Config) -> bool:
 
 def to_ask_about(splits: Splits, config: Config) -> list[Example]:
     """Not those that the data has with a question: one of them may be held out."""
-    known = {_spelling(one.answer) for one in (*splits.train, *splits.validation, *splits.eval)}
+    known = {
+        _spelling(one.answer) for one in (*splits.train, *splits.validation, *splits.eval) if not one.made_up
+    }
     new = {_spelling(one.answer): one for one in splits.unasked if _spelling(one.answer) not in known}
     return list(new.values())[: config.reflector.most_calls] if writes_questions(config) else []
 
@@ -77,15 +79,12 @@ def _written(context: RunContext, wanted: list[Example]) -> tuple[list[Example],
         replies = dict(reflector.generate([_request(context, one) for one in wanted]))
     context.release_reflector()
     sets = [one for name in context.config.evaluation.sets for one in run.other_set(name)]
-    taken = {
-        key
-        for one in (*context.problems.everything, *sets)
-        for key in (stems(one.question), _spelling(one.answer))
-    }
+    taken = {stems(one.question) for one in (*context.problems.everything, *sets)}
+    measured = {_spelling(one.answer) for one in sets}
     written, notes = [], []
     for at, example in enumerate(wanted):
         question = _question_in(replies[at][0], example.answer)
-        if not question or taken & {stems(question), _spelling(example.answer)}:
+        if not question or stems(question) in taken or _spelling(example.answer) in measured:
             why = "it repeats another problem" if question else "the reflector wrote no question for it"
             notes.append(left_out(example.origin, why))
             continue
