@@ -16,11 +16,11 @@ MOST_GUESSES = 24
 _PASS_COST = 32
 _RECENT_TOKENS = 4096
 _QUESTION_TOKENS = 40
-_QUESTION_WEIGHT = 4.0
+_QUESTION_WEIGHT = 8.0
 # The log-weight of a place in the text, for each of the tokens before it that is as in the response.
 _LIKENESS = np.array([0.5, 0.5, 0.5, 0.5, 0.7, 1.0, 1.5, 0.0])
 _CONTEXT = len(_LIKENESS)
-_UNSEEN_WEIGHT = 2.0
+_UNSEEN_WEIGHT = 6.0
 _GRADES = 10
 
 
