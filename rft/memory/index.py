@@ -1,11 +1,13 @@
 """The lessons in RAM, and the search over them.
 
-Search is exact: one matrix product. That is fast enough at 100,000 lessons (docs/memory.md), and an
-approximate index could apply neither the leak guard nor the record term before it cut its list short.
+Search is exact: one matrix product, for which a sketch may first rule lessons out. That is fast enough at
+100,000 lessons. An approximate index could apply neither the leak guard nor the record term before it cut
+its list short.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from rft.memory.practice import is_outdated, practice_sources, practised_ids
 from rft.memory.ranking import record_term
 from rft.memory.records import Hit, Query
 from rft.memory.schema import Row
+
+if TYPE_CHECKING:
+    from rft.memory.embedders.sketch import Sketch
 
 CALLER = "caller:"
 """Begins the source of a lesson that is one caller's alone."""
@@ -24,6 +29,7 @@ _DECIMALS = 5
 # More than any gap between two scores.
 _PINNED_LEAD = 10.0
 _SAMPLE_STRIDE = 16
+_SKETCHED_FROM = 20_000
 
 
 def teaching(lesson: Lesson) -> tuple[str, ...]:
@@ -46,6 +52,8 @@ class Index:
         self._created: list[int] = []
         self._vectors = np.empty((0, 0), np.float32)
         self._lifts = np.empty(0, np.float32)
+        self._sketch: Sketch | None = None
+        self._unsketched: list[int] = []
 
     @property
     def vectors(self) -> np.ndarray:
@@ -77,6 +85,8 @@ class Index:
                 self.callers.add(source)
         self.lessons[position] = lesson
         self._vectors[position] = row.vector
+        if self._sketch:
+            self._unsketched.append(position)
         (self.pinned.add if lesson.pinned else self.pinned.discard)(position)
         for owner in practised_ids(lesson):
             self._practice[owner].add(position)
@@ -102,19 +112,43 @@ class Index:
     def search(
         self, queries: Sequence[Query], vectors: np.ndarray, k: int, min_similarity: float
     ) -> list[list[Hit]]:
-        lifts, pinned = self._lifts[: len(self.lessons)], list(self.pinned)
+        lifts = self._lifts[: len(self.lessons)]
         step = max(1, _SIMILARITIES_AT_ONCE // len(self.lessons))
         results = []
         for start in range(0, len(queries), step):
-            block = vectors[start : start + step] @ self.vectors.T
+            if len(queries) == 1 and len(self.lessons) >= _SKETCHED_FROM:
+                block = self._where_it_matters(queries[0], vectors[0], k, min_similarity)[None]
+            else:
+                block = vectors[start : start + step] @ self.vectors.T
             for query, similarities in zip(queries[start : start + step], block, strict=True):
                 similarities.round(_DECIMALS, out=similarities)
-                barred = similarities < min_similarity
-                barred[pinned] = False
-                barred[withheld(self, query.withhold)] = True
-                best = _top(similarities + lifts, barred, k)
+                best = _top(similarities + lifts, self._barred(query, similarities, min_similarity), k)
                 results.append([self._hit(position, float(similarities[position])) for position in best])
         return results
+
+    def _barred(self, query: Query, similarities: np.ndarray, min_similarity: float) -> np.ndarray:
+        barred = similarities < min_similarity
+        barred[list(self.pinned)] = False
+        barred[withheld(self, query.withhold)] = True
+        return barred
+
+    def _where_it_matters(self, query: Query, vector: np.ndarray, k: int, least: float) -> np.ndarray:
+        """The similarities of all that may be among the best k, and minus infinity for the rest."""
+        count = len(self.lessons)
+        if self._sketch is None:
+            from rft.memory.embedders.sketch import Sketch
+
+            self._sketch, self._unsketched = Sketch(self._vectors), list(range(count))
+        self._sketch.update(self._unsketched)
+        self._unsketched = []
+        rough, error = self._sketch.similarities(vector, count), self._sketch.error
+        priorities = rough + self._lifts[:count]
+        sure = _top(priorities, self._barred(query, rough, least + error), k)
+        cutoff = priorities[sure[-1]] - 2 * error if len(sure) == k else -np.inf
+        rivals = np.flatnonzero((priorities >= cutoff) & ~self._barred(query, rough, least - error))
+        similarities = np.full(count, -np.inf, np.float32)
+        similarities[rivals] = self._vectors[rivals] @ vector
+        return similarities
 
     def _hit(self, position: int, similarity: float) -> Hit:
         lesson, similarity = self.lessons[position], round(similarity, _DECIMALS)
@@ -128,7 +162,7 @@ class Index:
             vectors, lifts = np.empty((capacity, dimension), np.float32), np.empty(capacity, np.float32)
             if size:
                 vectors[:size], lifts[:size] = self._vectors, self._lifts
-            self._vectors, self._lifts = vectors, lifts
+            self._vectors, self._lifts, self._sketch = vectors, lifts, None
 
 
 def _standing(lesson: Lesson) -> tuple[str, ...]:

@@ -28,6 +28,7 @@ class Ledger:
         self.store = store
         self.embedder = embedder
         self._threads = threading.RLock()
+        self._is_held = False
         self._staged: list[tuple[int, Event]] = []
         self._forget()
         self._check_embedder()
@@ -50,10 +51,15 @@ class Ledger:
 
     @contextmanager
     def current(self) -> Iterator[Index]:
-        """The index as of the latest commit."""
+        """The index as of the latest commit. Inside another such block, it is that block's."""
         with self._threads:
-            self.store.read(self._catch_up)
-            yield self.index
+            if is_outermost := not self._is_held:
+                self.store.read(self._catch_up)
+                self._is_held = True
+            try:
+                yield self.index
+            finally:
+                self._is_held &= not is_outermost
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -77,7 +83,7 @@ class Ledger:
                     self._forget()  # the index has changes that the store may lack
                 raise
             finally:
-                self._staged = []
+                self._staged, self._is_held = [], False
 
     def record(self, event: Event, lesson: Lesson, vector: np.ndarray | None = None) -> None:
         """Stage an event, and the lesson as it leaves it. A new lesson or question needs its vector."""

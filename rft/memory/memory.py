@@ -88,7 +88,7 @@ class Memory:
                 supersede(self._ledger, new.id)
 
     def indexed(self) -> AbstractContextManager[Index]:
-        """Every lesson in RAM, as of the latest commit. Other threads wait meanwhile."""
+        """Every lesson in RAM, as of the latest commit. Other threads wait, and searches stay at it."""
         return self._ledger.current()
 
     def purged(self) -> set[str]:

@@ -19,6 +19,8 @@ from rft.models.generation.remote.batches import Batches
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.store.folder import RunFolder
 
+_COUNTED_CASES = 4096
+
 
 def open_policy(
     limits: TokenLimits,
@@ -102,7 +104,7 @@ def make_retriever(limits: TokenLimits, memory: Memory, count_tokens: Callable[[
     return Retriever(
         memory=memory,
         task=limits.problems.task,
-        count_tokens=count_tokens,
+        count_tokens=functools.lru_cache(_COUNTED_CASES)(count_tokens),
         max_tokens=limits.memory_tokens,
         min_similarity=config.memory.min_similarity,
         count_image_tokens=functools.cache(chat.count_image_tokens) if chat else lambda _: 0,

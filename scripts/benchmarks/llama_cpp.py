@@ -1,4 +1,4 @@
-"""llama.cpp's server, for the sampling benchmark."""
+"""llama.cpp's server, for the benchmarks."""
 
 import socket
 import subprocess
@@ -22,7 +22,7 @@ def llama_server(gguf: Path, slots: int, context: int, threads: int) -> Iterator
         "ctx-size": slots * context,
         "threads": threads,
     }
-    command = ["llama-server", "--kv-unified", "--cache-ram", "0"]
+    command = ["llama-server", "--kv-unified"]
     command += [text for name, value in settings.items() for text in (f"--{name}", str(value))]
     with (
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
@@ -36,6 +36,12 @@ def llama_server(gguf: Path, slots: int, context: int, threads: int) -> Iterator
             yield client
         finally:
             server.terminate()
+
+
+def in_q8_0(gguf: Path) -> Path:
+    target = gguf.with_suffix(".q8_0.gguf")
+    subprocess.run(["llama-quantize", gguf, target, "Q8_0"], check=True, capture_output=True)
+    return target
 
 
 def _is_up(client: httpx2.Client) -> bool:

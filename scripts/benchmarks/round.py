@@ -8,6 +8,7 @@ size, or on CUDA what PyTorch allocated.
 import argparse
 import math
 import multiprocessing
+import os
 import random
 import resource
 import sys
@@ -29,12 +30,15 @@ from datasets import Dataset
 from peft import LoraConfig
 from rapidfuzz import fuzz
 from transformers import GenerationConfig
+from transformers.utils import cached_file
 from trl import DPOConfig, DPOTrainer
 
+from rft.core.config.model import ModelSettings
 from rft.core.config.schema import Config
 from rft.core.generation import Request
 from rft.core.progress import Progress
 from rft.core.types import Example, PreferencePair
+from rft.models.generation.chat import ChatFormat
 from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.prefix_tree import common_length, shared_length
 from rft.models.training.arguments import default_learning_rate
@@ -44,7 +48,8 @@ from rft.models.weights import load_model, pick_device, pick_dtype
 from rft.runs.config.compose import load_config
 from rft.runs.planning.limits import TokenLimits
 from rft.runs.planning.problems import Problems
-from scripts.benchmarks.llama_cpp import llama_server
+from rft.serving.export.gguf_file import refuse_without_gguf, write_gguf
+from scripts.benchmarks.llama_cpp import in_q8_0, llama_server
 
 SAMPLES, TEMPERATURE, PAIRS_PER_STEP = 4, 0.8, 8
 Result = TypeVar("Result")
@@ -100,8 +105,13 @@ class Bench:
         self.steps: list[dict[str, float]] = []
         self.pair_tokens = sum(len(ids) for pair in self.pairs for ids in self.trainer.encode(pair).values())
 
-    def sample_rft(self) -> int:
-        policy = TransformersPolicy(self.config.model, self.config.backend, self.chat, print)
+    def sample_int8(self) -> int:
+        return self.sample_rft("int8")
+
+    def sample_rft(self, dtype: str = "auto") -> int:
+        policy = TransformersPolicy(
+            replace(self.config.model, dtype=dtype), self.config.backend, self.chat, print
+        )
         requests = [
             Request(
                 messages=prompt,
@@ -258,6 +268,18 @@ def multiply_rate(config: Config) -> tuple[str, float]:
     return f"{device}, {dtype}", max(map(rate, (4096, 8192) if device.type == "cuda" else (512, 768, 1024)))
 
 
+def convert(model: str, target: Path) -> Path:
+    chat = ChatFormat(ModelSettings(name=model))
+    refuse_without_gguf(chat)
+    write_gguf(Path(str(cached_file(model, "model.safetensors"))).parent, chat, target)
+    return in_q8_0(target)
+
+
+def processor_seconds() -> float:
+    """With those of llama.cpp's server, once it has ended."""
+    return sum(os.times()[:4])
+
+
 def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["rft.models.training.dpo", "rft.models.generation.local.policy"])
@@ -268,7 +290,9 @@ def in_new_process(function: Callable[..., Result], *arguments: object) -> Resul
 def measure(config: Config, workload: Workload, stage: str, side: str) -> dict[str, float]:
     bench = Bench(config, workload)
     torch.manual_seed(0)
+    before = processor_seconds()
     seconds, tokens = timed(getattr(bench, f"{stage}_{side}"))
+    cpu = processor_seconds() - before
     assert isinstance(tokens, int)
     who = resource.RUSAGE_CHILDREN if side == "llama" else resource.RUSAGE_SELF
     resident = resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -286,7 +310,7 @@ def measure(config: Config, workload: Workload, stage: str, side: str) -> dict[s
     else:
         work = (bench.prompt_tokens - instruction * (len(bench.prompts) - 1) + tokens) * body + tokens * head
     loss = {"loss": mean(step["loss"] for step in bench.steps)} if bench.steps else {}
-    return {"seconds": seconds, "tokens": tokens, "peak": peak, "operations": 2 * work} | loss
+    return {"seconds": seconds, "cpu": cpu, "tokens": tokens, "peak": peak, "operations": 2 * work} | loss
 
 
 def report(name: str, stage: str, runs: dict[str, list[dict[str, float]]], rate: float) -> None:
@@ -295,6 +319,7 @@ def report(name: str, stage: str, runs: dict[str, list[dict[str, float]]], rate:
         seconds = [run["seconds"] for run in own]
         print(
             f"{name:<10}{stage:<7}{side:<11}{median(seconds):6.1f} s ({min(seconds):.1f}-{max(seconds):.1f})"
+            f"{median(run['cpu'] for run in own):6.1f} s of CPU"
             f"{speeds[side]:7.0f} tokens/s{speeds[side] / next(iter(speeds.values())):6.2f}x"
             f"{max(run['peak'] for run in own) / 1e9:6.1f} GB"
             f"{own[0]['operations'] / median(seconds) / rate:6.0%} of the multiply rate"
@@ -310,9 +335,12 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--stages", nargs="+", choices=("sample", "train"), default=["sample", "train"])
     parser.add_argument(
-        "--sides", nargs="+", choices=("stock", "rft", "continuous", "llama"), default=["stock", "rft"]
+        "--sides",
+        nargs="+",
+        choices=("stock", "rft", "int8", "continuous", "llama"),
+        default=["stock", "rft"],
     )
-    parser.add_argument("--gguf", type=Path, help="for the side `llama`: the model, at the same precision")
+    parser.add_argument("--gguf", type=Path, help="for the side `llama`; by default the model in Q8_0")
     parser.add_argument("--llama-slots", type=int, default=Workload.llama_slots)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
@@ -323,8 +351,9 @@ def main() -> None:
         "--stock-pairs", type=int, choices=(1, 2, 4, 8), help="pairs per pass of the stock trainer"
     )
     options = parser.parse_args()
+    scratch = tempfile.TemporaryDirectory()
     if "llama" in options.sides and not options.gguf:
-        parser.error("The side `llama` needs --gguf, and llama-server on the PATH.")
+        options.gguf = in_new_process(convert, options.model, Path(scratch.name) / "model.gguf")
 
     def config_for(workload: Workload) -> Config:
         source = {

@@ -1,6 +1,8 @@
 """Time `rft serve` on a finished run, through the `openai` client. Each part works on a copy of the run.
 
-`clients` asks the held-out problems from one client and from 32, and compares the answers with the run's.
+`clients` asks the held-out problems from one client and from 32: of an earlier release, if `--against` names
+its checkout; of rft as measured and in int8; and, if it is on the PATH, of llama.cpp's server with Q8_0
+weights. That is handed the prompts ready made, and follows no grammar. No side gets a question twice.
 `overhead` times rft's own share of a request at 100,000 lessons, with a model that answers at once.
 `corrections` corrects 20 wrong answers to new requests of the quickstart's kind, trains on them with
 `from_run`, and asks the weights alone.
@@ -8,6 +10,7 @@
 
 import argparse
 import itertools
+import operator
 import re
 import shutil
 import subprocess
@@ -15,24 +18,41 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from unittest import mock
+from typing import Any
 
 import httpx2
 import numpy as np
 import openai
+import psutil
+import torch
 
 import rft
 from rft.cli import main as rft_main
-from rft.core.generation import Completion
 from rft.memory.records import Entry
 from rft.runs.store.folder import RunFolder
+from scripts.benchmarks.llama_cpp import in_q8_0, llama_server
 
-CLIENTS, LESSONS, REQUESTS, CORRECTIONS = 32, 100_000, 200, 20
+CLIENTS, LESSONS, REQUESTS, CORRECTIONS = 32, 100_000, 100, 20
+WARM_UP = 4
+"""Requests that are not timed: one for each of llama.cpp's slots, at its default number."""
+HERE, SERVE = Path(__file__).parents[2], ("-m", "rft", "serve")
+# As text, so that it runs in an earlier checkout too.
+SERVE_INSTANTLY = """
+import sys
+from unittest import mock
+from rft.cli import main
+from rft.core.generation import Completion
+
+model = mock.NonCallableMock(["use", "close", "stream", "stream_all"])
+model.stream_all = lambda requests, listeners: enumerate([Completion("At once")] * len(requests))
+with mock.patch("rft.models.generation.backends.make_policy", return_value=model):
+    main(["serve", *sys.argv[1:]])
+"""
 # A house style that nothing in the training data shows.
 NEW_WORDINGS = {
     "Give object {} the colour of grass.": "change_color(obj{}, green)",
@@ -46,60 +66,86 @@ NEW_WORDINGS = {
 }
 
 
+def client_for(url: object) -> openai.OpenAI:
+    http = httpx2.Client(trust_env=False, timeout=600)
+    return openai.OpenAI(base_url=str(url), api_key="none", max_retries=0, http_client=http)
+
+
 @contextmanager
-def serving(run: RunFolder, arm: str, *program: str) -> Iterator[openai.OpenAI]:
-    command = [
-        sys.executable,
-        *(program or ("-m", "rft", "serve")),
-        str(run.path),
-        "--port",
-        "0",
-        "--arm",
-        arm,
-    ]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+def serving(
+    run: RunFolder, arm: str, *flags: str, program: Sequence[str] = SERVE, checkout: Path = HERE
+) -> Iterator[openai.OpenAI]:
+    command = [sys.executable, *program, str(run.path), "--port", "0", "--arm", arm, *flags]
+    with subprocess.Popen(
+        command, cwd=checkout, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as server:
         assert server.stderr is not None
         try:
             url = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+/v1", line)))
             threading.Thread(target=server.stderr.read, daemon=True).start()
-            yield openai.OpenAI(
-                base_url=url,
-                api_key="none",
-                max_retries=0,
-                http_client=httpx2.Client(trust_env=False, timeout=600),
-            )
+            yield client_for(url)
         finally:
             server.terminate()
 
 
-def ask(client: openai.OpenAI, arm: str, question: str, streamed: bool = False) -> tuple[str, str]:
+def ask(client: openai.OpenAI, arm: str, question: str | list[Any], **options: Any) -> tuple[str, str]:
     """The answer's id, and its text."""
-    turn: openai.types.chat.ChatCompletionUserMessageParam = {"role": "user", "content": question}
-    if not streamed:
-        reply = client.chat.completions.create(model=arm, messages=[turn])
-        return reply.id, reply.choices[0].message.content or ""
-    chunks = list(client.chat.completions.create(model=arm, messages=[turn], stream=True))
-    return chunks[0].id, "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+    turns: Any = [{"role": "user", "content": question}] if isinstance(question, str) else question
+    reply = client.chat.completions.create(model=arm, messages=turns, **options)
+    return reply.id, reply.choices[0].message.content or ""
 
 
-def clients(run: RunFolder, arm: str) -> None:
-    questions, measured = [one.question for one in run.split("eval")], [one.response for one in run.arm(arm)]
-    with serving(run, arm) as client:
-        for count, streamed in ((1, False), (CLIENTS, False), (CLIENTS, True)):
-            asked = questions[: 16 if count == 1 else None]
-            start = time.perf_counter()
-            with ThreadPoolExecutor(count) as pool:
-                answers = list(
-                    pool.map(ask, *map(itertools.repeat, (client, arm)), asked, itertools.repeat(streamed))
-                )
-            rate = len(asked) / (time.perf_counter() - start)
-            same = sum(text == old for (_, text), old in zip(answers, measured, strict=False))
-            print(
-                f"{count} clients, streamed={streamed}: {rate:.2f} a second; {same}/{len(asked)} as measured"
-            )
+def clocks() -> np.ndarray:
+    """The time, and the processor time of the servers, which other programs on the machine change less."""
+    used = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+    return np.array([time.perf_counter(), used])
 
 
-def overhead(run: RunFolder, arm: str) -> None:
+def clients(run: RunFolder, options: argparse.Namespace) -> None:
+    arm, questions = options.arm, [one.question for one in run.split("eval")]
+    measured = {question: one.response for question, one in zip(questions, run.arm(arm), strict=True)}
+    questions = options.questions.read_text().splitlines() if options.questions else questions
+    first = max(WARM_UP + 1, len(questions) - CLIENTS)
+    texts: list[list[str]] = []
+
+    def measure(name: str, answer: Callable[[str], tuple[str, str]]) -> None:
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            answers, marks = list(pool.map(answer, questions[:WARM_UP])), [clocks()]
+            for question in questions[WARM_UP:first]:
+                answers.append(answer(question))
+                marks.append(clocks())
+            answers += pool.map(answer, questions[first:])
+            rates = len(questions[first:]) / (clocks() - marks[-1])
+        wall, cpu = np.median(np.diff(marks, axis=0), axis=0)
+        texts.append([text for _, text in answers])
+        same = [
+            text == measured[one] for one, text in zip(questions, texts[-1], strict=True) if one in measured
+        ]
+        print(
+            f"{name:<10} one client: median {wall:.2f} s ({cpu:.2f} of CPU) over {len(marks) - 1}; "
+            f"{len(questions[first:])} at once: {rates[0]:.2f} a second ({rates[1]:.2f} a CPU second); "
+            f"{sum(same)}/{len(same)} as measured, "
+            f"{sum(map(operator.eq, texts[0], texts[-1]))}/{len(questions)} as the first side",
+            flush=True,
+        )
+
+    if options.against:
+        with serving(run, arm, checkout=options.against) as client:
+            measure("earlier", partial(ask, client, arm))
+    for name, flags in (("rft", ()), ("rft, int8", ("--dtype", "int8"))):
+        with serving(run, arm, *flags) as client:
+            measure(name, partial(ask, client, arm))
+    if shutil.which("llama-server"):
+        with rft.load(run.path, arm=arm) as model:
+            prompts, limit = {one: model.messages(one) for one in questions}, model.max_tokens
+        merged = run.path.with_name("merged")
+        rft_main(["export", str(run.path), "--as", "gguf", "--to", str(merged)])
+        with llama_server(in_q8_0(merged / "model.gguf"), WARM_UP, 2048, torch.get_num_threads()) as http:
+            answer = partial(ask, client_for(http.base_url.join("/v1")), arm, temperature=0, max_tokens=limit)
+            measure("llama.cpp", lambda question: answer(prompts[question]))
+
+
+def overhead(run: RunFolder, options: argparse.Namespace) -> None:
     memory, random = rft.Memory.open(run.path), np.random.default_rng(0)
     own = memory.entries()
     for start in range(len(own), LESSONS, 10_000):
@@ -118,11 +164,19 @@ def overhead(run: RunFolder, arm: str) -> None:
             entries.append(Entry(lesson, vector=vector / np.linalg.norm(vector)))
         memory.adopt(entries)
     questions = itertools.cycle(one.question for one in run.split("eval"))
-    with serving(run, arm, "-m", "scripts.benchmarks.serve", "instant") as client:
+    instant, arm = ("-c", SERVE_INSTANTLY), options.arm
+
+    def request(number: int) -> None:
+        """No question comes twice, so each is embedded."""
+        ask(client, arm, f"{next(questions)} Ticket {number}.")
+
+    print(f"{len(memory):,} lessons")
+    if options.against:
+        with serving(run, arm, program=instant, checkout=options.against) as client:
+            timed("a request to the earlier release", request, REQUESTS)
+    with serving(run, arm, program=instant) as client:
         page = httpx2.Client(base_url=client.base_url.join("/page/"), trust_env=False)
-        print(f"{len(memory):,} lessons")
-        # No question comes twice, so each is embedded.
-        timed("a request", lambda n: ask(client, arm, f"{next(questions)} Ticket {n}."), REQUESTS)
+        timed("a request", request, REQUESTS)
         timed("the page's list", lambda n: page.get("lessons").raise_for_status(), 10)
         timed(
             "a search for words",
@@ -140,16 +194,18 @@ def overhead(run: RunFolder, arm: str) -> None:
 
 
 def timed(name: str, act: Callable[[int], object], count: int) -> None:
-    times = []
-    for number in range(count + 1):
-        start = time.perf_counter()
+    act(0)
+    times, start = [], clocks()
+    for number in range(1, count + 1):
+        begun = time.perf_counter()
         act(number)
-        times.append(1000 * (time.perf_counter() - start))
-    median, slow = np.percentile(times[1:], [50, 95])
-    print(f"{name}: median {median:.1f} ms, 95th percentile {slow:.1f}")
+        times.append(1000 * (time.perf_counter() - begun))
+    (median, slow), cpu = np.percentile(times, [50, 95]), 1000 * (clocks() - start)[1] / count
+    print(f"{name}: median {median:.1f} ms, 95th percentile {slow:.1f}, mean of CPU {cpu:.1f}", flush=True)
 
 
-def corrections(run: RunFolder, arm: str, *overrides: str) -> None:
+def corrections(run: RunFolder, options: argparse.Namespace) -> None:
+    arm, overrides = options.arm, options.overrides
     new = {words.format(n): call.format(n) for n in range(1, 9) for words, call in NEW_WORDINGS.items()}
     with serving(run, arm) as client, ThreadPoolExecutor(CLIENTS) as pool:
         # All are asked before any is corrected, since one correction mends its neighbours.
@@ -173,16 +229,7 @@ def corrections(run: RunFolder, arm: str, *overrides: str) -> None:
                 print(f"The weights alone, {name}, {kind}: {count}/{len(wanted)}")
 
 
-def serve_instantly(arguments: list[str]) -> int:
-    model = mock.NonCallableMock(["use", "close", "stream", "stream_all"])
-    model.stream_all = lambda requests, listeners: enumerate([Completion("At once")] * len(requests))
-    with mock.patch("rft.models.generation.backends.make_policy", return_value=model):
-        return rft_main(["serve", *arguments])
-
-
 def main() -> None:
-    if sys.argv[1:2] == ["instant"]:
-        sys.exit(serve_instantly(sys.argv[2:]))
     parts: dict[str, Callable[..., None]] = {one.__name__: one for one in (clients, overhead, corrections)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -191,10 +238,12 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("overrides", nargs="*", help="for `corrections`: keys of the new run")
     parser.add_argument("--arm", default="dpo+memory")
+    parser.add_argument("--against", type=Path, help="a checkout of the release that made the run")
+    parser.add_argument("--questions", type=Path, help="for `clients`: a file with one on each line")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         copy = RunFolder(shutil.copytree(arguments.run, Path(folder) / "run"))
-        parts[arguments.part](copy, arguments.arm, *arguments.overrides)
+        parts[arguments.part](copy, arguments)
 
 
 if __name__ == "__main__":

@@ -123,3 +123,38 @@ def test_search_is_the_head_of_a_plain_stable_sort(lessons, text, keys, k, floor
     expected.sort(key=lambda pair: (not pair[0].pinned, -pair[1]))
     (hits,) = table.search([Query(text, keys)], asked[None], k, floor)
     assert [(hit.lesson, hit.score) for hit in hits] == expected[:k]
+
+
+@pytest.mark.parametrize("width", [5, 100, 384])
+def test_a_sketch_changes_no_hit_as_the_memory_grows_and_is_edited(monkeypatch, width):
+    rng, table = np.random.default_rng(0), index.Index()
+    centre = rng.standard_normal(width)
+
+    def near(spread):
+        vector = centre + spread * rng.standard_normal(width)
+        return (vector / np.linalg.norm(vector)).astype(np.float32)
+
+    def found(*arguments, sketched_from):
+        monkeypatch.setattr(index, "_SKETCHED_FROM", sketched_from)
+        return {hit.lesson.id: hit.score for hit in table.search(*arguments)[0]}
+
+    for _ in range(20):
+        for number in rng.integers(500, size=30):
+            standing = {"harmful": int(number % 5 == 0), "pinned": bool(number % 97 == 0)}
+            lesson = case("q", id=str(number), sources=("xyz"[number % 3],), **standing)
+            table.put(Row(lesson, near(rng.choice([0.1, 0.3, 2])), 0, 0))
+        asked = (
+            [Query("q", ("x",))],
+            near(0.2)[None],
+            rng.choice([1, 9, 600]),
+            rng.choice([-np.inf, 0.5, 0.97]),
+        )
+        assert found(*asked, sketched_from=0) == pytest.approx(found(*asked, sketched_from=9999), abs=2e-5)
+
+
+def test_searches_in_one_block_share_a_commit_and_the_next_sees_a_later_one(memory, open_memory):
+    memory.add([case("a b", id="first")])
+    with memory.indexed():
+        open_memory().add([case("a c", id="second")])
+        assert len(memory.search("a")) == 1
+    assert len(memory.search("a")) == 2

@@ -6,7 +6,7 @@ import logging
 import secrets
 import time
 from collections.abc import AsyncGenerator, Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -196,11 +196,13 @@ class Exchange:
             prompter.question(fields | {"history": history, "tools": tools}), caller=chat.caller
         )
         demand = Demand.of(chat, prompter.prompt_builder.tools(question.example))
-        prompt = prompter.correction(question)
-        if prompt is None or not demand.is_met_by(prompt.cases[0].response):
-            (prompt,) = prompter.prompts([question])
-        public = service.folder.corrections.without_callers_words(prompt.cases)
-        (familiarity,) = service.assessors[chat.model].familiarity([prompt.example])
+        # One look at the disk for new lessons, and not one for each step.
+        with prompter.retriever.memory.indexed() if prompter.retriever else nullcontext():
+            prompt = prompter.correction(question)
+            if prompt is None or not demand.is_met_by(prompt.cases[0].response):
+                (prompt,) = prompter.prompts([question])
+            public = service.folder.corrections.without_callers_words(prompt.cases)
+            (familiarity,) = service.assessors[chat.model].familiarity([prompt.example])
         return _Asked(question=question, demand=demand, prompt=prompt, public=public, familiarity=familiarity)
 
     def _request(self, asked: _Asked) -> Request:
