@@ -62,6 +62,21 @@ PAGES = {
     ],
     "| Term | Meaning |\n|-|-|\n| name | `a||b` |": [("name", "`a||b`")],
     "Prices exclude VAT\n\nlate: slow": [("", "Prices exclude VAT"), ("late", "slow")],
+    "#\xa0Words\n\nlate:\xa0slow": [("late", "slow")],
+    "GLOSSARY\n\nlate: slow\nbig: over 9.\nNever count tests.": [
+        ("late", "slow"),
+        ("big", "over 9."),
+        ("", "Never count tests."),
+    ],
+    "## Buyers\nAn **active buyer** has ordered. Small orders have under 5 units.": [
+        ("active buyer", "has ordered."),
+        ("Small orders", "have under 5 units."),
+    ],
+    "Q: What is a lapsed member?\nA: One who left.": [("lapsed member", "One who left.")],
+    "A rush order is one of rank 1, a bulk order is one of 50.": [
+        ("rush order", "one of rank 1"),
+        ("bulk order", "one of 50."),
+    ],
     "Überfällig: mehr als 5 Tage\n大口：500以上": [("Überfällig", "mehr als 5 Tage"), ("大口", "500以上")],
 }
 

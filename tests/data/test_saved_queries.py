@@ -45,6 +45,9 @@ SCRIPTS = {
         ("", COUNT),
     ],
     f"SELECT 'open FROM (a;\n-- Who's there?\n{ALL}": [("", "SELECT 'open FROM (a"), ("Who's there?", ALL)],
+    f"-- Sales in 2023\n-- updated 2024-05-01: a filter\n-- by ops\n{COUNT}": [("Sales in 2023", COUNT)],
+    f"-- Orders\n{COUNT};\n-- == Sales ==\n{ALL}": [("Orders", COUNT), ("", ALL)],
+    f"-- Select count(*) of orders\n{COUNT}": [("Select count(*) of orders", COUNT)],
     f"-- 有多少订单\n{COUNT}": [("有多少订单", COUNT)],
 }
 

@@ -30,7 +30,7 @@ def read_page(path: str | Path) -> tuple[list[Definition], list[str]]:
     file = Path(path).expanduser()
     if file.is_file() and file.stat().st_size > MAX_BYTES:
         raise InputError(f"task.notes={path} is over the limit of {MAX_BYTES:,} bytes. Keep the definitions.")
-    if file.suffix.lower() in (".doc", ".docx", ".odt", ".pdf", ".rtf", ".xlsx"):
+    if file.suffix.lower() in (".csv", ".doc", ".docx", ".odt", ".pdf", ".rtf", ".xlsx"):
         raise InputError(f"task.notes={path} is not plain text. Save it as text or Markdown.")
     blocks, hidden = blocks_of(read_text(file))
     if not (found := _definitions(blocks)):
@@ -85,9 +85,20 @@ class _Reader:
         elif block.is_code:
             self._add(block.text, block.line, block, None)
         else:
-            for line, sentence in sentences(block.lines):
-                self._add(sentence, line, block, naming(sentence))
+            said = [(line, text, naming(text)) for line, text in sentences(block.lines)]
+            lines = dict(block.lines)
+            is_list = sum(text == lines[line] for line, text, named in said if named) > max(1, len(lines) / 3)
+            for line, text, named in said:
+                # Among definitions of one line each, a sentence on a line of its own is a remark.
+                if is_list and not named and text == lines[line] and not self._is_open:
+                    self.entries.append(_Entry((), text, line, block))
+                else:
+                    self._add(text.removeprefix("A: "), line, block, named)
         self.heading = None
+
+    @property
+    def _is_open(self) -> bool:
+        return bool(self.heading or (self.entries and not self.entries[-1].text))
 
     def _add(self, text: str, line: int, block: Block, named: Naming | None) -> None:
         heading, self.heading = self.heading, None
@@ -103,7 +114,7 @@ class _Reader:
             self.entries.append(_Entry(named.names, named.text, line, block, named.is_label))
         elif heading and not heading.is_title and (titled := heading_naming(heading.text)):
             self.entries.append(
-                _Entry(titled.names, f"{titled.text} {text}".strip(), heading.line, heading, True, True)
+                _Entry(titled.names, f"{titled.text} {text}".strip(), heading.line, block, True, True)
             )
         elif last and goes_on:
             gap = " " if block is last.block else "\n"

@@ -10,13 +10,17 @@ from markdown_it.tree import SyntaxTreeNode
 from rft.data.notes.sentences import CLOSE, OPEN, heading_naming, is_label, naming, plain
 
 # Indented text is no code in a plain file, and `[late]: ...` is no link.
-_MARKDOWN = MarkdownIt().enable(["table", "strikethrough"]).disable(["code", "reference", "html_block"])
+_MARKDOWN = (
+    MarkdownIt("commonmark", {"maxNesting": 100})
+    .enable(["table", "strikethrough"])
+    .disable(["code", "reference", "html_block"])
+)
 _HIDDEN = re.compile(
     r"\A\s*+(---|\+\+\+)[ \t]*\n(?=[\w-]+ ?[:=]).*?\n(?:\1|\.\.\.)[ \t]*$"
     r"|<!--.*?(?:-->|\Z)|~~[^~\n]++~~(?!~)",
     re.S | re.M,
 )
-_BULLET = re.compile(r"^([ \t]*)(?:[•◦▪●‣·–—o]|\(?[a-z]\)|\(\d+\))[ \t\xa0]+", re.M)
+_BULLET = re.compile(r"^([ \t]*)(?:[•◦▪●‣·–—o]|\(?[a-z]\)|\(\d+\))[ \t]+", re.M)
 _TAGS = {"b": OPEN, "strong": OPEN, "/b": CLOSE, "/strong": CLOSE, "code": "`", "/code": "`", "/dt": ":"}
 _LAYOUT_TAG = re.compile(r"/?(?:br|p|div|span|ul|ol|li|dl|dt|dd|i|em|u|details|summary)(?: ?/| \w+=.*)?")
 _TERM_COLUMN = re.compile(r"(?i)\b(?:term|word|phrase|name|metric|concept|kpi|say)s?\b")
@@ -52,10 +56,16 @@ class Block:
 def blocks_of(page: str) -> tuple[list[Block], list[int]]:
     """Also the lines on which something begins that a reader of the page does not see."""
     hidden = [page.count("\n", 0, one.start()) + 1 for one in _HIDDEN.finditer(page)]
-    page = _HIDDEN.sub(lambda one: "\n" * one[0].count("\n"), page)
+    page = _HIDDEN.sub(lambda one: "\n" * one[0].count("\n"), page).replace("\xa0", " ")
     # A wrapped comparison is no quotation.
     page = re.sub(r"(?m)^([ \t]*)>(?==| ?\d)", r"\1\\>", _BULLET.sub(r"\1- ", page))
     blocks = list(_blocks(SyntaxTreeNode(_MARKDOWN.parse(page)), page.split("\n")))
+    if (
+        len(blocks) > 1
+        and re.fullmatch(r"\w+(?: \w+)?", blocks[0].text)
+        and not blocks[0].heading + blocks[0].depth
+    ):
+        blocks[0] = blocks[0] if blocks[0].names else replace(blocks[0], heading=1)
     if blocks and blocks[0].heading and all(not 0 < one.heading <= blocks[0].heading for one in blocks[1:]):
         others = (one.heading or one.names or naming(one.lines[0][1]) for one in blocks[1:])
         blocks[0] = replace(blocks[0], is_title=any(others))
@@ -180,5 +190,5 @@ def _inline(nodes: Sequence[SyntaxTreeNode], text: str) -> str:
             tag = node.content[1:-1].lower()
             text += _TAGS.get(tag, " " if _LAYOUT_TAG.fullmatch(tag) else node.content)
         else:
-            text = _inline(node.children, text) if node.children else text + node.content.replace("\xa0", " ")
+            text = _inline(node.children, text) if node.children else text + node.content
     return text

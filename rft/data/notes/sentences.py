@@ -45,8 +45,9 @@ _WORDED = (
 _LABELLED = re.compile(
     rf"(?P<term>(?>{_MARKED}|\([^()]*\)|[^:=：])+?|{OPEN}[^:]+)\s*(?P<mark>{_SEPARATOR}){CLOSE}?"
 )
-_COPULA = _form(r"(?P<term>.+?) (?:is|are):? (?P<rest>)")
-_EMPHASISED = re.compile(rf"(?P<term>{OPEN}[^{CLOSE}]+{CLOSE}(?: \([^()]*\))?)\.?\s+(?P<rest>)")
+_COPULA = _form(r"(?P<term>.+?) (?:(?:is|are):? |(?=ha(?:s|ve)(?:n't)? ))(?P<rest>)")
+_ASKED = _form(r"(?:Q: *)?(?:what|who) (?:is|are|counts as) (?P<term>.+)\?$")
+_EMPHASISED = _form(rf"(?P<term>(?:an? )?{OPEN}[^{CLOSE}]+{CLOSE}(?: \([^()]*\))?)\.?\s+(?P<rest>)")
 _SAYS_WHAT = _form(r"(?:an?|any\w*|one|ones|those|some(?:one|body|thing)|every|all|when|where)\b")
 _SAYS_HOW = _form(
     r"(?:in|on|at|of|to|by|for|not|never|always|also|only|still|usually|more|less|over|under|above|below"
@@ -58,7 +59,7 @@ _NO_TERM = _form(
     r"|(?:this|that|these|it|they|there|here|which|we|notes?|nb|n\.b\.|examples?|e\.g\.|i\.e\.|sql|query|formula"
     r"|meaning|description|rule|logic|filter|condition|owner|author|source|todo|tip|important|warning|caveat"
     r"|remember|exceptions?|(?:last )?updated|(?:our |business )?(?:definitions?|glossary|terms|terminology)"
-    r"|general|overview|introduction|conventions|misc\w*|other|https?)$"
+    r"|q|a|general|overview|introduction|conventions|misc\w*|other|https?)$"
 )
 _CLAUSE = _form(
     r"\b(?:that|which|who|whose|when|if|is|are|was|were|has|have|must|should|means|refers? to|stands for)\b"
@@ -68,7 +69,8 @@ _LITERAL = re.compile(r"\s*(?:'[^']*'|-?[\d.]+|(?i:true|false))\s*(?:[.,;)]|$|(?
 _ALSO = r"(?:or|aka|a\.k\.a\.?|also(?: known as| called)?|sometimes(?: called)?|short for)"
 _END = re.compile(
     r"`[^`]*`|\([^()]*\)|(?<!\w)'[^'\n]*'(?!\w)|\b(?:e\.g|i\.e|a\.k\.a|vs|incl|excl|approx)\."
-    rf"|(?P<end>[.!?][\"”]?\s+|[;。]\s*|\n|,\s+(?:and |while )?(?=(?:an? )?(?:{_MARKED})|[\w ]+ refers? to))"
+    rf"|(?P<end>[.!?][\"”]?\s+|[;。]\s*|\n|,\s+(?:and |while )?(?=(?:an? )?(?:{_MARKED})|"
+    r"[\w ]+ refers? to|an? [\w ]{1,30} is (?:one|an?) ))"
 )
 
 
@@ -107,6 +109,8 @@ def _is_wrapped(before: str, first_letter: str, named: Naming) -> bool:
 def naming(sentence: str) -> Naming | None:
     """None if the sentence defines nothing."""
     head = sentence[:_LONGEST_NAMING]
+    if asked := _ASKED.match(head):
+        return _naming(asked["term"], "")
     label = _LABELLED.match(head)
     if label and (named := _naming(label["term"], sentence[label.end() :])):
         # `status = 'paid'` is a condition.
@@ -126,7 +130,14 @@ def naming(sentence: str) -> Naming | None:
     if (found := _COPULA.match(head)) and (named := _naming(found["term"], sentence[found.end() :])):
         if re.search(_MARKED, found["term"]) or _SAYS_WHAT.match(named.text):
             return named
-        if not _SAYS_HOW.match(named.text):
+        # "Premium products are priced above 100", but not "Prices are shown in cents".
+        is_narrowed = " " in named.names[0] and not sentence.lower().startswith("the ")
+        says_how = _SAYS_HOW.match(named.text)
+        if (
+            is_narrowed
+            if named.text.startswith(("has", "have"))
+            else not says_how or (is_narrowed and re.search(r"\d", named.text))
+        ):
             return named._replace(is_weak=True)
     if (found := _EMPHASISED.match(head)) and (named := _naming(found["term"], sentence[found.end() :])):
         return named._replace(is_label=True)
@@ -134,7 +145,8 @@ def naming(sentence: str) -> Naming | None:
 
 
 def heading_naming(text: str) -> Naming | None:
-    return _naming(re.sub(r"(?i)^\d+(?:\.\d+)*[.)]\s+|^what (?:is|are|counts as) (?=.*\?$)", "", text), "")
+    text = asked["term"] if (asked := _ASKED.match(text)) else text
+    return _naming(re.sub(r"^\d+(?:\.\d+)*[.)]\s+", "", text), "")
 
 
 def is_label(line: str) -> bool:

@@ -9,6 +9,7 @@ from rft.core.meanings import words_in
 from rft.core.prompts.follow_ups import opens_as_follow_up
 from rft.tasks.sql.saved.statements import Comment, Statement
 
+_LONGEST_LINE = 2000
 _MARKS = re.compile(r"^\s*(?:--+|/\*+!?|\{#|#+|//+|REM\b)|(?:\*+/|#\})\s*$")
 _BORDER = re.compile(r"^\s*[-=*#~_+|/─━═│║]+(?=\s|$)|(?<!\S)[-=*#~_+|/─━═│║]+\s*$|^\s*[=*]{2,}|[-=*]{2,}\s*$")
 _NUMBER = re.compile(
@@ -27,13 +28,13 @@ _ABOUT_THE_FILE = re.compile(
 )
 _NO_QUESTION = re.compile(
     r"(?i)(?:todo|fixme|xxx|copyright|\(c\)|©|noqa|noinspection|sqlfluff|spdx|https?://|-\*-|vim:"
-    r"|(?:created|written|added|updated|modified|generated) (?:by|on)\b|\d{4}-\d\d-\d\d\b)"
+    r"|(?:created|written|added|updated|modified|generated) (?:by\b|on\b|\d)|\d{4}-\d\d-\d\d\b)"
     r"|(?:[:@$]\w+|\?\d*|\{\{ ?\w+ ?\}\}|\w+)\s*:?=|(?:[:@$]\w+|\{\{ ?\w+ ?\}\})\s*(?::|\s-)"
     r"|(?-i:[a-z_]+): (?:'.*'|[\d.-]+)$"
 )
 _CODE = re.compile(
     r"(?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE|DROP)(?:\s.*[a-z*\d(].*|$)"
-    r"|(?i:select|insert|update|delete|create|drop)\s.*(?:[*=;]|\w\(|\w[_.]\w)"
+    r"|(?!Select (?!.* (?i:from) ))(?i:select|insert|update|delete|create|drop)\s.*(?:[*=;]|\w\(|\w[_.]\w)"
     r"|select \w+(?:, ?\w+)* from \w+$"
 )
 _MORE_CODE = re.compile(
@@ -155,7 +156,15 @@ def _read(comments: Sequence[Comment]) -> tuple[Asked, bool]:
                 fields.pop(key, None)
             fields[key] = f"{fields.get(key, '')} {line}".strip()
             in_code = ends_in_code = is_parted = False
-    return _best(fields), ends_in_code
+    # One word in a banner, or in capitals, is a section's title.
+    word = fields.get("", "")
+    is_word = (
+        len(comments) == 1
+        and word.istitle()
+        and word.isalpha()
+        and _MARKS.sub("", comments[0].text[:_LONGEST_LINE]).strip() == word
+    )
+    return Asked(word) if is_word and not _SAYS_NOTHING.fullmatch(word) else _best(fields), ends_in_code
 
 
 def _best(fields: dict[str, str]) -> Asked:
@@ -175,7 +184,7 @@ def _lines(comments: Sequence[Comment]) -> Iterator[tuple[int, str]]:
     """Each with its indent, and without marks and borders. A rule is "-"."""
     for comment in comments:
         for raw in comment.text.expandtabs().split("\n"):
-            inner = _MARKS.sub("", raw)
+            inner = _MARKS.sub("", raw[:_LONGEST_LINE])
             line = inner if _CODE.match(inner.strip()) else _BORDER.sub("", inner)
             is_rule = not re.search(r"[\w()]", line.replace("_", "")) and len(raw.strip()) > 4
             yield len(line) - len(line.lstrip()), "-" if is_rule else " ".join(line.split())
