@@ -138,14 +138,15 @@ def test_a_sketch_changes_no_hit_as_the_memory_grows_and_is_edited(monkeypatch, 
         monkeypatch.setattr(index, "_SKETCHED_FROM", sketched_from)
         return {hit.lesson.id: hit.score for hit in table.search(*arguments)[0]}
 
-    for _ in range(20):
+    questions = [near(0.2), near(0.2)]
+    for turn in range(20):
         for number in rng.integers(500, size=30):
             standing = {"harmful": int(number % 5 == 0), "pinned": bool(number % 97 == 0)}
             lesson = case("q", id=str(number), sources=("xyz"[number % 3],), **standing)
             table.put(Row(lesson, near(rng.choice([0.1, 0.3, 2])), 0, 0))
         asked = (
             [Query("q", ("x",))],
-            near(0.2)[None],
+            questions[turn // 3 % 2][None],
             rng.choice([1, 9, 600]),
             rng.choice([-np.inf, 0.5, 0.97]),
         )
