@@ -38,7 +38,8 @@ class Recent:
 
     @classmethod
     def of(cls, model: Any) -> "Recent":
-        return cls(PromptStore(model, _host_budget(model) // 2))
+        spare = _cache_budget(model) // 4 if model.device.type == "cuda" else _host_budget(model)
+        return cls(PromptStore(model, min(spare, _host_budget(model) // 2)))
 
 
 @torch.inference_mode()

@@ -139,7 +139,11 @@ class TransformersPolicy:
                 for job in jobs:
                     job.prompt = self._image_tokens.number(job.prompt, images_of(job.request.messages))
             self._recent = self._recent or Recent.of(self._model)
-            yield from decode_shared(self._model, jobs, *limits, self._recent)
+            try:
+                yield from decode_shared(self._model, jobs, *limits, self._recent)
+            except (Exception, KeyboardInterrupt):
+                self._recent = None  # it may be half written, and `rft chat` goes on after Ctrl-C
+                raise
         else:
             # Some processors take no batch in which only some prompts have images.
             for sees in (False, True):
