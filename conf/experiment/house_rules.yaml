@@ -12,6 +12,7 @@ task:
   database: ${data.train}
 data:
   train: builtin:house_rules
+  validation_limit: 96  # enough to promise a precision
 sampling:
   max_tokens: 64  # no query about this database needs more
 pairs:

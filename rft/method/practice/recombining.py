@@ -17,7 +17,9 @@ from rft.method.practice.vetting import Draft
 from rft.tasks.parts import Piece, Stated
 
 # How often each step is taken. What has no lesson keeps the model from forgetting the rest.
-_WITH_LESSON, _WITH_SECOND, _PLAINER, _OTHER_VALUE, _NESTED = 0.8, 0.45, 0.7, 0.5, 0.4
+_WITH_LESSON, _PLAINER, _OTHER_VALUE, _NESTED = 0.85, 0.7, 0.5, 0.4
+# The commonest mistake is to drop one of several conditions.
+_WITH_MORE, _LESSON_SHARE = (0.6, 0.3), 0.65
 _MOST_CONDITIONS, _MOST_SOURCES, _TRIES = 3, 2000, 8
 _NOUN_SHARE = 0.4
 ENOUGH_SOURCES, _MOST_DRILLED = 200, 0.7
@@ -63,13 +65,9 @@ class Recombiner:
         while self._sources or self._drills:
             is_drill = not self._sources or rng.random() < drilled
             draft = self._with_lesson(self._drills if is_drill else self._sources)
-            fitting = [
-                one
-                for one in self._addable
-                if self._nouns[one.piece.subject].intersection(stems(draft.question))
-            ]
-            if fitting and rng.random() < _WITH_SECOND:
-                draft = self._with(draft, rng.choice(fitting)) or draft
+            for chance in _WITH_MORE:
+                if rng.random() < chance:
+                    draft = self._with_another(draft) or draft
             # A drill has its own values and columns already.
             for part in () if is_drill else self._parts_of(draft.question, draft.response):
                 if not part.meaning and part.piece.kind and rng.random() < _OTHER_VALUE:
@@ -105,6 +103,14 @@ class Recombiner:
             if made := self._with(draft, part) if part else draft:
                 return made
         return draft
+
+    def _with_another(self, draft: Draft) -> Draft | None:
+        rng, words = self._rng, stems(draft.question)
+        fitting = [one for one in self._addable if self._nouns[one.piece.subject].intersection(words)]
+        wants_lesson = rng.random() < _LESSON_SHARE
+        fitting = [one for one in fitting if bool(one.meaning) == wants_lesson] or fitting
+        made = (self._with(draft, one) for one in rng.sample(fitting, min(len(fitting), _TRIES)))
+        return next(filter(None, made), None)
 
     def _parts_of(self, question: str, response: str) -> list[Part]:
         pieces = self._parts.pieces(question, response)

@@ -45,6 +45,7 @@ def worth_confirming(run: RunFolder, count: int) -> list[Unsolved]:
     failed = {one.example_id for files in rounds for one in files.practice_attempts if not one.grade.correct}
     written = [one.example() for one in practice if one.source == "written"]
     groups = [
+        [_taught(one, "A model wrote this question.") for one in run.split("train") if one.model_written],
         [_taught(one, "Made up; the model answered otherwise.") for one in written if one.id in failed],
         [_taught(one, "Made up.") for one in written if one.id not in failed],
     ]
