@@ -6,16 +6,23 @@ import os
 import shlex
 import socket
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rft.cli.parser import LOADING_KEYS, Parser
 from rft.core.errors import InputError, keys_known_as
 from rft.core.terminal import remark
 
 if TYPE_CHECKING:
+    from rft.core.config.model import BackendSettings, ServerSettings
     from rft.serving.server.guard import Access
 
 _FLAGS = {"backend.url": "--url", "backend.name": "--model", "backend.api_key_env": "--url-key-env"}
+_FLAGS |= {
+    "fallback.url": "--fallback-url",
+    "fallback.name": "--fallback-model",
+    "fallback.api_key_env": "--fallback-key-env",
+}
+_FALLBACK_SECONDS = 60
 
 
 def main(argv: list[str]) -> int:
@@ -31,27 +38,13 @@ def main(argv: list[str]) -> int:
 
 
 def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket) -> None:
-    from rft.core.config.model import BackendSettings
     from rft.core.progress import noise_to
-    from rft.runs.config.checks import check_url
     from rft.serving.opening import ModelFolder
     from rft.serving.server.app import make_server
     from rft.serving.server.listening import url_of
     from rft.serving.server.service import open_service
 
-    if arguments.url is not None:
-        check_url(arguments.url, "--")
-    key_variable = arguments.url_key_env
-    # The keys to this server must not go to that one as the default.
-    if key_variable is None and os.environ.get("RFT_API_KEY", "").strip() in (access.key, access.page_key):
-        key_variable = ""
-    backend = BackendSettings(
-        name="server" if arguments.url else arguments.backend or "transformers",
-        url=arguments.url,
-        api_key_env=key_variable,
-        # The client has retries of its own, and is waiting.
-        retries=1,
-    )
+    backend, fallback = _servers(arguments, access)
     folder = ModelFolder(arguments.run, backend, **{key: getattr(arguments, key) for key in LOADING_KEYS})
     with contextlib.ExitStack() as stack:
         stack.enter_context(noise_to(None))
@@ -64,6 +57,7 @@ def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket
                     hosted_model=arguments.model,
                     logs=arguments.log,
                     rows=arguments.rows,
+                    fallback=(arguments.fallback_model, fallback) if fallback else None,
                 )
             )
         server = make_server(service, access, logs=arguments.log)
@@ -71,9 +65,45 @@ def _serve(arguments: argparse.Namespace, access: "Access", bound: socket.socket
         kept = f"are kept in {folder.files.served}" if arguments.log else "are kept only if they get feedback"
         remark(f"Serving {', '.join(service.prompters)} at {url_of(bound)}/v1. The page is {url_of(bound)}/")
         remark(f"Questions and answers {kept}.")
+        if fallback:
+            remark(f"What is declined goes to {arguments.fallback_model}, with cases from the memory.")
         if folder.manifest.kind != "run":
             remark(f"To train on the feedback: rft train from_run={shlex.quote(arguments.run)}")
         server.run([bound])
+
+
+def _servers(
+    arguments: argparse.Namespace, access: "Access"
+) -> "tuple[BackendSettings, ServerSettings | None]":
+    """The back end and the fallback. No key goes by default to a server that it may not be meant for."""
+    from rft.core.config.model import BackendSettings
+    from rft.core.config.schema import Config, ReflectorSettings
+    from rft.models.generation.remote.api_key import ApiKey, with_own_keys
+    from rft.runs.config.checks import check_url
+
+    for url, prefix in ((arguments.url, "--"), (arguments.fallback_url, "--fallback-")):
+        if url is not None:
+            check_url(url, prefix)
+    is_own_key = os.environ.get("RFT_API_KEY", "").strip() in (access.key, access.page_key)
+
+    def reached(url: str | None, variable: str | None) -> dict[str, Any]:
+        # The client has retries of its own, and is waiting.
+        return {"url": url, "api_key_env": "" if variable is None and is_own_key else variable, "retries": 1}
+
+    name = "server" if arguments.url else arguments.backend or "transformers"
+    both = with_own_keys(
+        Config(
+            backend=BackendSettings(name=name, **reached(arguments.url, arguments.url_key_env)),
+            reflector=ReflectorSettings(
+                timeout=_FALLBACK_SECONDS, **reached(arguments.fallback_url, arguments.fallback_key_env)
+            ),
+        )
+    )
+    if arguments.fallback_url is None:
+        return both.backend, None
+    with keys_known_as(_FLAGS):
+        ApiKey(both.reflector, "fallback")  # one that is not set is refused before any model loads
+    return both.backend, both.reflector
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -83,6 +113,9 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("--model and --url-key-env are about another server. Name it with --url.")
     if arguments.url is not None and arguments.backend:
         raise InputError("--url is the back end. Remove --backend.")
+    given = arguments.fallback_url is not None, bool(arguments.fallback_model)
+    if any((*given, arguments.fallback_key_env)) and not all(given):
+        raise InputError("A fallback needs --fallback-url, and the model's name there as --fallback-model.")
 
 
 def _parser() -> Parser:
@@ -109,6 +142,9 @@ def _parser() -> Parser:
     add("--url", help="your own vLLM server, such as http://localhost:8001/v1; with --model, any server")
     add("--model", metavar="NAME", help="any chat model at --url, which then answers with the memory alone")
     add("--url-key-env", metavar="NAME", help="the environment variable with that server's key")
+    add("--fallback-url", metavar="URL", help="any OpenAI-compatible server, to answer what is declined")
+    add("--fallback-model", metavar="NAME", help="the model's name there")
+    add("--fallback-key-env", metavar="NAME", help="the environment variable with that server's key")
     parser.add_loading_flags()
     parser.add_trust_flag()
     return parser

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rft.core.config.schema import Config
+from rft.core.config.schema import WITH_THE_CHECK, Config
 from rft.core.disk.storage import explain_storage_errors
 from rft.core.errors import InputError
 from rft.core.identity import digest
@@ -26,6 +26,7 @@ from rft.runs.store.folder import RunFolder
 from rft.runs.store.manifest import changed_settings, refuse_changes, stored_splits
 from rft.runs.store.trust import named_code, note_as_run, refuse_strange_code
 from rft.tasks.prompted import reword, users_instruction
+from rft.tasks.protocol import Inspectable
 
 
 def check_config(config: Config) -> None:
@@ -92,6 +93,12 @@ def _carry_out(
         from rft.diagnosis.stages import Stages
 
         problems = stack.enter_context(_problems(config, inputs))
+        is_named = config.diagnose.conditions != "all" and "filtered" in config.diagnose.chosen_conditions()
+        if is_named and not isinstance(problems.task, Inspectable):
+            raise InputError(
+                f"task={problems.task_name} has no check that does without the answer. Remove "
+                f"{' and '.join(WITH_THE_CHECK)} from diagnose.conditions."
+            )
         own = users_instruction(config.task)
         if own and folder.is_begun() and digest(own) == folder.start().fingerprints["the instruction"]:
             reword(problems.task, own)
@@ -128,14 +135,15 @@ def _carry_out(
     for endpoint in models.untried:
         endpoint.probe(next((one.images for one in inputs.splits.eval if one.images), ()))
     memory = _memory(config)
-    conditions = tuple(name for name in config.diagnose.chosen_conditions() if memory or name != "lessons")
+    lacking = {*["lessons"] * (not memory), *WITH_THE_CHECK * (not isinstance(problems.task, Inspectable))}
+    conditions = tuple(name for name in config.diagnose.chosen_conditions() if name not in lacking)
     diagnosis = Stages(
         config=config,
         conditions=conditions,
         inputs=inputs,
         problems=problems,
         models=models,
-        memory=memory if "lessons" in conditions else None,
+        memory=memory,
         folder=folder,
         progress=progress,
     ).run()

@@ -7,12 +7,13 @@ questions of a call. Each is asked apart: no reply sees another, except that a h
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rft.core.config.schema import Config
+from rft.core.config.schema import WITH_THE_CHECK, Config
 from rft.core.generation import Completion, Request
 from rft.core.identity import derive_seed, digest
 from rft.core.types import Attempt, Case, Example, Message, user_turn
 from rft.diagnosis.models import Models
 from rft.diagnosis.reading import as_shown, read_step, read_verdict, split_steps, without_step_numbers
+from rft.method.answering.answerer import Answerer
 from rft.method.sampling import Draw, Sampler, Tick, trusted
 from rft.runs.diagnoses.records import Answer, Reply
 from rft.tasks.presentation import Presentation, PromptBuilder
@@ -105,6 +106,34 @@ class Examiner:
                         standing = replace(answer, response=reply.text, steps=steps)
                 questions.append(self._revision(standing, "check_again", round=round))
         return self._ask(answers, questions, known, tick)
+
+    def after_check(self, answerer: Answerer, answers: Sequence[Answer], tick: Tick) -> list[Reply]:
+        """One more response where the check objects, with its feedback and without. It must pass to count."""
+        drafts, questions = {}, []
+        for answer in answers:
+            example = self.problems[answer.row]
+            bare = self.prompt_builder.bare(example)
+            first = self._request(bare, self.config.diagnose.temperature, answer.id, "feedback")
+            draft = drafts[answer.id] = answerer.draft(example, first, Completion(answer.response))
+            if draft.is_objected_to:
+                afresh = self._request(bare, self.config.sampling.plain_temperature, answer.id, "filtered")
+                questions += [_Question(answer, "feedback", answerer.told(draft))]
+                questions += [_Question(answer, "filtered", afresh)]
+        wanted = [one for one in questions if one.condition in self.conditions]
+        replies = {(one.answer_id, one.condition): one for one in self._ask(answers, wanted, {}, tick)}
+
+        def standing(answer: Answer, condition: str) -> Reply:
+            draft, unasked = (
+                drafts[answer.id],
+                Reply(answer_id=answer.id, condition=condition, text="", reading=""),
+            )
+            reply = replies.get((answer.id, condition), unasked)
+            is_whole = reply.reading in ("correct", "wrong")
+            if is_whole and answerer.draft(draft.example, draft.request, Completion(reply.text)).check.passed:
+                return reply
+            return replace(reply, reading=answer.verdict)
+
+        return [standing(one, name) for one in answers for name in WITH_THE_CHECK if name in self.conditions]
 
     def _short(self, answer: Answer, condition: str) -> _Question:
         text = self.prompt_builder.prompts.render(f"diagnose_{condition}")

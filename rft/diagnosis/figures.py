@@ -29,6 +29,7 @@ from rft.tasks.maths.arithmetic import slips
 from rft.tasks.reading.extraction import without_thinking
 
 _GRADED = ("correct", "wrong")
+_CONTROLS = {"feedback": "filtered", "resample": ""}
 
 
 def rate(outcomes: Iterable[bool]) -> Rate:
@@ -116,7 +117,7 @@ class Readings:
 
     def _change(self, answers: Sequence[Answer], condition: str, to: str) -> Change:
         said = self._of(answers, condition)
-        control = self._of(said, "resample") if condition != "resample" else {}
+        control = self._of(said, _CONTROLS.get(condition, "resample"))
         paired = [(control[answer] == "correct", said[answer] == "correct") for answer in control]
         return Change(
             changed=rate(reading == to for reading in said.values()),

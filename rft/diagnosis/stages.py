@@ -17,6 +17,9 @@ from rft.diagnosis.figures import Readings, count_slips, first_slip
 from rft.diagnosis.inputs import DiagnosisInputs, choose, data_source
 from rft.diagnosis.judge import error_types
 from rft.diagnosis.models import Models
+from rft.memory.memory import Memory
+from rft.method.answering.answerer import Answerer
+from rft.method.answering.objections import Objector
 from rft.method.batches import Item, Record, fill
 from rft.method.retrieval import Retriever
 from rft.method.sampling import Tick, trusted
@@ -52,7 +55,7 @@ class Stages:
             self._fill("answer", folder.answers, range(len(examiner.problems)), examiner.first_answers)
         answers = self._choose()
 
-        if self.memory:
+        if self.memory and "lessons" in self.conditions:
             rows = list({examiner.problems[answer.row].id: answer.row for answer in answers}.values())
             retrieve = partial(self._retrieve, self.models.retriever(self.memory), shown)
             self._fill("retrieve", folder.retrieved, rows, retrieve)
@@ -68,6 +71,10 @@ class Stages:
             replies += self._fill(
                 f"revise, round {number}", output, answers, partial(examiner.follow_up, earlier, number)
             )
+        if "filtered" in self.conditions:
+            objector = Objector(Memory.open(self.memory) if self.memory else None, self.problems.parts)
+            checked = partial(examiner.after_check, Answerer(self.problems.task, objector))
+            replies += self._fill("check", folder.replies("check"), answers, checked)
         return self._sum_up(answers, replies + self._judge(answers))
 
     def _fill(

@@ -12,9 +12,10 @@ from rft.data.notes import read_page
 from rft.data.splits import Splits, load_splits
 from rft.loop.agreement import agreement
 from rft.loop.context import PROBLEMS_PER_PART, RunContext
-from rft.loop.feedback import with_feedback
+from rft.loop.feedback import fallbacks_answers, with_feedback
 from rft.loop.inheritance import inherited_splits, take_over
 from rft.loop.inputs.drills import with_drills
+from rft.loop.inputs.fallback import with_fallbacks_answers
 from rft.loop.inputs.further_data import FurtherData
 from rft.loop.inputs.unasked import unasked_notes, with_written_questions
 from rft.loop.inputs.worked import only_accepted, with_worked
@@ -164,6 +165,9 @@ def load_problems(config: Config, stored: Splits | None = None) -> Problems:
                 problems = replace(
                     problems, splits=only_accepted(problems.splits, origins, problems.task, source)
                 )
+        if config.from_run:
+            taught = with_fallbacks_answers(problems, RunFolder(config.from_run), fallbacks_answers(config))
+            problems = replace(problems, splits=taught)
         problems = replace(problems, splits=with_drills(problems, config))
         on_error.pop_all()
     notes = [*unasked_notes(problems.splits, config), *problems.splits.notes]

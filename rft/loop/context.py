@@ -13,6 +13,7 @@ from rft.core.disk.files import RecordStream
 from rft.core.generation import Generator, Policy
 from rft.core.progress import Progress
 from rft.memory.memory import Memory
+from rft.method.answering.objections import Objector
 from rft.method.batches import Item, Record, fill
 from rft.method.retrieval import Retriever
 from rft.method.sampling import Sampler, Tick
@@ -83,6 +84,7 @@ class RunContext:
             seed=seed or 0,
             form=self.plan.form,
             decoding=self.plan.decoding if seed is None else None,
+            objector=Objector(self.memory, self.problems.parts) if self.plan.revises else None,
         )
 
     def checkpoint_after(self, number: int) -> Path | None:

@@ -9,11 +9,12 @@ from rft.core.terminal import counted
 from rft.core.types import Example
 from rft.data.parsing.problem_ids import identified
 from rft.data.splits import Splits
+from rft.loop.inputs.fallback import is_from_fallback
 from rft.memory import correcting
 from rft.memory.memory import Memory
 from rft.memory.store import find_store
 from rft.runs.store.answer_settings import AnswerSettings, stored_config
-from rft.runs.store.corrected import corrections_of
+from rft.runs.store.corrected import corrections_of, from_fallback, standing
 from rft.runs.store.exports import exports_of
 from rft.runs.store.feedback import Feedback
 from rft.runs.store.folder import RunFolder
@@ -27,6 +28,12 @@ def is_correction(example: Example) -> bool:
     return example.origin.startswith(_ORIGIN)
 
 
+def fallbacks_answers(config: Config) -> list[Feedback]:
+    """Oldest first."""
+    given = (one for folder in _folders(config) for one in folder.feedback.all())
+    return [one.feedback for one in from_fallback(standing(sorted(given, key=lambda one: one.time), None))]
+
+
 def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str]]:
     """The splits with the corrections as responses, which are not yet checked; and where each came from."""
     earlier = RunFolder(config.from_run)
@@ -35,7 +42,8 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
         return splits, {}
     recipe, kind = AnswerSettings.of(earlier, stored_config(earlier)), kind_of(config.task.name)
     plan = stored_plan(earlier)
-    known = {one.id: one for one in (*splits.earlier, *splits.eval, *splits.validation, *splits.train)}
+    rows = (*splits.earlier, *splits.eval, *splits.validation, *splits.train)
+    known = {one.id: one for one in rows if not is_from_fallback(one)}
     corrected, notes, overruled = {}, [], []
     for example, feedback in corrections:
         # As a row of data, the question may have come with the run's system turn or without.
@@ -51,10 +59,8 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
             continue
         overruled += [old] if old and not is_correction(old) else []
         # The answer that the user saw is the very mistake to unlearn.
-        is_mistake = feedback.response and not feedback.correct
-        corrected[new.id] = replace(
-            new, response=response, attempts=(feedback.response,) if is_mistake else ()
-        )
+        attempts = (feedback.mistake,) if feedback.mistake else ()
+        corrected[new.id] = replace(new, response=response, attempts=attempts)
 
     keys = {key for one in corrected.values() for key in one.source_keys}
     measured = {
@@ -99,8 +105,12 @@ def carry_lessons(config: Config, memory: Memory, held_out: Set[str]) -> None:
 
 def _corrections(config: Config) -> list[tuple[Example, Feedback]]:
     """Oldest first."""
-    folders = (RunFolder(config.from_run), *_other_folders(config))
-    return sorted((one for folder in folders for one in corrections_of(folder)), key=lambda one: one[1].time)
+    found = (one for folder in _folders(config) for one in corrections_of(folder))
+    return sorted(found, key=lambda one: one[1].time)
+
+
+def _folders(config: Config) -> list[RunFolder]:
+    return [RunFolder(config.from_run), *_other_folders(config)]
 
 
 def _other_folders(config: Config) -> list[RunFolder]:
@@ -115,16 +125,17 @@ def _other_folders(config: Config) -> list[RunFolder]:
 def _still_corrected(splits: Splits) -> Splits:
     """A correction outlasts the row that it overruled, unless that row's answer has changed since."""
     latest = {one.id: one for one in splits.earlier}
-    overruled = {one.id: one.answer for one in splits.earlier if not is_correction(one)}
-    standing = {
+    rows = (one for one in splits.earlier if not is_correction(one) and not is_from_fallback(one))
+    overruled = {one.id: one.answer for one in rows}
+    holding = {
         row.id: last
         for row in splits.train
         if (last := latest.get(row.id)) and is_correction(last) and last.response and not is_correction(row)
         if overruled.get(row.id, row.answer) == row.answer
     }
-    note = f"On {counted(len(standing), 'row')} of data.train, an earlier run's feedback holds over the file."
-    train = [standing.get(row.id, row) for row in splits.train]
-    return replace(splits, train=train, notes=[*[note] * bool(standing), *splits.notes])
+    note = f"On {counted(len(holding), 'row')} of data.train, an earlier run's feedback holds over the file."
+    train = [holding.get(row.id, row) for row in splits.train]
+    return replace(splits, train=train, notes=[*[note] * bool(holding), *splits.notes])
 
 
 def _is_bare(example: Example, recipe: AnswerSettings) -> bool:

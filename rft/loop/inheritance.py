@@ -85,6 +85,11 @@ def with_inherited_settings(config: Config) -> Config:
     )
     if not run.inherited.exists():
         refuse_strange_code(_earlier(config), merged, own)
+    # A model that writes its traces in tags goes on doing so.
+    is_new = earlier["warmup.traces"] and not run.inherited.exists()
+    in_tags = earlier["warmup.traces"] == "tags" or (is_new and not stored_plan(_earlier(config)).revises)
+    if in_tags and merged.warmup.traces:
+        merged = replace(merged, warmup=replace(merged.warmup, traces="tags"))
     return merged
 
 
@@ -191,7 +196,7 @@ def _pairs(earlier: RunFolder, limits: TokenLimits, corrected: set[str]) -> Iter
             prompt = limits.problems.prompt_builder.bare(example)
             prompt = limits.chat.prepare(prompt) if limits.chat else prompt
             pair = replace(pair, prompt=prompt, images=images_of(prompt) or None)
-            if not limits.config.warmup.traces:
+            if not limits.in_tags:
                 yield pair
             elif text := as_trace(pair.chosen[0]["content"], limits.problems.prompts):
                 yield replace(pair, chosen=[{"role": "assistant", "content": text}])
@@ -201,10 +206,6 @@ def _answers(earlier: RunFolder, limits: TokenLimits, corrected: set[str]) -> It
     """Those that a start has taught, under today's prompt."""
     examples = {one.id: one for one in limits.problems.splits.earlier if one.id not in corrected}
     for one in (*earlier.earlier_answers, *earlier.round(0).traces):
-        if (
-            one.kind == "gold"
-            and (example := examples.get(one.example_id))
-            and not limits.config.warmup.traces
-        ):
+        if one.kind == "gold" and (example := examples.get(one.example_id)) and not limits.in_tags:
             prompt = limits.problems.prompt_builder.bare(example)
             yield replace(one, prompt=prompt, images=images_of(prompt) or None)

@@ -75,6 +75,11 @@ class Round:
         return self.config.trains and not self.is_supervised
 
     @property
+    def revises(self) -> bool:
+        """Whether it trains on second answers to the check's feedback."""
+        return self.plan.revises and self.number == 1
+
+    @property
     def calls_left(self) -> float:
         """To the reflector. The start's count towards the first round's."""
         start = self.context.run.round(0).result.get() if self.number == 1 else None

@@ -9,6 +9,7 @@ from rft.core.generation import Completion, Constraint, Decoding, Generator, Req
 from rft.core.identity import derive_seed
 from rft.core.types import FAILURES, Aid, Attempt, Case, Example, Grade, Message
 from rft.method.answering.answerer import CUT_OFF, TOO_LONG, Answerer, Draft
+from rft.method.answering.objections import Objector
 from rft.tasks.presentation import Presentation, PromptBuilder
 from rft.tasks.protocol import SANDBOX_LACKS, Task, grade_all
 from rft.tasks.short.forms import constraint_for
@@ -62,13 +63,15 @@ class Sampler:
     form: Constraint | None = None
     decoding: Decoding | None = None
     """For one checked answer to each problem, as it is served. It stands in for temperature and seed."""
+    objector: Objector | None = None
 
     def run(self, draws: Sequence[Draw], tick: Tick) -> list[Attempt]:
         """The graded attempts, in the order of `draws`."""
         requests = [self._request(draw) for draw in draws]
         if self.decoding:
+            answerer = Answerer(self.task, self.objector)
             asked = [(draw.example, request) for draw, request in zip(draws, requests, strict=True)]
-            return trusted(self._graded(draws, Answerer(self.task).answer_all(self.policy, asked, tick)))
+            return trusted(self._graded(draws, answerer.answer_all(self.policy, asked, tick)))
         last_of_problem = set({id(draw.example): index for index, draw in enumerate(draws)}.values())
         sampled: dict[int, list[Completion]] = {}
         finished: list[tuple[int, str]] = []
@@ -104,6 +107,7 @@ class Sampler:
             attempts.append(
                 replace(
                     _attempt(draw, draft.completion, grade),
+                    aid="reflection" if draft.was_told else draw.aid,
                     check=draft.check.verdict,
                     log_likelihood=draft.log_likelihood,
                     first_correct=next(grades).correct if draft.first else None,

@@ -19,6 +19,8 @@ CONDITIONS = {
     "own_hint": "told the step that it blamed",
     "true_hint": "told the marked step",
     "lessons": "shown lessons from other problems",
+    "feedback": "told what the check found",
+    "filtered": "asked afresh where the check objects",
     "resample": "asked afresh; the control",
 }
 _OF_TRAINING = ("dpo.", "lora.", "pairs.", "warmup.", "evaluation.", "rounds", "method", "tracker")
@@ -84,8 +86,9 @@ def _findings(figures: Figures) -> Iterator[str]:
     for name, correction in figures.correction.items():
         if name != "resample" and correction.wrong.changed.total:
             text = f"{CONDITIONS[name].capitalize()}, it fixes {_of(correction.wrong.changed)} wrong answers"
+            where = " where the check objects" * (name == "feedback")
             if control := correction.wrong.against_control:
-                text += f", which is {relation(control)} asking afresh ({p_value(control.p_value)})"
+                text += f", which is {relation(control)} asking afresh{where} ({p_value(control.p_value)})"
             broken = correction.right.changed
             yield f"{text}. It breaks {_of(broken)} right ones." if broken.total else f"{text}."
 

@@ -25,7 +25,7 @@ _HERE = Path(__file__).parent
 
 def write_page(path: Path, template: str, *, data: Mapping[str, Any] | None = None, **values: Any) -> Path:
     """`data` is embedded as JSON, for the script."""
-    page = _environment().get_template(f"{template}.html.jinja")
+    page = environment().get_template(f"{template}.html.jinja")
     text = printable(page.render(values, data=_printable(data), name=path.resolve().parent.name))
     # No lock is held, so each writer needs a draft of its own.
     write_lines(path, [text], secrets.token_hex(4))
@@ -41,16 +41,16 @@ def _printable(value: Any) -> Any:
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    made = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE / "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters |= {
+    made.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    made.filters |= {
         "clip": wording.clip,
         "counted": counted,
         "duration": wording.duration,
@@ -64,7 +64,7 @@ def _environment() -> jinja2.Environment:
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    environment.globals |= {
+    made.globals |= {
         "style": Markup(style),
         "script": Markup(script),
         "policy": Markup(policy),
@@ -72,7 +72,7 @@ def _environment() -> jinja2.Environment:
         "ARM_STYLES": {name: place for place, name in enumerate(ARMS)},
         "TRAINED_ARMS": [name for name, arm in ARMS.items() if arm.is_trained],
     }
-    return environment
+    return made
 
 
 def _hash(source: str) -> str:

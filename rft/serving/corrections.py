@@ -182,7 +182,7 @@ class Corrections:
                 images=example.images,
                 answer=example.answer,
                 response=self._checker.written(example),
-                wrong_answer="" if feedback.correct else feedback.response,
+                wrong_answer=feedback.mistake,
                 sources=(*sources, CALLER + feedback.caller) if feedback.caller else tuple(sources),
             )
         )

@@ -202,11 +202,13 @@ class Model:
         answers = []
         for prompt in prompts:
             if completion := prompt.settled:
-                assessment = assessor.corrected(prompt.example, completion.text)
+                answer = self._answer(prompt, completion, assessor.corrected(prompt.example, completion.text))
             else:
                 draft, familiarity = next(written)
-                completion, assessment = draft.completion, assessor.assess(draft, familiarity)
-            answers.append(self._answer(prompt, completion, assessment))
+                answer = self._answer(prompt, draft.completion, assessor.assess(draft, familiarity))
+                if draft.was_told and (first := draft.first):
+                    answer = replace(answer, thinking=first.completion.text, reflection=first.check.feedback)
+            answers.append(answer)
         return answers
 
     def _answer(self, prompt: Prompt, completion: Completion, assessment: Assessment) -> Answer:

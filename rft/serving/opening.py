@@ -15,6 +15,7 @@ from rft.memory.embedders.vectors import try_embedder
 from rft.memory.memory import Memory
 from rft.method.answering.answerer import Answerer
 from rft.method.answering.familiarity import Neighbourhood
+from rft.method.answering.objections import Objector
 from rft.method.setup import make_retriever, open_memory, open_policy
 from rft.models.checkpoint import CheckpointFolder
 from rft.runs.planning.limits import TokenLimits
@@ -26,6 +27,7 @@ from rft.serving.assessing import Assessor
 from rft.serving.checking import Checker
 from rft.serving.corrections import Corrections
 from rft.serving.prompting import Prompter
+from rft.tasks.kinds import kind_of
 from rft.tasks.presentation import Presentation
 
 _DEVICES = ("auto", "cuda", "mps", "cpu")
@@ -131,13 +133,23 @@ class ModelFolder:
 
     @cached_property
     def _answerer(self) -> Answerer:
-        answerer = Answerer(self.checker.task)
+        answerer = Answerer(self.checker.task, self.objector if self.recipe.revises else None)
         if self.checker.obstacle:
             self.progress.say(
                 f"{self.checker.obstacle}\nAnswers are not run or mended, so they have no rows, may fail, "
                 "and fall short of the measured accuracy. Give --database, or in Python database=."
             )
+        if self.recipe.revises and not self.files.memory.exists():
+            self.progress.say(
+                "This model was measured with its lessons in the check, and has none here. "
+                "Export it with --with-memory."
+            )
         return answerer
+
+    @cached_property
+    def objector(self) -> Objector:
+        memory = self.memory if self.files.memory.exists() else None
+        return Objector(memory, kind_of(self.recipe.task).parts(self.checker.task))
 
     @cached_property
     def _evidence(self) -> Evidence | None:

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -5,13 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rft
+from rft.cli import main
 from rft.core.config.task import TaskSettings
 from rft.core.prompts import Prompts
 from rft.core.trace_format import Trace, parts_of
+from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.results.evaluation import measure
 from rft.runs.store.folder import RunFolder
 from rft.tasks.build import build_task
+from tests.loop import test_practice as library
 from tests.loop.test_from_run import QUICK
+from tests.method.practice.library import write_database
 from tests.scripted import MemorisingTrainer, ScriptedPolicy, topic_rows, write_rows, writes_true_lesson
 
 SUMS = [(f"What is {100 + i} plus {7 * i}?", str(100 + 8 * i)) for i in range(40)]
@@ -94,3 +99,55 @@ def test_a_warm_up_file_with_other_columns_is_refused(scripted_run, tmp_path):
         rft.InputError, match=r"needs the columns instruction and response\. It has question, answer"
     ):
         scripted_run(warmup__file=write_rows(tmp_path / "own.csv", [("a", "b")]))
+
+
+def forgets_until_told(request, rng):
+    """Knows none of the library's words, but adds the conditions that feedback names."""
+    asked = [turn["content"] for turn in request.messages if turn["role"] == "user"]
+    if not asked[-1].endswith("Answer again."):
+        return library.guess(asked[-1], False, rng)
+    named = dict(re.findall(r'"(\w+)" means (.+?), which is missing', asked[-1]))
+    return library.query(asked[-2], named)
+
+
+def test_with_a_check_the_model_is_taught_and_asked_to_act_on_its_feedback(scripted_run, tmp_path):
+    policy, trainer = ScriptedPolicy(forgets_until_told), MemorisingTrainer()
+    policy.use = lambda checkpoint: None
+    splits = {"train": library.TRAIN, "validation": library.VALIDATION, "eval": library.HELD_OUT}
+    data = {
+        f"data.{name}": write_rows(tmp_path / f"{name}.csv", [(one, library.query(one)) for one in asked])
+        for name, asked in splits.items()
+    }
+    data |= {"task": "sql", "task.database": write_database(tmp_path / "library.sqlite"), "rounds": 2}
+    data |= {"practice.count": 8, "sampling.n": 1, "evaluation.with_memory": False, "warmup.traces": True}
+    summary = scripted_run(policy, trainer, **data)
+
+    _, start, tuning, later = trainer.jobs
+    assert {one.kind for one in start}.isdisjoint({"corrected", "kept"})
+    corrected = [one for one in tuning if one.kind == "corrected"]
+    made_up = {one.id for one in RunFolder(tmp_path / "run").round(1).practice}
+    assert made_up & {one.example_id for one in corrected}
+    for one in corrected:
+        _, asked, wrong, feedback = (turn["content"] for turn in one.prompt)
+        assert wrong == library.guess(asked, False, None) != one.completion[0]["content"]
+        assert all(test in feedback for word, test in library.WORDS.items() if word in asked)
+        assert "SELECT" not in feedback
+    assert any(pair.prompt[-1]["content"].endswith("Answer again.") for pair in later)
+    assert vars(summary.eval["dpo"].revision) == {"in_format": 6, "first_correct": 3, "fixed": 3, "broken": 0}
+
+    question = library.HELD_OUT[0]
+    with rft.load(tmp_path / "run", arm="dpo") as model:
+        answer = model.answer(question)
+        assert (answer.text, answer.thinking) == (library.query(question), library.query(question, {}))
+        assert answer.reflection == '"overdue" means days > 21, which is missing.'
+        assert model.answer("How many loans that are not overdue are there?").reflection == ""
+        policy.script, script = (lambda *_: "SELECT COUNT(*) FROM loans WHERE state = 3"), policy.script
+        stubborn = model.answer("How many loans are there?")
+        assert (stubborn.check, stubborn.feedback) == ("doubtful", "Nothing asks for state = 3.")
+
+    policy.script, keys = script, ["diagnose.conditions=feedback", "diagnose.judge=false"]
+    assert main(["diagnose", f"diagnose.run={tmp_path / 'run'}", f"run_dir={tmp_path / 'd'}", *keys]) == 0
+    found = DiagnosisFolder(tmp_path / "d").result.read().overall.correction
+    counts = {name: (one.wrong.changed.count, one.right.changed.count) for name, one in found.items()}
+    assert counts == {"feedback": (3, 0), "filtered": (0, 0)}
+    assert found["feedback"].wrong.against_control.fixed == 3

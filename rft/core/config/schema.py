@@ -11,7 +11,8 @@ from rft.core.config.task import TaskSettings
 from rft.core.config.training import DpoSettings, LoraSettings
 from rft.core.errors import InputError, nearest
 
-CORRECTIONS = ("check_again", "own_hint", "true_hint", "lessons", "resample")
+CORRECTIONS = ("check_again", "own_hint", "true_hint", "lessons", "feedback", "filtered", "resample")
+WITH_THE_CHECK = ("feedback", "filtered")
 CONDITIONS = ("detect", "locate", *CORRECTIONS)
 
 _USUAL_ROUNDS, _USUAL_TEMPERATURE, _USUAL_CALLS = 2, 0.8, 2000
@@ -130,8 +131,8 @@ class WarmupSettings:
 
     answers: Any = one_of("auto", True, False)
     """Train on the data's answers before the first round. `auto`: where they are short responses."""
-    traces: bool = False
-    """Make the first round supervised, on responses that check themselves."""
+    traces: Any = one_of(False, True, "tags")
+    """Reflection tuning: make the first round supervised, on own mistakes. `tags`: without feedback."""
     file: str | None = None
     """Make the first round supervised, on this file's `instruction` and `response` columns."""
     learning_rate: float | None = number(None, gt=0)
@@ -187,6 +188,7 @@ class DiagnoseSettings:
                 )
         # A hint of its own is the step that the model blames.
         needed = {*names, "locate"} if "own_hint" in names else names
+        needed = {*needed, *WITH_THE_CHECK} if "feedback" in names else needed
         return tuple(name for name in CONDITIONS if name in needed)
 
 
@@ -272,11 +274,11 @@ class Config:
         return replace(self.model, name=name, chat_template_kwargs=kwargs, processor_kwargs={}, thinks=None)
 
     def warms_up(self, round: int) -> bool:
-        return round == 1 and (self.warmup.traces or self.warmup.file is not None)
+        return round == 1 and bool(self.warmup.traces or self.warmup.file is not None)
 
     def is_supervised(self, round: int) -> bool:
         return self.traits.imitates or self.warms_up(round)
 
     def samples_in(self, round: int) -> bool:
         """A round that trains on the user's text alone needs no attempts."""
-        return not self.is_supervised(round) or self.traits.imitates_successes or self.warmup.traces
+        return not self.is_supervised(round) or self.traits.imitates_successes or bool(self.warmup.traces)

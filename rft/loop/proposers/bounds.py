@@ -27,7 +27,7 @@ class PracticeBounds:
 
     @property
     def samples(self) -> int:
-        return self.tried * PRACTICE_SAMPLES
+        return self.tried * PRACTICE_SAMPLES + self.plan.revises * self.plan.practice * self.config.sampling.n
 
     @property
     def probed(self) -> int:

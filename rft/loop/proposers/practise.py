@@ -66,9 +66,10 @@ class Practise(Proposer):
             self._make()
         examples = [one.example(round.task.reasoning) for one in self.files.practice]
         round.by_id |= {one.id: one for one in examples}
-        if not round.trains_on_pairs:
+        if not round.trains_on_pairs and not round.revises:
             return []
-        draws = [Draw.bare(round.prompt_builder, one, PRACTICE_SAMPLES) for one in examples]
+        samples = self.config.sampling.n if round.revises else PRACTICE_SAMPLES
+        draws = [Draw.bare(round.prompt_builder, one, samples) for one in examples]
         return self.in_parts("practice", lambda: draws, self._sample)
 
     def record(self) -> None:
@@ -119,7 +120,9 @@ class Practise(Proposer):
 
     def _sample(self, draws: list[Draw], tick: Tick) -> list[Attempt]:
         sampler = self.round.sampler(self.name)
-        return replace(sampler, temperature=min(sampler.temperature, _TEMPERATURE)).run(draws, tick)
+        if not self.round.revises:  # to learn to act on feedback, any slip will do
+            sampler = replace(sampler, temperature=min(sampler.temperature, _TEMPERATURE))
+        return sampler.run(draws, tick)
 
     def _make(self) -> None:
         vetter = self.knowledge.vetter(is_answered_twice=self.source == "written")

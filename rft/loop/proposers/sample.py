@@ -9,6 +9,7 @@ from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.core.types import Attempt, Example, Lesson
 from rft.loop.feedback import is_correction
+from rft.loop.inputs.fallback import is_from_fallback
 from rft.loop.proposers.base import Proposer
 from rft.method.exploration import OpenProblem, Unsolved
 from rft.method.mistakes import Mistake
@@ -61,7 +62,8 @@ class Sample(Proposer):
         logged = [example for example in batch if is_first and example.attempts]
         given = trusted([one for example in logged for one in logged_attempts(example, round.task, tick)])
         # A corrected answer may have come from the memory, and says little of what the weights know.
-        fresh = [one for one in batch if not is_first or not one.attempts or is_correction(one)]
+        served = {one.id for one in logged if is_correction(one) or is_from_fallback(one)}
+        fresh = [one for one in batch if not is_first or not one.attempts or one.id in served]
         drawn = []
         if fresh and self.context.policy:
             draws = [Draw.bare(round.prompt_builder, example, self.samples) for example in fresh]

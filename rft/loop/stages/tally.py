@@ -19,6 +19,7 @@ _CURES = {
     "cites_lesson": "the correct responses cited their lessons; try memory.form=turns memory.written=false",
     "control_tokens": "the responses held control tokens; lower sampling.temperature",
     "unbalanced": "there was a correct response but no readable wrong one; raise sampling.n",
+    "passes_check": "the check found nothing amiss in the mistakes; raise sampling.n",
     "grader_refuses_trace": "the grader refused the trace; make it read the answer inside <output>",
 }
 

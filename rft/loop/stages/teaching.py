@@ -10,10 +10,12 @@ from typing import Any
 from rft.core.disk.files import publish, write_lines
 from rft.core.identity import unit_hash
 from rft.core.trace_format import as_trace
-from rft.core.types import Demonstration, Message, Practice, PreferencePair
+from rft.core.types import Demonstration, Example, Message, Practice, PreferencePair, Source
 from rft.loop.feedback import is_correction
+from rft.loop.inputs.fallback import is_from_fallback
 from rft.loop.schedule import Schedule
 from rft.loop.stages import start
+from rft.loop.stages.revising import second_tries
 from rft.loop.stages.tally import why_nothing_to_train
 from rft.loop.state import Round, grouped
 from rft.method.pairs import Pairer, with_replay
@@ -25,9 +27,11 @@ from rft.runs.planning.settling import epochs_to_see
 from rft.tasks.references import known_response
 
 _PROMPTS_AT_ONCE = 256
-_REMINDERS_PER_PAIR = 2
+_REMINDERS_PER_PAIR, _REMINDERS_PER_SECOND_TRY = 2, 4
 # In supervised training, one of the user's rows is seen this many times as often as a made-up one.
 _USERS_WEIGHT = 3
+# The first answer has been taught before, and the second is new.
+_SECOND_TRY_WEIGHT = 2
 
 
 def pair(round: Round, schedule: Schedule) -> None:
@@ -43,7 +47,7 @@ def pair(round: Round, schedule: Schedule) -> None:
         encoder=limits.chat,
         max_length=limits.max_pair_length,
         retries_are_controls=config.remembers,
-        reformat=in_format if config.warmup.traces else str,
+        reformat=in_format if limits.in_tags else str,
     )
 
     def pairs() -> Iterator[PreferencePair]:
@@ -54,7 +58,7 @@ def pair(round: Round, schedule: Schedule) -> None:
             if isinstance(made, str):
                 dropped[made] += 1
             else:
-                yield from made
+                yield from (replace(one, source=_source(example, one)) for one in made)
         round.files.dropped.write(dict(dropped))
         tried = grouped(round.files.practice_attempts)
         for example in (one.example(round.task.reasoning) for one in round.files.practice):
@@ -67,6 +71,11 @@ def pair(round: Round, schedule: Schedule) -> None:
     else:
         # Of an empty line, `datasets` says that it has no data. An empty file ends in a bare StopIteration.
         write_lines(round.files.pairs.path, ["\n"])
+
+
+def _source(example: Example, pair: PreferencePair) -> Source:
+    """A fallback's answer is another model's word, and not the user's."""
+    return "correction" if is_from_fallback(example) and pair.source in ("gold", "worked") else pair.source
 
 
 def demonstrate(round: Round) -> None:
@@ -92,7 +101,9 @@ def demonstrate(round: Round) -> None:
         shown = list(usable(_correct_responses(round) if config.traits.imitates else round.context.run.given))
     if not config.warms_up(round.number):
         shown += usable(_demonstrations(round, round.files.practice))
-    if config.warmup.traces:
+    if round.revises:
+        shown += usable(second_tries(round))
+    elif limits.in_tags:
         made = round_traces(round.files, round.examples, round.context.problems, round.plan.gold)
         traces = list(usable(made))
         shown += (even := balanced(traces, round.seed("balance")))
@@ -129,11 +140,18 @@ def train(round: Round, schedule: Schedule) -> None:
 def _what_to_train(round: Round, schedule: Schedule) -> dict[str, Any]:
     """A job's rows, with its epochs and learning rate where they are not DPO's."""
     config, traces, epochs = round.config, round.files.traces, round.plan.answer_epochs
-    warm_up = {"demonstrations": traces, "learning_rate": config.warmup.learning_rate}
+    warm_up: dict[str, Any] = {"demonstrations": traces, "learning_rate": config.warmup.learning_rate}
     if round.is_start or config.traits.practises_blind:
         times = {"with_cases": 1, "practice": max(1, epochs // _USERS_WEIGHT)}
         repeated = [one for one in traces for _ in range(times.get(one.kind, epochs))]
         return warm_up | {"demonstrations": repeated, "epochs": 1}
+    if round.revises:
+        times = {one.id: config.pairs.correction_repeats for one in round.examples if is_correction(one)}
+        warm_up["demonstrations"] = [
+            one
+            for one in traces
+            for _ in range(_SECOND_TRY_WEIGHT if one.kind == "corrected" else times.get(one.example_id, 1))
+        ]
     if config.warms_up(round.number):
         return warm_up | {"epochs": config.warmup.epochs or 1}
     if config.traits.imitates_answers:
@@ -160,6 +178,11 @@ def _pairs(round: Round) -> list[PreferencePair]:
         failed = {one.example_id for one in made_up}
         known = (one for id, one in practice.items() if id not in failed)
         made_up += map(_with_itself, _demonstrations(round, known))
+        # An answer that was right, and yet declined, is one to grow surer of.
+        declined = {one.id for one in round.examples if is_from_fallback(one)}
+        declined -= {one.example_id for one in own}
+        right = (one for one in _correct_responses(round) if not isinstance(one, str)) if declined else ()
+        own += (_with_itself(one) for one in right if one.example_id in declined)
     return [*own * (2 if len(made_up) > len(own) else 1), *made_up]
 
 
@@ -171,13 +194,18 @@ def _demonstrations(round: Round, practice: Iterable[Practice]) -> Iterator[Demo
 
 
 def _reminders(round: Round, pairs: list[PreferencePair]) -> list[PreferencePair]:
-    """Some of the answers that the start taught, so that a few mistakes do not pull the model off them."""
+    """Some of what the start and reflection tuning taught, so that a few mistakes do not undo it."""
     run, config, seed = round.context.run, round.config, round.seed("remind")
     paired = {pair.example_id for pair in pairs}
     taught = itertools.chain(run.earlier_answers, run.round(0).traces)
     rest = [one for one in taught if one.kind == "gold" and one.example_id not in paired]
     count = int(_REMINDERS_PER_PAIR * len(pairs) * config.pairs.replay) if config.dpo.sft_weight else 0
-    return list(map(_with_itself, sorted(rest, key=lambda one: unit_hash(seed, one.example_id))[:count]))
+    told = [one for one in run.round(1).traces if one.kind == "corrected"] if round.plan.revises else []
+
+    def some(rows: list[Demonstration], most: int) -> list[PreferencePair]:
+        return list(map(_with_itself, sorted(rows, key=lambda one: unit_hash(seed, one.example_id))[:most]))
+
+    return some(rest, count) + some(told, count // _REMINDERS_PER_SECOND_TRY)
 
 
 def _with_itself(one: Demonstration) -> PreferencePair:

@@ -3,6 +3,9 @@
 The second go is one batch: a choice among the task's mends if it has any, or else a few fresh samples. The
 budget is in tokens and not in seconds, so that a busy machine changes no answer. A query that finds nothing
 is mended but never sampled again, since asking until something is found would drop a condition.
+
+A model that has had reflection tuning is held to the memory's lessons too. In place of the samples, it is
+told what the check found, and answers once more.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +13,8 @@ from dataclasses import dataclass, replace
 
 from rft.core.generation import Completion, Constraint, Generator, Request
 from rft.core.identity import derive_seed
-from rft.core.types import Check, Example
+from rft.core.types import Check, CheckVerdict, Example, Message, user_turn
+from rft.method.answering.objections import Objector
 from rft.tasks.inspection import inspect_response
 from rft.tasks.protocol import Inspectable, Task
 from rft.tasks.short.forms import any_of
@@ -37,11 +41,18 @@ class Draft:
     """The one whose place it has taken."""
     tokens: int = 0
     """Generated in all, if there was more than one response."""
+    was_told: bool = False
+    """Whether it answers the first one's feedback."""
 
     @property
     def log_likelihood(self) -> float | None:
         """Of the first response, which the model wrote of its own accord."""
         return (self.first or self).completion.log_likelihood
+
+    @property
+    def is_objected_to(self) -> bool:
+        """Finding nothing may be the truth."""
+        return self.check.verdict in ("doubtful", "failed")
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,8 @@ class Answerer:
     """A caller that cannot wait for a generator takes the steps of `answer_all` one by one."""
 
     task: Task
+    objector: Objector | None = None
+    """For a model that is to be told what the check found."""
 
     @property
     def may_revise(self) -> bool:
@@ -81,7 +94,17 @@ class Answerer:
             check = replace(
                 check, verdict="doubtful" if check.passed else check.verdict, feedback=CUT_OFF, mends=()
             )
+        elif self.objector and (objections := self.objector.objections(example, completion.text)):
+            feedback = " ".join([*[check.feedback] * (not check.passed), *objections])
+            verdict: CheckVerdict = "failed" if check.verdict == "failed" else "doubtful"
+            check = replace(check, verdict=verdict, feedback=feedback, mends=())
         return Draft(example, request, completion, check)
+
+    def told(self, draft: Draft) -> Request:
+        """Tuned models have been trained on these very words."""
+        said = Message(role="assistant", content=draft.completion.text)
+        turns = [*draft.request.messages, said, user_turn(f"{draft.check.feedback} Answer again.")]
+        return replace(draft.request, messages=turns)
 
     def second_go(self, draft: Draft) -> list[Request]:
         """What to ask next, each for one completion."""
@@ -94,6 +117,8 @@ class Answerer:
             return [choice] * (len(check.mends) > 1 and sum(map(len, check.mends)) <= _LONGEST_CHOICE)
         if check.verdict == "empty":
             return []
+        if self.objector:
+            return [self.told(draft)]
         room = int(_GROWTH * (draft.completion.tokens or request.max_tokens)) + _SPARE_TOKENS
         again = replace(request, temperature=_TEMPERATURE, max_tokens=min(room, request.max_tokens))
         question = request.messages[-1]["content"]
@@ -117,7 +142,9 @@ class Answerer:
         better = [one for one in others if one.check.passed]
         if first.check.verdict == "failed":
             better += [one for one in others if one.check.verdict != "failed"]
-        return replace(better[0], first=first, tokens=tokens) if better else replace(first, tokens=tokens)
+        if not better:
+            return replace(first, tokens=tokens)
+        return replace(better[0], first=first, tokens=tokens, was_told=bool(self.objector) and not mends)
 
     @staticmethod
     def _rewritten(first: Draft, text: str) -> Completion:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rft.core.tools.calls import tools_of
-from rft.core.trace_format import first_answer_span
+from rft.core.trace_format import first_answer_span, parts_of
 from rft.core.types import Demonstration, Message, PreferencePair, images_of
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.local.image_tokens import ImageTokens
@@ -31,7 +31,7 @@ def pair_row(chat: ChatFormat, pair: PreferencePair) -> Row:
 def demonstration_row(chat: ChatFormat, demonstration: Demonstration) -> Row:
     text, tools = demonstration.completion[0]["content"], tools_of(demonstration.prompt)
     row = _prompt(chat, demonstration.prompt) | {"chosen_ids": chat.encode_answer(text, tools=tools)}
-    if demonstration.kind == "corrected":
+    if demonstration.kind == "corrected" and parts_of(text):
         # The model is to learn to notice this mistake, not to make it.
         row["untrained"] = [len(chat.encode_answer(text[:end])) - 1 for end in first_answer_span(text)]
     for place in demonstration.taught_turns:

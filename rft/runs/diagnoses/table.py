@@ -80,7 +80,7 @@ def _correction(figures: Figures) -> Iterator[str]:
     for side, heading in (("wrong", "wrong → right"), ("right", "right → wrong")):
         changes = {name: getattr(correction, side) for name, correction in figures.correction.items()}
         yield from _grid(
-            (f"Correction of {side} answers", heading, "unreadable", "right, against resample"),
+            (f"Correction of {side} answers", heading, "unreadable", "right, against control"),
             [(name, *cells(change)) for name, change in changes.items() if change.changed.total],
         )
 

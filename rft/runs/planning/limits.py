@@ -19,6 +19,7 @@ _MEMORY_TOKENS = 1536
 _PRACTICE_TOKENS = 3072
 # Around the cases or a reflection: headings and the like.
 _FRAME_TOKENS = 64
+_FEEDBACK_TOKENS = 256
 _LONGEST_SHOWN_REFLECTION = 2048
 _INSTRUCTION_END = 100
 
@@ -57,6 +58,11 @@ class TokenLimits:
     @cached_property
     def plan(self) -> Plan:
         return self._stored or make_plan(self.config, self.problems, self.chat, self.reflector_chat)
+
+    @property
+    def in_tags(self) -> bool:
+        """Whether the model is taught to check itself within one response."""
+        return bool(self.config.warmup.traces) and not self.plan.revises
 
     @property
     def answer_tokens(self) -> int:
@@ -121,6 +127,7 @@ class TokenLimits:
         reflection = min(self.reflection_tokens, _LONGEST_SHOWN_REFLECTION)
         help_tokens = max(self.memory_tokens, reflection) + _FRAME_TOKENS if self.remembers else 0
         needed = self._longest_prompt + help_tokens + self.answer_tokens
+        needed += (self.answer_tokens + _FEEDBACK_TOKENS) * self.plan.revises
         if self.reflects and self.config.reflector.kind == "self":
             needed = max(needed, self.reflection_length)
         return min(needed, self._model_context)

@@ -43,6 +43,8 @@ class Plan:
     """The most made-up problems in a round."""
     recombines: bool = False
     writes_practice: bool = False
+    revises: bool = False
+    """Whether reflection tuning teaches a second answer to the check's feedback, and no trace in tags."""
 
     @property
     def audits_answers(self) -> bool:
@@ -65,7 +67,11 @@ class Plan:
     def answering_like(self, run: "Plan") -> "Plan":
         """For other data, on which the arms answer as they did in `run`."""
         return replace(
-            self, decoding=run.decoding, presentation=run.presentation, sampled_in_4bit=run.sampled_in_4bit
+            self,
+            decoding=run.decoding,
+            presentation=run.presentation,
+            sampled_in_4bit=run.sampled_in_4bit,
+            revises=run.revises,
         )
 
     def lines(self) -> Iterator[str]:

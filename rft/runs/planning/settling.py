@@ -14,6 +14,7 @@ from rft.runs.planning.plan import Plan
 from rft.runs.planning.problems import Problems
 from rft.tasks.kinds import kind_of
 from rft.tasks.presentation import LEVERS, Presentation
+from rft.tasks.protocol import Inspectable
 
 _REASONING_TOKENS = 512
 _SHORT_ANSWER_MARGIN = 16
@@ -41,15 +42,19 @@ def make_plan(
     in_waves = wants_waves and config.model.name is not None
     gold, truncated = pair_sources(config, thinks, task.reasoning, problems.checker_only)
     # Someone else's reasoning often makes a model worse than its own.
-    starts = _starts(config, problems, config.remembers and gold and not task.reasoning and not in_waves)
-    form = _form(config, problems, thinks)
+    wants_start = config.remembers and gold and not task.reasoning and not in_waves
+    revises = config.warmup.traces is True and isinstance(task, Inspectable)
+    in_tags = bool(config.warmup.traces) and not revises
+    starts = _starts(config, problems, wants_start, in_tags)
+    form = _form(config, problems, thinks, in_tags)
     tokens = sampling.max_tokens or _attempt_tokens(problems, chat, form)
     decoding = _THINKERS_DECODING if thinks else Decoding()
     if config.evaluation.temperature is not None:
         decoding = replace(decoding, temperature=config.evaluation.temperature)
     repairs, reuses = _shortcuts(config, problems, in_waves, thinks)
     recombines, writes = _practice(config, problems, thinks, reflector)
-    is_searching = starts and sampling.temperature is None and not (recombines or writes)
+    needs_slips = (starts or config.from_run) if revises else (starts and not (recombines or writes))
+    is_searching = needs_slips and sampling.temperature is None
     return Plan(
         checker_only=problems.checker_only,
         schedule="waves" if in_waves else "one_retry",
@@ -61,7 +66,7 @@ def make_plan(
         decoding=decoding,
         temperature=_SEARCHING_TEMPERATURE if is_searching else sampling.plain_temperature,
         attempt_tokens=tokens,
-        answer_tokens=2 * tokens + _CHECK_TOKENS if config.warmup.traces else tokens,
+        answer_tokens=2 * tokens + _CHECK_TOKENS if in_tags else tokens,
         presentation=presentation_for(config, in_waves),
         gold=gold,
         truncated=truncated,
@@ -69,6 +74,7 @@ def make_plan(
         practice=config.practice.count * (recombines or writes),
         recombines=recombines,
         writes_practice=writes,
+        revises=revises,
     )
 
 
@@ -129,20 +135,20 @@ def as_set(usual: Presentation, config: Config) -> Presentation:
     return replace(usual, **{key: value for key, value in own.items() if value is not None})
 
 
-def _starts(config: Config, problems: Problems, is_wanted: bool) -> bool:
+def _starts(config: Config, problems: Problems, is_wanted: bool, in_tags: bool) -> bool:
     obstacles = {
         f"method={config.method} trains no pairs": not config.trains or config.traits.imitates,
         "the grader does not accept the answers as responses": problems.checker_only,
-        "another warm-up is set": config.warms_up(1),
+        "another warm-up is set": in_tags or config.warmup.file,
         "from_run has a trained model already": config.from_run,
     }
     return _settled("warmup.answers", config.warmup.answers, is_wanted, obstacles)
 
 
-def _form(config: Config, problems: Problems, thinks: bool) -> Constraint | None:
+def _form(config: Config, problems: Problems, thinks: bool, in_tags: bool) -> Constraint | None:
     obstacles = {
         f"task={problems.task_name} has no fixed form": problems.form is None,
-        "responses reason before their answer": problems.task.reasoning or config.warmup.traces,
+        "responses reason before their answer": problems.task.reasoning or in_tags,
         "this model thinks before its answer": thinks,
     }
     return (

@@ -58,6 +58,8 @@ def _revision(examples: Sequence[Example], answers: Sequence[Attempt], task: Tas
         for example, answer in zip(examples, answers, strict=True)
         if answer.grade.verdict != "truncated" and (trace := parts_of(answer.response))
     )
+    if any(answer.aid == "reflection" for answer in answers):
+        outcomes = Counter((was_right_at_first(answer), answer.grade.correct) for answer in answers)
     if not outcomes:
         return None
     return Revision(

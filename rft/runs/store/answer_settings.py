@@ -59,6 +59,8 @@ class AnswerSettings:
     """None where no arm has the memory."""
     method: str
     seed: int
+    revises: bool = False
+    """As in the plan."""
 
     @classmethod
     def of(cls, run: RunFolder, config: Config) -> "AnswerSettings":
@@ -84,6 +86,7 @@ class AnswerSettings:
             presentation=plan.presentation if config.measures_memory else None,
             method=config.method,
             seed=config.seed,
+            revises=plan.revises,
         )
 
     def asking_task(self, examples: Sequence[Example] = ()) -> Task:

@@ -32,6 +32,13 @@ class Correction:
         feedback = self.feedback
         return feedback.correct is False and not feedback.dismissed and self.state in (None, "withdrawn")
 
+    @property
+    def is_fallbacks(self) -> bool:
+        """A fallback gave the answer, and nobody has refused or replaced it."""
+        feedback = self.feedback
+        is_refused = feedback.correct is False or feedback.dismissed or feedback.answer
+        return bool(feedback.answered_by) and not is_refused
+
 
 def standing(feedback: Sequence[Feedback], memory: Memory | None) -> list[Correction]:
     found = [Correction(one, "kept" if one.answer or one.lesson else None) for one in feedback]
@@ -48,6 +55,17 @@ def standing(feedback: Sequence[Feedback], memory: Memory | None) -> list[Correc
         elif one.lesson_id in purged:
             found[place] = Correction(replace(one, answer="", lesson="", lesson_id=""), "withdrawn")
     return found
+
+
+def from_fallback(known: Sequence[Correction]) -> list[Correction]:
+    """The fallback's answers that stand: the latest for each question, unless a verdict is against any."""
+
+    def question(one: Correction) -> tuple[str, str]:
+        return identified(one.feedback.example).id, one.feedback.caller
+
+    own = [one for one in known if one.feedback.answered_by]
+    judged = {question(one) for one in own if not one.is_fallbacks}
+    return [one for asked, one in {question(one): one for one in own}.items() if asked not in judged]
 
 
 def corrections_of(run: RunFolder) -> list[tuple[Example, Feedback]]:

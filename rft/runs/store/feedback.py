@@ -10,6 +10,8 @@ from rft.core.disk.files import ImageFolder, RecordStream
 from rft.core.types import Example, Message
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,80}")
+FROM_FALLBACK = "fallback:feedback/"
+"""Begins the origin of a problem whose answer is a fallback's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,15 @@ class Feedback:
     """Of the lesson that `answer` and `lesson` became. Whatever that says now is what counts."""
     dismissed: bool = False
     """It is wrong, and nobody means to correct it."""
+    answered_by: str = ""
+    """The fallback's name, if `response` is its own."""
+    attempt: str = ""
+    """What the run's model said before that, and declined."""
+
+    @property
+    def mistake(self) -> str:
+        """The run's model's, if it made one."""
+        return self.attempt or ("" if self.correct else self.response)
 
     @property
     def example(self) -> Example:

@@ -22,12 +22,12 @@ from rft.models.generation.remote.connection import RefusalError
 from rft.runs.store.evidence import Familiarity
 from rft.runs.store.feedback import unjudged
 from rft.serving.assessing import Assessment
-from rft.serving.prompting import Prompt, Question
+from rft.serving.prompting import Prompt, Prompter, Question
 from rft.serving.server.chat_request import ChatRequest, too_long
 from rft.serving.server.demands import Demand, Stopper
 from rft.serving.server.service import Service
 from rft.serving.server.wire import Json, Refusal
-from rft.tasks.inspection import UNCHECKED
+from rft.tasks.inspection import UNCHECKED, inspect_response
 from rft.tasks.protocol import HasTools
 
 # The run's limit may be just enough for a bare label.
@@ -37,6 +37,7 @@ _MOST_ROWS, _MOST_ROW_CHARACTERS = 1000, 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class _Asked:
+    prompter: Prompter
     question: Question
     demand: Demand
     prompt: Prompt
@@ -109,6 +110,9 @@ class Exchange:
             finally:
                 listener.gone = True
                 done.cancel()
+        attempt, borrowed = completion.text, assessment.declined and await self._fall_back(asked)
+        if borrowed:
+            completion, assessment = borrowed
         if completion.finish == "overflow":
             raise too_long("The prompt, with its instruction and lessons, is too long for the model.")
         text = demand.read(completion.text)
@@ -120,7 +124,13 @@ class Exchange:
         if stopper.has_stopped and not completion.prompt_tokens and not prompt.settled:
             completion = await loop.run_in_executor(service.prompting, self._counted, prompt, stopper.passed)
         said = text if calls or assessment.declined else stopper.passed
-        service.log.put(unjudged(self.id, chat.model, asked.question.whole, said, chat.caller))
+        record = unjudged(self.id, chat.model, asked.question.whole, said, chat.caller)
+        if borrowed and service.fallback:
+            record = replace(record, answered_by=service.fallback.name, attempt=attempt)
+        if record.answered_by and not demand.has_form:
+            await asyncio.to_thread(service.keep_for_training, record)
+        service.log.put(record)
+        answered_by = None if assessment.declined else record.answered_by or chat.model
         yield Ending(
             words=stopper.passed,
             calls=[on_the_wire(call, f"call_{secrets.token_hex(12)}") for call in calls],
@@ -129,7 +139,7 @@ class Exchange:
             tokens=completion.tokens,
             prompt=prompt,
             refusal=assessment.reason if assessment.declined else None,
-            sources=self._sources(asked) | self._assessed(assessment),
+            sources=self._sources(asked) | self._assessed(assessment) | {"answered_by": answered_by},
         )
 
     async def _checked(
@@ -151,6 +161,30 @@ class Exchange:
             listener.gone = True
         draft = await asyncio.to_thread(answerer.best, draft, list(map(self._stopped, others)))
         return draft.completion, assessor.assess(draft, asked.familiarity)
+
+    async def _fall_back(self, asked: _Asked) -> tuple[Completion, Assessment] | None:
+        """The fallback's answer, if there is one and the check has nothing against it."""
+        service, loop = self.service, asyncio.get_running_loop()
+        if (fallback := service.fallback) is None:
+            return None
+        plain = await loop.run_in_executor(
+            service.prompting, fallback.request, asked.prompter, asked.question
+        )
+        request = asked.demand.imposed_on(plain, hosted=True)
+        if (completion := await fallback.answer(request)) is None:
+            return None
+        completion, task = self._stopped(completion), service.assessors[self.chat.model].answerer.task
+        check, text = UNCHECKED, completion.text
+        if request is plain:
+            check = await asyncio.to_thread(
+                inspect_response, task, asked.prompt.example, text, plain.constraint
+            )
+        has_form = await asyncio.to_thread(asked.demand.is_met_by, asked.demand.read(text))
+        if not has_form or check.verdict in ("failed", "doubtful"):
+            logging.getLogger("uvicorn.error").warning("The fallback's answer did not pass its check.")
+            return None
+        # Validation says nothing of this model.
+        return completion, Assessment(check, confidence=None, declined=False)
 
     def _stopped(self, completion: Completion) -> Completion:
         """What is checked must be what is sent, and so ends at the client's stop."""
@@ -203,7 +237,14 @@ class Exchange:
                 (prompt,) = prompter.prompts([question])
             public = service.folder.corrections.without_callers_words(prompt.cases)
             (familiarity,) = service.assessors[chat.model].familiarity([prompt.example])
-        return _Asked(question=question, demand=demand, prompt=prompt, public=public, familiarity=familiarity)
+        return _Asked(
+            prompter=prompter,
+            question=question,
+            demand=demand,
+            prompt=prompt,
+            public=public,
+            familiarity=familiarity,
+        )
 
     def _request(self, asked: _Asked) -> Request:
         chat, recipe, prompt = self.chat, self.service.folder.recipe, asked.prompt

@@ -1,5 +1,6 @@
 """What the routes share: the arms, their prompts and models, the log of answers, and the feedback."""
 
+import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rft.core.arms import ARMS, BASE, DPO, MEMORY
+from rft.core.config.model import ServerSettings
 from rft.core.errors import InputError
 from rft.memory.embedders.vectors import try_embedder
 from rft.runs.store.feedback import Feedback
@@ -17,6 +19,7 @@ from rft.serving.prompting import Prompter
 from rft.serving.server.answer_log import AnswerLog
 from rft.serving.server.desk import FeedbackDesk
 from rft.serving.server.engine import Engine, open_engine
+from rft.serving.server.fallback import Fallback
 from rft.serving.server.wire import Refusal
 
 
@@ -29,6 +32,8 @@ class Service:
     sends_rows: bool
     hosted_model: str | None
     engine: Engine
+    fallback: Fallback | None
+    logs: bool
     log: AnswerLog
     desk: FeedbackDesk
     prompting: ThreadPoolExecutor
@@ -42,6 +47,14 @@ class Service:
         if arm not in self.prompters:
             message = f"There is no model {arm[:100]!r}. The models are {', '.join(self.prompters)}."
             raise Refusal(404, message, code="model_not_found", param="model")
+
+    def keep_for_training(self, answer: Feedback) -> None:
+        """A fallback's. The caller gets it even if the disk is full."""
+        try:
+            if self.logs:
+                self.folder.files.feedback.put(answer)
+        except (OSError, InputError) as error:
+            logging.getLogger("uvicorn.error").error("The fallback's answer could not be kept: %s", error)
 
     def answer(self, id: str, param: str = "id") -> Feedback:
         """One that was given earlier, to whoever has its id."""
@@ -59,6 +72,7 @@ def open_service(
     hosted_model: str | None = None,
     logs: bool = True,
     rows: bool = False,
+    fallback: tuple[str, ServerSettings] | None = None,
 ) -> Iterator[Service]:
     """`hosted_model` is the name of any model at the folder's URL, which then stands for the base model."""
     chosen = list(dict.fromkeys(arms)) or _all_arms(folder, hosted_model)
@@ -95,6 +109,8 @@ def open_service(
             sends_rows=rows,
             hosted_model=hosted_model,
             engine=engine,
+            fallback=fallback and stack.enter_context(closing(Fallback(*fallback, folder, limits))),
+            logs=logs,
             log=log,
             desk=desk,
             prompting=stack.enter_context(ThreadPoolExecutor(1)),

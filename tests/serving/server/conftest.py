@@ -77,12 +77,22 @@ def serve():
     """Starts a real server in a thread, on a free port of the loopback address."""
     with ExitStack() as servers:
 
-        def start(path, *, backend=None, upstream=None, logs=True, rows=False, precision=None, **access):
+        def start(
+            path,
+            *,
+            backend=None,
+            upstream=None,
+            logs=True,
+            rows=False,
+            precision=None,
+            fallback=None,
+            **access,
+        ):
             stack = servers.enter_context(ExitStack())
             backend = BackendSettings(name="server", url=upstream.url, retries=0) if upstream else backend
             folder = ModelFolder(path, backend or BackendSettings(name="transformers"), precision=precision)
             service = stack.enter_context(
-                open_service(folder, hosted_model=upstream and "any", logs=logs, rows=rows)
+                open_service(folder, hosted_model=upstream and "any", logs=logs, rows=rows, fallback=fallback)
             )
             server = make_server(service, Access(**access), logs=False)
             bound = stack.enter_context(bind("127.0.0.1", 0))

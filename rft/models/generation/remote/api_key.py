@@ -23,7 +23,7 @@ class ApiKey:
             # Anything else may be the key itself.
             named = f"={self._variable}" if re.fullmatch(r"[A-Z_]+\d?", self._variable) else ""
             raise InputError(
-                f"{section}.api_key_env{named} names no environment variable that is set. "
+                f"{key(f'{section}.api_key_env')}{named} names no environment variable that is set. "
                 "Export the key, and give the variable's name there, not the key."
             )
         if not re.fullmatch(r"[ -~]*", self._value):

@@ -15,7 +15,7 @@ from rft.core.tools.calls import for_people
 from rft.core.types import Message
 from rft.runs.results.changes import Remeasured
 from rft.runs.results.review import Unsolved, worth_correcting
-from rft.runs.store.corrected import Correction
+from rft.runs.store.corrected import Correction, from_fallback
 from rft.runs.store.feedback import Feedback, unjudged
 from rft.serving.server.api.chat import ChatDialect
 from rft.serving.server.chat_request import ChatRequest
@@ -119,6 +119,8 @@ def _add_answers(routes: APIRouter, service: Service) -> None:
             "question": for_people(task.ask(feedback.example)),
             "images": [data_url(path, THUMBNAIL) for path in feedback.images],
             "response": for_people(feedback.response),
+            "answered_by": feedback.answered_by,
+            "attempt": for_people(feedback.attempt),
             "is_private": bool(feedback.caller),
             "state": correction.state,
             "holds_for": lesson.question
@@ -148,14 +150,16 @@ def _add_answers(routes: APIRouter, service: Service) -> None:
         wrong = [one for id, one in known.items() if one.is_wanted and not id.startswith("problem-")]
         problems = (known.get(id) or Correction(answer(id), None) for id in unsolved())
         wanted = [one for one in problems if not one.feedback.dismissed and one.state in (None, "withdrawn")]
+        borrowed = from_fallback(list(known.values())[::-1])[::-1]
         return Json(
             {
+                "fallback": list(map(card, borrowed[: pages * _PER_PAGE])),
                 "wrong": list(map(card, wrong[: pages * _PER_PAGE])),
                 "wanted": [
                     card(one) | {"feedback": unsolved()[one.feedback.id].feedback}
                     for one in wanted[: pages * _PER_PAGE]
                 ],
-                "totals": {"wrong": len(wrong), "wanted": len(wanted)},
+                "totals": {"wrong": len(wrong), "wanted": len(wanted), "fallback": len(borrowed)},
             }
         )
 

@@ -98,6 +98,7 @@ function standing(answer) {
 
 // An answer with its question, and its correction as the server has it. `show` takes the server's latest word.
 function answerCard(answer, {note, inQueue, table, declined}) {
+  const isBorrowed = Boolean(answer.answered_by) && answer.correct !== false;
   const status = make("p", {role: "status"});
   const field = (name, title) => make("label", {}, title, make("textarea", {name, rows: 1, dir: "auto"}));
   const send = async verdict => show(await call("page/answers", {id: answer.id, ...verdict}));
@@ -108,6 +109,7 @@ function answerCard(answer, {note, inQueue, table, declined}) {
     answer.is_private && make("label", {className: "check"}, make("input", {name: "everyone", type: "checkbox"}),
       " For every caller: the model may then repeat this question to others"),
     make("div", {className: "row"}, save, withdraw, inQueue && dismiss,
+      inQueue && isBorrowed && button("It is right", () => send({correct: true, answer: answer.response})),
       !inQueue && button("It is right", () => send({correct: true})),
       !inQueue && button("It is wrong", () => send({correct: false}))),
     make("p", {role: "alert", hidden: true}), status);
@@ -133,8 +135,13 @@ function answerCard(answer, {note, inQueue, table, declined}) {
   });
   show(answer);
   const card = make("div", {className: "card"}, ...answer.turns.map(turn), text(answer.question, "question"),
-    ...pictures(answer.images), text(answer.response, inQueue || declined ? "response broken" : "response"),
-    table, note && make("small", {}, note), form);
+    ...pictures(answer.images), text(answer.response, (inQueue && !isBorrowed) || declined ? "response broken" : "response"),
+    table,
+    isBorrowed && make("small", {}, `From ${answer.answered_by}. `, answer.is_private ?
+      "It is private to its caller, and is trained on only if you say that it is right." :
+      "The next training learns from it, unless you dismiss or correct it."),
+    answer.attempt && make("small", {}, " The declined attempt was:"), answer.attempt && text(answer.attempt, "response broken"),
+    note && make("small", {}, note), form);
   return Object.assign(card, {refresh: async () => show(await call(`page/answers/${answer.id}`))});
 }
 
@@ -260,7 +267,8 @@ async function openLesson(id) {
 
 async function showQueue(pages = 1) {
   const queue = await call(`page/queue?pages=${pages}`);
-  for (const name of ["wrong", "wanted"]) {
+  byId("borrowed").hidden = !queue.totals.fallback;
+  for (const name of ["wrong", "wanted", "fallback"]) {
     // Showing more leaves the cards that are there, with whatever has been typed in them.
     const shown = new Map(pages > 1 ? [...byId(name).children].map(card => [card.answerId, card]) : []);
     const card = one => shown.get(one.id) ?? Object.assign(answerCard(one, {note: one.feedback, inQueue: true}), {answerId: one.id});
