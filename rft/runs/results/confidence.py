@@ -11,13 +11,13 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import betaincinv, expit, log_expit
 
 from rft.core.errors import InputError
 from rft.runs.store.evidence import Evidence, Signals, Trial
 
-LEVEL = 0.8
-"""How sure the bound on a precision is, one-sided."""
+LEVEL = 0.75
+"""How sure the bound on a precision is, one-sided. A surer one refuses most sets of fifty problems."""
 
 # Each weight's mean and standard deviation, in the order of `Calibration._features`.
 _PRIORS = np.array([(0, 2.5), (0.7, 0.4), (2, 1), (1, 1), (0.3, 0.3), (1, 0.7)])
@@ -76,8 +76,8 @@ class Calibration:
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each validation answer's confidence, falling, and a lower bound on the precision from there up.
 
-        The bound is the regression's, which learns about the surest answers from the others too. It is never
-        above the share that was right, nor above what so many answers would show if all were right.
+        The bound is the regression's, which learns about the surest answers from the others too. Its shape
+        may be wrong, so the counts alone must give even odds, and must be enough for the level if all right.
         """
         if not self._trials:
             return np.empty(0), np.empty(0)
@@ -87,11 +87,10 @@ class Calibration:
         weights, covariance = self._fit
         drawn = weights + random.standard_normal((_DRAWS, len(weights))) @ np.linalg.cholesky(covariance).T
         chances = expit(drawn @ self._features(self._trials)[order].T)
-        # Other questions will come in another mix, as in a bootstrap.
-        mix = random.standard_exponential(chances.shape)
-        bounds = np.quantile((mix * chances).cumsum(1) / mix.cumsum(1), 1 - LEVEL, axis=0)
-        observed = np.cumsum([self._trials[place].correct for place in order]) / counts
-        bounds = np.minimum.reduce([bounds, observed, (1 - LEVEL) ** (1 / counts)])
+        bounds = np.quantile(chances.cumsum(1) / counts, 1 - LEVEL, axis=0)
+        right = np.cumsum([self._trials[place].correct for place in order])
+        even = np.where(right, betaincinv(right, counts - right + 1, 0.5), 0)
+        bounds = np.minimum.reduce([bounds, even, (1 - LEVEL) ** (1 / counts)])
         is_last_of_equals = np.append(np.diff(confidences[order]) < 0, True)
         return confidences[order][is_last_of_equals], bounds[is_last_of_equals]
 

@@ -1,0 +1,94 @@
+"""What checking adds and costs, and what a precision gives, on a finished run's held-out problems.
+
+python scripts/benchmarks/declining.py RUN [--others FILE] [--timed 40]
+
+FILE has a question on each line, none of which should be answered.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from statistics import fmean, median
+
+from sklearn.metrics import roc_auc_score
+
+import rft
+from rft.core.config.model import BackendSettings
+from rft.runs.results.evaluation import mcnemar, was_right_at_first, wilson
+from rft.serving.opening import ModelFolder
+
+
+def rate(flags):
+    return "{}/{} ({:.3f}-{:.3f})".format(sum(flags), len(flags), *wilson(sum(flags), len(flags)))
+
+
+def accuracies(answers):
+    outcomes = [(was_right_at_first(one), one.grade.correct) for one in answers]
+    first, right = zip(*outcomes, strict=True)
+    confidences = [one.confidence for one in answers]
+    print(f"Right at first: {rate(first)}; after the check: {rate(right)}; {mcnemar(outcomes)}")
+    print(f"Mean confidence {fmean(confidences):.3f}; AUROC {roc_auc_score(right, confidences):.3f}")
+
+
+def declining(path, arm, answers, others):
+    for precision in (0.8, 0.9, 0.95):
+        try:
+            folder = ModelFolder(path, BackendSettings(name="transformers"), precision=precision)
+            least = folder.assessor(arm).threshold
+        except rft.InputError as error:
+            print(error)
+            continue
+        given = [one.check != "failed" and one.confidence >= least for one in answers]
+        right = [one.grade.correct for one, is_given in zip(answers, given, strict=True) if is_given]
+        line = (
+            f"precision={precision}, from {least:.3f}: answered {rate(given)}, right {right and rate(right)}"
+        )
+        declined = [one.declined or one.confidence < least for one in others]
+        print(line + (f", others declined {rate(declined)}" if others else ""))
+
+
+def seconds(path, arm, examples):
+    """Each side has a model of its own, so that neither finds the other's prompt in a cache."""
+    folder = ModelFolder(path, BackendSettings(name="transformers"))
+    limits, recipe = folder.limits(arm), folder.recipe
+    policy, prompter = folder.policy(arm, limits), folder.prompter(arm, limits)
+
+    def unchecked(example):
+        (prompt,) = prompter.prompts([prompter.question(example)])
+        list(
+            policy.generate([recipe.decoding.request(prompt.messages, recipe.max_tokens, prompt.constraint)])
+        )
+
+    with rft.load(path, arm=arm) as model:
+        sides, times = {"unchecked": unchecked, "checked": lambda one: model.answer_all([one])}, {}
+        for example in examples:
+            for name, answer in sides.items():
+                start = time.perf_counter()
+                answer(example)
+                times.setdefault(name, []).append(time.perf_counter() - start)
+    # The first loads the weights.
+    for name, (_, *own) in times.items():
+        print(f"{name}: median {median(own):.2f} s, mean {fmean(own):.2f} s, of {len(own)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("--arm", default="dpo")
+    parser.add_argument("--others", type=Path)
+    parser.add_argument("--timed", type=int, default=0)
+    given = parser.parse_args()
+    run = ModelFolder(given.run, BackendSettings(name="transformers")).files
+    answers, others = list(run.arm(given.arm)), []
+    accuracies(answers)
+    if given.others:
+        with rft.load(given.run, arm=given.arm) as model:
+            others = model.answer_all(given.others.read_text().splitlines())
+        print(f"Others' median confidence: {median(one.confidence for one in others):.3f}")
+    declining(given.run, given.arm, answers, others)
+    if given.timed:
+        seconds(given.run, given.arm, list(run.split("eval"))[: given.timed + 1])
+
+
+if __name__ == "__main__":
+    main()
