@@ -7,7 +7,7 @@ sees only its ancestors, so a block of neighbouring queries needs few of the key
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -15,6 +15,8 @@ from transformers.masking_utils import sdpa_mask
 TREE_ATTENTION = "rft_tree"
 
 _QUERIES_AT_ONCE = 96
+# With a whole number of vectors of keys, the CPU's kernel is a fifth quicker.
+_KEYS_AT_ONCE = 16
 
 Tensor = torch.Tensor
 
@@ -56,8 +58,10 @@ def _blocks(mask: Tensor, dtype: torch.dtype) -> _Blocks:
     if not hasattr(mask, "rft_blocks"):
         keys, biases = [], []
         for rows in mask[0, 0].split(_QUERIES_AT_ONCE):
-            keys.append(rows.any(0).nonzero()[:, 0])
-            biases.append(torch.where(rows[:, keys[-1]], 0, -torch.inf).to(dtype))
+            places = rows.any(0).nonzero()[:, 0]
+            filling = (0, -len(places) % _KEYS_AT_ONCE)
+            keys.append(pad(places, filling))
+            biases.append(torch.where(pad(rows[:, places], filling), 0, -torch.inf).to(dtype))
         vars(mask)["rft_blocks"] = _Blocks(torch.cat(keys), biases)
     return vars(mask)["rft_blocks"]
 
