@@ -249,3 +249,20 @@ def test_answers_agree_with_the_page_through_any_corrections_edits_withdrawals_a
         waiting = {id for id in asked if corrections[id][0] not in in_force}
         assert {one["id"] for one in served.page("queue")["wrong"]} == waiting, where
         assert {one.question: one.answer for one, _ in corrections_of(run)} == expected, where
+
+
+def test_a_follow_up_has_the_cases_and_the_correction_of_its_conversation(sql_run, serve, policy):
+    served, query = serve(sql_run.path), "SELECT pay FROM staff WHERE name = 'n2'"
+    one, other = (example.question for example in list(sql_run.split("train"))[:2])
+
+    def after(first):
+        turns = [("user", first), ("assistant", "SELECT pay FROM staff"), ("user", "And last year?")]
+        messages = [{"role": role, "content": text} for role, text in turns]
+        return served.openai.chat.completions.create(model="memory", messages=messages)
+
+    reply = after(one)
+    # The nearest case, and then the conversation.
+    assert [turn["content"] for turn in policy.requests[-1].messages[-5::2]] == [one, one, "And last year?"]
+    served.feedback(reply.id, answer=query).raise_for_status()
+    assert after(one).choices[0].message.content == query
+    assert after(other).choices[0].message.content != query
