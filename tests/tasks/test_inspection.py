@@ -13,6 +13,7 @@ from rft.core.tools.calls import Call, write_calls
 from rft.core.types import Check, Example
 from rft.tasks.build import build_task
 from rft.tasks.inspection import inspect_response
+from rft.tasks.workers.worker import WorkerError
 
 RIVERS = """CREATE TABLE river (name TEXT, traverse TEXT, length INT, flow REAL);
 INSERT INTO river VALUES ('red', 'texas', 1638, 1.5), ('green', 'utah', 1175, NULL);"""
@@ -57,6 +58,17 @@ def test_a_query_is_run_and_mended(sql, query, verdict, words, mend):
     check = inspect_response(sql, asked(), query)
     assert check.verdict == verdict and words in check.feedback
     assert [mend in one for one in check.mends] == [True] * bool(mend)
+
+
+def test_a_query_still_fails_when_mending_it_takes_too_long(sql, monkeypatch):
+    def call(real=sql.worker.call, **arguments):
+        if arguments["mending"]:
+            raise WorkerError("it took too long")
+        return real(**arguments)
+
+    monkeypatch.setattr(sql.worker, "call", call)
+    check = inspect_response(sql, asked(), "SELECT name FROM river WHERE state = 'Texas'")
+    assert (check.verdict, check.mends) == ("failed", ())
 
 
 @pytest.mark.parametrize(

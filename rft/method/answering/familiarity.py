@@ -11,6 +11,7 @@ from rft.memory.index import CALLER
 from rft.memory.memory import Memory
 from rft.memory.records import Query
 from rft.runs.store.evidence import Familiarity
+from rft.tasks.presentation import in_full
 from rft.tasks.protocol import Task
 
 _NEAREST, _SHORTLIST = 3, 16
@@ -39,7 +40,7 @@ class Neighbourhood:
 
     def familiarity(self, examples: Sequence[Example]) -> list[Familiarity | None]:
         """None where the memory has nothing to compare with."""
-        queries = [Query(self.task.ask(one), one.source_keys, one.images) for one in examples]
+        queries = [Query(in_full(self.task, one), one.source_keys, one.images) for one in examples]
         known = self._known_words()
         return [
             None
@@ -57,7 +58,7 @@ class Neighbourhood:
         for one in taught:
             sources[one.answer] += one.source_keys
         queries = [
-            Query(self.task.ask(one), (*one.source_keys, *sources[one.answer]), one.images)
+            Query(in_full(self.task, one), (*one.source_keys, *sources[one.answer]), one.images)
             for one in examples
         ]
         return [one for one in self._nearness(queries) if one is not None]

@@ -154,6 +154,8 @@ def _further_evidence(summary: RunSummary) -> Iterator[str]:
         yield f"{line}; {summary.recommended} is {verdict(change)}." if change else f"{line}."
     if change := summary.against_previous.get(DPO.name):
         yield f"Against previous, dpo is {verdict(change)}."
+    if (score := summary.eval.get(summary.recommended or "")) and score.unchecked is not None:
+        yield f"Before its answers were checked, {summary.recommended} had {score.unchecked:,} right."
     for arm, score in summary.eval.items():
         if own := score.revision:
             yield (

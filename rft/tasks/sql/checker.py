@@ -69,8 +69,8 @@ class Checker:
             return Grade("wrong", feedback=error.feedback)
         return self._judge(query, result, acceptable, question)
 
-    def inspect(self, query: str, question: str) -> dict[str, Any]:
-        return vars(Inspector(self._catalog, self._copies, self._wording(question)).inspect(query))
+    def inspect(self, query: str, question: str, mending: bool) -> dict[str, Any]:
+        return vars(Inspector(self._catalog, self._copies, self._wording(question), mending).inspect(query))
 
     def mends(self, query: str, answer: str, question: str) -> list[str]:
         rows = self._expected(answer)[0].rows

@@ -88,7 +88,7 @@ class SqlTask(CheckedTask):
         if not self.has_database:
             return _by_its_text(query, "The query was not run, since there is no database.")
         try:
-            found = self.worker.call(action="inspect", query=query, question=whole_question(example))
+            found = self._inspected(example, query)
         except WorkerError as error:
             return _by_its_text(query, f"The query was not run: {error}.")
         return Check(
@@ -98,6 +98,15 @@ class SqlTask(CheckedTask):
             None if found["rows"] is None else tuple(map(tuple, found["rows"])),
             tuple(_with_query(response, query, one) for one in found["mends"]),
         )
+
+    def _inspected(self, example: Example, query: str) -> Any:
+        ask = functools.partial(
+            self.worker.call, action="inspect", query=query, question=whole_question(example)
+        )
+        try:
+            return ask(mending=True)
+        except WorkerError:  # on a large database, mending may be too slow where the verdict is not
+            return ask(mending=False)
 
     def mends(self, example: Example, response: str) -> list[str]:
         """For a doubted success, they include the queries that it could not beat."""

@@ -338,3 +338,16 @@ def test_another_model_is_not_compared_with_the_runs(browser, serve, run):
         assert served.http.post("/page/measurement", json={"arm": "memory"}).status_code == 400
         browser.open(f"{served.url}/#measure")
         browser.wait_for("#measured", "Another model")
+
+
+def test_rows_are_a_table_of_text_and_a_declined_answer_says_so(browser, serve, sql_run, policy):
+    browser.open(f"{serve(sql_run.path, rows=True).url}/")
+    browser.wait_for("#name", "run")
+    quoted = MARKUP.replace("'", "''")
+    policy.script = lambda request, rng: f"SELECT '{quoted}' AS \"<i>\", pay - 100, NULL FROM staff LIMIT 1"
+    ask(browser, "pay of anyone")
+    assert browser.texts("#answer th")[0] == "<i>" and browser.texts("#answer td") == [MARKUP, "0", "NULL"]
+    assert browser.evaluate("document.title") == "rft"
+    policy.script = lambda request, rng: "SELECT pay FROM nowhere"
+    ask(browser, "pay of nobody")
+    assert browser.wait_for("#answer small", "Declined") and not browser.texts("#answer td")

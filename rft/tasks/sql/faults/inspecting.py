@@ -27,6 +27,7 @@ class Inspector:
     catalog: Catalog
     copies: Copies
     question: Wording
+    mending: bool
 
     def inspect(self, query: str) -> Check:
         tree = self.catalog.parse(query)
@@ -57,7 +58,7 @@ class Inspector:
         return "passed", ""
 
     def _mends(self, query: str) -> tuple[str, ...]:
-        if len(query) > _LONGEST_MENDED:
+        if not self.mending or len(query) > _LONGEST_MENDED:
             return ()
         drafts = Mender(self.catalog).mends(query, sys.maxsize, self.question)
         return tuple(itertools.islice(self._finding_something(drafts), _MOST_OFFERED))
