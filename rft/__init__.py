@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from rft.core.errors import InputError, ServerError, WaitingForReplies
 from rft.core.results import Accuracy, RoundResult, RunSummary
-from rft.core.types import Attempt, Example, Grade, Lesson, PreferencePair, Reflection
+from rft.core.types import Attempt, Case, Example, Grade, Lesson, PreferencePair, Reflection
 from rft.tasks.protocol import Task
+from rft.tasks.reading.code_blocks import code_in
 
 if TYPE_CHECKING:
     from rft.loop.api import train
@@ -21,6 +22,7 @@ __all__ = [
     "Accuracy",
     "Answer",
     "Attempt",
+    "Case",
     "Example",
     "Grade",
     "Hit",
@@ -35,6 +37,7 @@ __all__ = [
     "ServerError",
     "Task",
     "WaitingForReplies",
+    "code_in",
     "load",
     "train",
 ]

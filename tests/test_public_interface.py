@@ -16,7 +16,6 @@ from rft.cli import COMMANDS, main
 from rft.core.config.schema import Config
 from rft.core.prompts import Prompts
 from rft.core.results import Comparison, Fixes, Revision, Slice
-from rft.core.types import Case
 from rft.memory.records import Entry, Event
 from rft.runs.config.checks import _fields
 from rft.tasks.kinds import TASKS
@@ -35,7 +34,7 @@ PRIVATE = {
     "Example.source_keys",
 }
 # Their fields are public, as what public calls return. Their names and modules are not.
-RETURNED = (Case, Comparison, Entry, Event, Fixes, Revision, Slice)
+RETURNED = (Comparison, Entry, Event, Fixes, Revision, Slice)
 NAMED = [getattr(module, name) for module in (rft, reflection_agent) for name in module.__all__]
 
 

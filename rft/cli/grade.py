@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--response-key", metavar="COLUMN", help="the model's output; by default `response`")
     add("--answer-key", metavar="COLUMN", help="the correct answer; by default found by its name")
-    add("--question-key", metavar="COLUMN", help="the question, which only choice and custom use")
+    add("--question-key", metavar="COLUMN", help="the question, which only choice, regex and custom use")
     add("--schema", metavar="FILE", help="for json: a JSON Schema")
     add("--tools", metavar="FILE", help="for tools: those of rows that have no column `tools`")
     add("--database", metavar="FILE", help="for sql: an SQLite file, or a PostgreSQL URL")

@@ -11,7 +11,7 @@ With no data it runs the quickstart. In a used run_dir it goes on where that run
   rft train --multirun dpo.beta=0.05,0.1 seed=0,1
 
   task=labels|math|choice|exact|json|transform|custom     how to ask and grade
-  task=sql task.database=FILE  task=python                or check by rows, or by tests
+  task=sql task.database=FILE  task=python|regex          or check by rows, tests or strings
   data.train=FILE  data.eval=FILE  data.train_limit=N     the problems
   model.name=ID_OR_FOLDER  model.quantization=4bit        the policy
   backend=auto|transformers|vllm                          what samples it

@@ -35,6 +35,8 @@ class RowNeeds:
     """The answer is a reference, such as expected rows or tests, and is neither parted nor case-folded."""
     lists: Literal["whole", "aliases", "joined"] = "whole"
     """A list of texts in the answer's cell is one value, other ways to say the first, or its parts."""
+    is_answer_part: Callable[[str], bool] = lambda column: False
+    """Several columns with such names are together the answer, as an object, unless a key names another."""
     shows_options: bool = False
     calls: bool = False
     """Rows have tools, and each of the assistant's turns is a problem."""

@@ -15,6 +15,7 @@ from rft.tasks.parts import Fields, Label, Parts
 from rft.tasks.prompted import TaskSetup, place
 from rft.tasks.protocol import Task
 from rft.tasks.python import task as python
+from rft.tasks.regex import task as regex
 from rft.tasks.short import choice, exact, label_sets, labels, options, transform
 from rft.tasks.sql import task as sql
 from rft.tasks.sql.parts import QueryParts
@@ -118,6 +119,19 @@ TASKS = {
         own_format=True,
         response_tokens=384,
         reflections="python",
+    ),
+    "regex": TaskKind(
+        regex.build,
+        regex.check_answers,
+        needs=RowNeeds(
+            whole_rows=True,
+            verbatim=True,
+            is_answer_part=regex.holds_strings,
+            vet=_row_by_row(regex.check_answers),
+        ),
+        own_format=True,
+        response_tokens=128,
+        reflections="regex",
     ),
     "tools": TaskKind(
         tools.build,

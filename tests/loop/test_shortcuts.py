@@ -86,7 +86,7 @@ def test_a_mended_query_is_taught_against_its_original_and_passed_on(run_towns, 
     assert {(pair.chosen[0]["content"], pair.rejected[0]["content"]) for pair in mended} == {
         (query(town), query(town.title())) for town in TRAIN[:3]
     }
-    assert "3 by mending a query" in "".join(capsys.readouterr())
+    assert "3 by mending a response" in "".join(capsys.readouterr())
 
 
 def test_a_case_keeps_the_wrong_query_and_not_its_rows(run_towns, tmp_path, monkeypatch, tiny_model):

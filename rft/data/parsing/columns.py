@@ -61,6 +61,8 @@ class Columns:
     image: tuple[str, ...] = ()
     answer: str | None
     """The question's own column if the answer is the conversation's last turn. None if it is optional."""
+    answer_parts: tuple[str, ...] = ()
+    """In place of `answer`."""
     solution: str | None = None
     options: tuple[str, ...] = ()
     aliases: str | None = None
@@ -132,7 +134,10 @@ def find_columns(
         question, given["options"] = inner[:1], given["options"] or inner[1:]
     if settings.options_key is None and not given["options"] and needs.shows_options:
         given["options"] = _marked_options(table, given["answer"] or free)
-    answer = given["answer"] if settings.answer_key else _usual_answer(table, free, question, given, needs)
+    parts = () if settings.answer_key else tuple(filter(needs.is_answer_part, free))
+    parts = parts if len(parts) > 1 else ()
+    is_settled = settings.answer_key or parts
+    answer = given["answer"] if is_settled else _usual_answer(table, free, question, given, needs)
     free = [column for column in free if column not in answer]
     for role, usual in _USUAL_NAMES.items():
         if getattr(settings, f"{role}_key") is None and not given[role]:
@@ -151,6 +156,7 @@ def find_columns(
         template=template,
         image=given["image"],
         answer=next(iter(answer), None),
+        answer_parts=parts,
         solution=next(iter(given["solution"]), None),
         options=given["options"],
         aliases=next(iter(given["aliases"]), None),

@@ -69,6 +69,8 @@ def example_from_row(
     else:
         options = _without_gaps([cell_text(value(column)) for column in columns.options])
     given = _right_options(marked) if columns.options == (columns.answer,) else value(columns.answer)
+    if columns.answer_parts:
+        given = {c: v if isinstance(v := value(c), list) else cell_text(v) for c in columns.answer_parts}
     answer, solution, aliases = _answer(given, columns.answer or "", needs)
     if needs.shows_options and answer in (labels := option_labels(listed)[: len(ascii_uppercase)]):
         answer = ascii_uppercase[labels.index(answer)]

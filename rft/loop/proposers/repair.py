@@ -4,6 +4,7 @@ from functools import partial
 
 from rft.loop.proposers.shortcut import Candidate, Shortcut
 from rft.method.sampling import failures
+from rft.tasks.suspicion import Suspicious
 
 
 class Repair(Shortcut):
@@ -18,8 +19,8 @@ class Repair(Shortcut):
         for id, problem in self.round.unsolved.open.items():
             failed = [one for one in failures(problem.record) if one.grade.verdict != "truncated"]
             doubted = [one for one in self.round.checked[id] if one.grade.doubt]
-            if self.config.task.repair:
-                # A user's function may mend its own mends without end.
+            if self.config.task.repair or not isinstance(self.round.task, Suspicious):
+                # Mends may be mended without end, unless the task weighs them against each other.
                 doubted = [one for one in doubted if one.aid != self.aid]
             for one in (*failed, *doubted):
                 mends = self.once(

@@ -61,7 +61,7 @@ def exploration_line(found: Exploration, problems: int) -> str:
         "known before": found.known,
         "by the first samples": sum(step.solved for step in found.first_samples),
         f"in {len(waves)} wave{'s' * (len(waves) != 1)}": sum(step.solved for step in waves),
-        "by mending a query": sum(step.solved for step in found.waves if step.shortcut == "mend"),
+        "by mending a response": sum(step.solved for step in found.waves if step.shortcut == "mend"),
         "by reusing a case": sum(step.solved for step in found.waves if step.shortcut == "reuse"),
         f"by {sum(step.samples for step in calls):,} calls for corrections": sum(
             step.solved for step in calls

@@ -9,6 +9,7 @@ from rft.tasks.reading.extraction import without_thinking
 
 _OPENING = re.compile(r"```++(?:[\w+#-]*+[ \t]*+\r?\n|sql\b)?")
 _CLOSING = re.compile(r"(^[ \t]*+)?```++|\Z", re.M)
+_INLINE = re.compile(r"(?<![^\s*:(])`([^`\n]++)`")
 _MOST_TRIED = 20
 
 
@@ -21,6 +22,12 @@ def answer_text(response: str) -> str:
         if opened and before.count("```") % 2 == 0 and not before.endswith(("'", '"')):
             text = textwrap.dedent(rest.partition(f"</{tag}>")[0]).strip()
     return text
+
+
+def code_in(response: str) -> list[str]:
+    """A response's code blocks, or else what it has in backticks, or else its text. Thinking is left out."""
+    text = answer_text(response).strip()
+    return [one for one in fenced(text) or _INLINE.findall(text) or [text] if one]
 
 
 def fenced(text: str, is_whole: Callable[[str], bool] | None = None) -> list[str]:
