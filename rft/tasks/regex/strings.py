@@ -107,8 +107,12 @@ def _unquoted(text: str) -> str:
 
 def _value(text: str) -> Any:
     """What it spells in JSON or Python, or else the text. In JSON, 1.50 stays as it was typed."""
+    if re.fullmatch(r"\['[^']*'(?:\s+'[^']*')+\]", text):  # NumPy's, which Python would read as one string
+        return re.findall(r"'([^']*)'", text)
     if text.lstrip().startswith(("[", "{")):
         for parse in (functools.partial(json.loads, parse_float=str, parse_int=str), ast.literal_eval):
             with suppress(*_NOT_A_VALUE), warnings.catch_warnings(action="ignore"):  # about backslashes
                 return parse(text.strip())
+    if re.match(r"""\s*[\[{]\s*["']\w""", text):
+        raise ValueError(f"{text[:60]!r} is not valid JSON")
     return text

@@ -39,6 +39,7 @@ CODES = strings("AB-1 XYZ-204", "A-1 AB1 ab-1")
         "{'positive': ['a b', '1.50'], 'negatives': ['x,y']}",
         '{"valid": "a b\\n1.50", "invalid": "\\"x,y\\""}',
         '{"a b": true, "x,y": false, "1.50": true}',
+        """{"match": "['a b' '1.50']", "no_match": "['x,y']"}""",
         '[["a b", "1.50"], ["x,y"]]',
         "+ a b\n-x,y\n\n+1.50",
         "Matches: a b, 1.50\nMustn't match: 'x,y'",
@@ -60,6 +61,7 @@ def test_the_answer_is_read_as_people_write_it(answer):
         ('{"match": ["a"], "no_match": ["a"]}', "'a' both"),
         ('{"match": ["a"], "others": ["b"]}', "'others' is neither"),
         ('{"match": [["a"]], "no_match": ["b"]}', "no string in quotes"),
+        ('{"match": ["a"],\n"no_match": ["b"]', "not valid JSON"),
         ("match: 1,000\nno match: x", "put each in quotes"),
     ],
 )
