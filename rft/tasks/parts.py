@@ -63,6 +63,10 @@ class Parts:
         """What shows, without any reference, that it is no use as practice."""
         return ""
 
+    def objections(self, question: str, response: str) -> list[str]:
+        """Where it seems to give another kind of thing than is asked for, in sentences for the model."""
+        return []
+
     def stated(self, piece: str, term: str, definition: str, is_users: bool) -> Stated | None:
         """Unless the user wrote it, its slips are mended, and it may have no constants of its own."""
         return None

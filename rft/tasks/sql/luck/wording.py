@@ -26,7 +26,7 @@ _CUES = {
     r"|(?:\w{2,}est|most|least) to (?:the )?(?:\w{2,}est|most|least)",
     "distinct": "distinct|different|unique|without (?:duplicates|repeats)",
     "average": "average|avg|mean",
-    "sum": "total|sum|combined|altogether",
+    "sum": "total|sum|summed|combined|altogether",
     "count": "how many|number of|count",
     "negation": "not|no|never|without|except|excluding|other than|n t",
     "inclusive": r"at (?:least|most)|or (?:more|less|fewer|later|earlier|above|below|equal|after|before)"

@@ -11,6 +11,8 @@ from sqlglot import exp
 from sqlglot.tokens import TokenType
 
 from rft.tasks.parts import Parts, Piece, Stated, is_within
+from rft.tasks.sql.faults.shape import misshapen
+from rft.tasks.sql.luck.wording import Wording
 from rft.tasks.sql.parts.composer import unqualified, written
 from rft.tasks.sql.schema.facts import TableFacts
 from rft.tasks.sql.syntax import parsed
@@ -41,6 +43,11 @@ class QueryParts(Parts):
     def flaw(self, response: str) -> str:
         found = self._ask("flaw", response)
         return "does_not_run" if found is None else found
+
+    def objections(self, question: str, response: str) -> list[str]:
+        query = find_query(response)
+        tree = parsed(query, "sqlite") if query and len(query) <= _LONGEST else None
+        return list(misshapen(tree, Wording(question))) if tree else []
 
     def stated(self, piece: str, term: str, definition: str, is_users: bool) -> Stated | None:
         if max(len(piece), len(definition)) > _LONGEST:
