@@ -30,6 +30,7 @@ from rft.data.parsing.examples import UnusableRowError, as_json, example_from_ro
 from rft.data.parsing.tool_logs import logged_reply, problems_of
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, kind_of
+from rft.runs.planning.problems import row_needs
 from rft.tasks.protocol import Measured, Task, close_task
 
 _FLAGS = {
@@ -43,7 +44,7 @@ def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv)
     given = {key: value for key, value in vars(arguments).items() if hasattr(TaskSettings, key)}
     settings = checked(TaskSettings, given, "--")
-    table, columns = _read(arguments, kind_of(settings.name).needs)
+    table, columns = _read(arguments, row_needs(settings))
     for note in (*table.notes, *table.problems):
         remark(note)
     read = [_example(row, columns, settings) for row in table.rows]
@@ -84,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--question-key", metavar="COLUMN", help="the question, which only choice, regex and custom use")
     add("--schema", metavar="FILE", help="for json: a JSON Schema")
     add("--tools", metavar="FILE", help="for tools: those of rows that have no column `tools`")
-    add("--database", metavar="FILE", help="for sql: an SQLite file, or a PostgreSQL URL")
+    add("--database", metavar="FILE", help="for sql: a file, a folder or a PostgreSQL URL")
     add("--function", metavar="FILE.py:NAME", help="for custom and tools: the grader")
     add(
         "--threshold", type=float, default=TaskSettings.threshold, help="for custom: the lowest correct score"

@@ -37,6 +37,8 @@ class RowNeeds:
     """A list of texts in the answer's cell is one value, other ways to say the first, or its parts."""
     is_answer_part: Callable[[str], bool] = lambda column: False
     """Several columns with such names are together the answer, as an object, unless a key names another."""
+    names_database: bool = False
+    """The column `db_id` says which database each row is about."""
     shows_options: bool = False
     calls: bool = False
     """Rows have tools, and each of the assistant's turns is a problem."""

@@ -1,5 +1,6 @@
 """The records that pass between stages. Their fields are the columns of the run folder's files."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired
@@ -100,6 +101,17 @@ class Definition:
     text: str
     """The rest in the user's words, with code in backticks or fences."""
     line: int
+
+
+def database_turn(name: str) -> Message:
+    """A turn is part of a problem's identity and follows it everywhere, and any client can send one."""
+    return Message(role="system", content=f"Database: {name}")
+
+
+def database_of(example: Example) -> str:
+    """The last that its system turns name."""
+    system = "\n".join(turn["content"] for turn in example.context if turn["role"] == "system")
+    return "".join(re.findall(r"(?im)^database:(.*)", system)[-1:]).strip()
 
 
 def shown_images(example: Example) -> list[str]:

@@ -15,7 +15,7 @@ from rft.core.prompts import Prompts
 from rft.core.types import ERROR_TYPES, Message, Reflection, shown_images, user_turn
 from rft.method.mistakes import Mistake, describe, fitted, named_slips, shorten
 from rft.method.sampling import Tick
-from rft.tasks.protocol import Task
+from rft.tasks.protocol import Task, setting_of
 
 SHOWN_ATTEMPTS = 3
 _ROOM_FOR_WORKED = 48
@@ -63,7 +63,7 @@ class Reflector:
         ]
 
         def write(limit: int) -> list[Message]:
-            instruction = "" if mistake.missing else shorten(self.task.instruction, 2 * limit, count)
+            instruction = "" if mistake.missing else shorten(setting_of(self.task, example), 2 * limit, count)
             error_types = () if mistake.error_type else ERROR_TYPES
             system = self.prompts.render("reflect_system", instruction=instruction, error_types=error_types)
             told = describe(example, responses, self.task, limit, count)

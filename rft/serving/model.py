@@ -88,14 +88,16 @@ class Model:
         options: Sequence[str] = (),
         history: Sequence[Mapping[str, Any]] = (),
         tools: Sequence[Mapping[str, Any]] = (),
+        db_id: str = "",
         stream: Callable[[str], None] | None = None,
     ) -> Answer:
         """`images` are paths, bytes or PIL images. `stream` is called with each new piece of the text.
 
+        `db_id` chooses from a folder of databases.
         An answer that may yet be replaced or declined comes in one piece, once it stands.
         """
         (prompt,) = self._prompts(
-            [dict(zip(FIELDS, (question, images, options, history, tools), strict=True))]
+            [dict(zip(FIELDS, (question, images, options, history, tools, db_id), strict=True))]
         )
         assessor = self._assessor
         if stream and not prompt.settled and not assessor.holds_back:
@@ -122,9 +124,10 @@ class Model:
         options: Sequence[str] = (),
         history: Sequence[Mapping[str, Any]] = (),
         tools: Sequence[Mapping[str, Any]] = (),
+        db_id: str = "",
     ) -> list[dict[str, Any]]:
         """The prompt with its lessons, in OpenAI's chat format. Send it with temperature 0."""
-        asked = dict(zip(FIELDS, (question, images, options, history, tools), strict=True))
+        asked = dict(zip(FIELDS, (question, images, options, history, tools, db_id), strict=True))
         (prompt,) = self._prompts([asked], corrected=False)
         return chat_turns(self._prompter.chat.prepare(prompt.messages))
 

@@ -16,19 +16,19 @@ from rft.core.generation import Completion, Constraint
 from rft.core.tools.call_logs import as_asked, as_reply, in_order_of_calls, offering
 from rft.core.tools.calls import calls_or_text, on_the_wire, steps_of, tools_of
 from rft.core.tools.schemas import as_tools
-from rft.core.types import Case, Example, Message, Tool, images_of, user_turn
+from rft.core.types import Case, Example, Message, Tool, database_turn, images_of, user_turn
 from rft.data.parsing.problem_ids import identified, under_system
 from rft.memory.index import CALLER
 from rft.method.retrieval import Retriever
 from rft.models.generation.chat import ChatFormat
 from rft.serving.corrections import correction_of
 from rft.tasks.presentation import Presentation, PromptBuilder, as_case
-from rft.tasks.protocol import HasTools
+from rft.tasks.protocol import HasTools, setting_of
 from rft.tasks.short.forms import constraint_for
 from rft.tasks.short.options import LETTERS
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
-FIELDS = ("question", "images", "options", "history", "tools")
+FIELDS = ("question", "images", "options", "history", "tools", "db_id")
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,15 @@ class Prompter:
         options = fields.get("options") or ()
         if isinstance(options, str) or len(options) > len(LETTERS):
             raise InputError(f"Give the options as a list of at most {len(LETTERS)} texts.")
+        named = [database_turn(name)] if (name := fields.get("db_id")) else []
         text, options = text.strip(), tuple(str(option).strip() for option in options)
         example = Example(
-            id="", question=text, images=images, options=options, answer="", context=tuple(offering(tools))
+            id="",
+            question=text,
+            images=images,
+            options=options,
+            answer="",
+            context=(*offering(tools), *named),
         )
         example = under_system(example, self.system)
         # The leak guard protects measurements. A user who asks again wants the lesson from last time, so
@@ -216,6 +222,7 @@ class Prompter:
         return len(self.chat.encode_prompt(messages)) + room <= self.chat.context_length
 
     def _checked(self, question: Question) -> Question:
+        setting_of(self.prompt_builder.task, question.whole)  # refuses a database that is not there
         own = question.example.images
         if self.chat.vision is None and (own or images_of(question.history)):
             raise InputError("This is a text model, which reads no images. Leave them out.")

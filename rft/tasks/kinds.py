@@ -108,7 +108,7 @@ TASKS = {
         needs=RowNeeds(verbatim=True),
         own_format=True,
         response_tokens=192,
-        parts=lambda task: QueryParts(task.worker, task.describe),
+        parts=lambda task: Parts() if task.guides.are_several else QueryParts(task.worker, task.describe),
         read_scripts=read_scripts,
         reflections="sql",
     ),

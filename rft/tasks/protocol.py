@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from rft.core.generation import Constraint
-from rft.core.types import Case, Check, Example, Grade, Tool
+from rft.core.types import Case, Check, Definition, Example, Grade, Tool
 
 SANDBOX_LACKS = "The sandbox cannot run this"
 """Opens the feedback of an `unknown` that is a limit of a sound grader, and no sign of a broken one."""
@@ -65,6 +65,12 @@ class Prefaced(Protocol):
     def preface(self, example: Example, cases: Sequence[Case]) -> str:
         """`cases` are those in the same prompt."""
 
+    def background(self, example: Example) -> str:
+        """The part of the preface that a reflector needs as it needs the instruction."""
+
+    def learn(self, solved: Sequence[Example], definitions: Sequence[Definition]) -> None:
+        """From the user's own training problems and definitions, what their words call for."""
+
     def sources(self) -> dict[str, Any] | None:
         """What prefaces are made from, as JSON, for a run to keep."""
 
@@ -118,6 +124,12 @@ class Closable(Protocol):
 
     def close(self) -> None:
         """Stop the worker. Grading again starts a new one."""
+
+
+def setting_of(task: Task, example: Example) -> str:
+    """The instruction, with what it leaves to this problem's preface."""
+    background = task.background(example) if isinstance(task, Prefaced) else ""
+    return "\n\n".join(filter(None, (background, task.instruction)))
 
 
 def preface_sources(task: Task) -> dict[str, Any] | None:

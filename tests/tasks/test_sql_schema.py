@@ -82,28 +82,31 @@ def test_the_instruction_has_comments_and_the_joins_that_the_values_bear_out(wor
 
 
 def test_the_users_instruction_is_added_to_the_schema(world):
-    told = sql_task(world.location, instruction="Areas are in km².").instruction
+    told = sql_task(world.guides[""].location, instruction="Areas are in km².").instruction
     assert told.startswith("Areas are in km².") and world.instruction.splitlines()[1] in told
 
 
 def test_a_task_is_restored_from_what_a_run_keeps_which_holds_no_value(world):
     kept, question = json.dumps(world.sources(), ensure_ascii=False), asked("Where is Sao Paulo?")
     assert "Paulo" not in kept
-    for database, preface in ((world.location, world.preface(question, ())), (None, ""), ("gone.db", "")):
+    for database, preface in (
+        (world.guides[""].location, world.preface(question, ())),
+        (None, ""),
+        ("gone.db", ""),
+    ):
         again = sql_task(database, grades=False, instruction=world.instruction)
         again.restore(json.loads(kept))
         assert (again.instruction, again.preface(question, ())) == (world.instruction, preface)
 
 
 def test_a_run_that_had_no_prefaces_is_asked_as_it_was(world):
-    task = sql_task(world.location)
+    task = sql_task(world.guides[""].location)
     task.restore(None)
     assert not task.preface(asked("Where is Sao Paulo?"), ())
     assert "/*" not in task.instruction and "REFERENCES" not in task.instruction
 
 
 def test_a_table_is_described_with_its_values_and_joins(world):
-    assert world.table_names() == ["country", "city", "visits"]
     assert world.describe("city").joins == {
         "country": ["city.country_code = country.code"],
         "visits": ["visits.home_city_id = city.id"],

@@ -16,7 +16,7 @@ def is_server(database: str) -> bool:
         return True
     if "://" in database or "password=" in database.lower():
         raise InputError(
-            "The database must be an SQLite file, or look like postgresql://user@host:5432/name, "
+            "The database must be a file or a folder, or look like postgresql://user@host:5432/name, "
             "with no password. Put that in PGPASSWORD or ~/.pgpass."
         )
     return False
@@ -27,7 +27,7 @@ class CommonKeys:
     name: str = "auto"
     """How problems are asked and graded; written `task=NAME`. Only the built-in data can do with `auto`."""
     instruction: str | None = None
-    """Text to use instead of the task's own instruction; an empty one means no system turn."""
+    """Text in place of the task's own wording; tables and labels still follow. Empty: no system turn."""
     instruction_file: str | None = None
     """A file whose text is used instead of the task's own instruction."""
     notes: str | None = None
@@ -57,7 +57,7 @@ class JsonKeys:
 @dataclass
 class SqlKeys:
     database: str | None = None
-    """For sql: what queries run on, as an SQLite file or a PostgreSQL URL."""
+    """For sql: a PostgreSQL URL, or an SQLite, DuckDB, CSV or Parquet file or folder."""
     ordered: bool = False
     """For sql: whether the order of rows counts even where no reference query has ORDER BY."""
     duplicates: bool = False

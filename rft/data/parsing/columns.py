@@ -71,6 +71,7 @@ class Columns:
     system: str | None = None
     history: str | None = None
     tools: str | None = None
+    database: str | None = None
     rating: str | None = None
     """True or false: whether the answer column, which holds a model's output, is right."""
 
@@ -165,6 +166,7 @@ def find_columns(
         system=next(iter(given["system"]), None),
         history=next(iter(given["history"]), None),
         tools=next((c for name in names.TOOLS for c in free if needs.calls and plain_name(c) == name), None),
+        database=first_column(table, ("db_id", "database", "db")) if needs.names_database else None,
         rating=rating_of(table, answer, free),
     )
 

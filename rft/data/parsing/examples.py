@@ -9,7 +9,7 @@ from typing import Any
 from rft.core.errors import InputError
 from rft.core.identity import fold
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
-from rft.core.types import Example, Message, images_of, shown_images
+from rft.core.types import Example, Message, database_turn, images_of, shown_images
 from rft.data.files.names import DEFINITIONS, plain_name
 from rft.data.files.rows import Row, Table, left_out
 from rft.data.parsing.answers import part_answer, working
@@ -101,7 +101,9 @@ def own_turns(row: Row, columns: Columns) -> list[Message]:
     """The turns that have columns of their own."""
     system = system_text(lookup(row.values, columns.system)) if columns.system else ""
     history = earlier_turns(lookup(row.values, columns.history)) if columns.history else []
-    return [Message(role="system", content=system), *history] if system else history
+    database = cell_text(lookup(row.values, columns.database)) if columns.database else ""
+    named = [database_turn(database)] if database else []
+    return [*([Message(role="system", content=system)] if system else []), *named, *history]
 
 
 def _right_options(marked: dict[str, bool] | None) -> str:

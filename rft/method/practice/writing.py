@@ -16,6 +16,7 @@ from rft.method.practice.aiming import Target
 from rft.method.practice.evidence import Evidence, Solved
 from rft.method.practice.vetting import Draft
 from rft.method.reflection import Reflector, after_thinking
+from rft.tasks.protocol import setting_of
 
 PROBLEMS_PER_CALL = 8
 _WITH_LESSON, _NEAREST, _SHOWN, _OTHER_LESSONS = 4, 2, 9, 6
@@ -117,7 +118,7 @@ class Writer:
         reflector, context = self.reflector, shown[0].example.context
         count, tools = reflector.model.count_tokens, tools_of(context) or getattr(reflector.task, "tools", [])
         setting = [
-            reflector.task.instruction,
+            setting_of(reflector.task, shown[0].example),
             *(turn["content"] for turn in context),
             json.dumps(tools) if tools else "",
         ]

@@ -23,7 +23,8 @@ from rft.tasks.custom.shortcuts import Shortcuts
 from rft.tasks.kinds import TASKS, TaskKind, kind_of, needs_of, settled_name
 from rft.tasks.parts import Parts
 from rft.tasks.presentation import PromptBuilder
-from rft.tasks.protocol import HasConstraint, HasTools, Task, close_task
+from rft.tasks.protocol import HasConstraint, HasTools, Prefaced, Task, close_task
+from rft.tasks.sql.location import databases_in
 from rft.tasks.references import answers_are_responses
 
 _FEW_ANSWERS = 10
@@ -32,6 +33,7 @@ _FEW_ANSWERS = 10
 def row_needs(settings: TaskSettings) -> RowNeeds:
     """With the database on which saved queries are tried."""
     needs, read = needs_of(settings.name), kind_of(settings.name).read_scripts
+    needs = replace(needs, names_database=bool(databases_in(settings.database)))
     return replace(needs, read_scripts=lambda scripts: read(_settled(settings), scripts)) if read else needs
 
 
@@ -98,6 +100,10 @@ class Problems(AbstractContextManager):
             grades=grades,
             form=form,
         )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.task, Prefaced):
+            self.task.learn([one for one in self.splits.train if not one.made_up], self.splits.definitions)
 
     def __exit__(self, *_: object) -> None:
         close_task(self.task)

@@ -20,7 +20,7 @@ def grader_fingerprints(settings: TaskSettings) -> dict[str, str]:
     files = filter(None, (*code, *named, rubric_file(settings.rubric)))
     found = {str(file): checksum(file) for file in files if file.is_file()}
     # The built-in databases are neither.
-    if (database := settings.database) and (is_server(database) or Path(database).expanduser().is_file()):
+    if (database := settings.database) and (is_server(database) or Path(database).expanduser().exists()):
         try:
             found[database] = fingerprint(database)
         except InputError as error:

@@ -14,7 +14,7 @@ from rft.tasks.sql.catalog import Catalog
 from rft.tasks.sql.database import QueryError, Result, TooSlowError
 from rft.tasks.sql.faults.inspecting import Inspector, unknown_value
 from rft.tasks.sql.faults.mending import Mender
-from rft.tasks.sql.location import open_database
+from rft.tasks.sql.location import databases_in, open_database
 from rft.tasks.sql.luck.copies import Copies
 from rft.tasks.sql.luck.doubts import giveaway, misfit
 from rft.tasks.sql.luck.examiner import Examiner, Finding
@@ -29,6 +29,7 @@ from rft.tasks.sql.ties import ranking
 
 # A query that fails scores 0, and a wrong one never 1.
 _SCORE_EMPTY, _SCORE_RUNS, _SCORE_NEAREST = 0.05, 0.1, 0.9
+_MOST_OPEN = 32
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,25 @@ class _Expected:
     comparison: Comparison
     reference: exp.Expr | None = None
     needs_table: bool = True
+
+
+class Checkers:
+    """One for each database that was lately asked about."""
+
+    def __init__(self, location: str, **settings: Any) -> None:
+        self._locations, self._settings = databases_in(location) or {"": location}, settings
+        self._open: dict[str, Checker] = {}
+        if "" in self._locations:  # loading is not counted against a call's time
+            self._open[""] = Checker(location, **settings)
+
+    def __call__(self, database: str = "", **arguments: Any) -> Any:
+        if database not in self._locations:
+            raise InputError(f"task.database has no database {database!r}")
+        checker = self._open.pop(database, None) or Checker(self._locations[database], **self._settings)
+        self._open[database] = checker
+        if len(self._open) > _MOST_OPEN:
+            self._open.pop(next(iter(self._open))).close()
+        return checker(**arguments)
 
 
 class Checker:
@@ -56,6 +76,9 @@ class Checker:
     def __call__(self, action: str = "grade", **arguments: str) -> Any:
         result = getattr(self, action)(**arguments)
         return asdict(result) if isinstance(result, Grade | Finding) else result
+
+    def close(self) -> None:
+        self._database.close()
 
     def grade(self, query: str, answer: str, question: str) -> Grade:
         acceptable = self._expected(answer)

@@ -112,8 +112,6 @@ class SqliteFile:
     grammar = "sqlite"
 
     def __init__(self, path: str, seconds: float, memory_mb: int | None) -> None:
-        if not Path(path).is_file():
-            raise InputError(f"there is no file {path}")
         try:
             self._connection = sqlite3.connect(
                 f"{Path(path).as_uri()}?mode=ro", uri=True, isolation_level=None, cached_statements=0

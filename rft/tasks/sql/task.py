@@ -3,26 +3,23 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic import TypeAdapter
 from sqlglot import exp
 
-from rft.core.config.task import TaskSettings, is_server
+from rft.core.config.task import is_server
 from rft.core.errors import InputError
-from rft.core.types import Case, Check, Example, Grade
+from rft.core.types import Case, Check, Definition, Example, Grade, database_of
 from rft.tasks.prompted import TaskSetup, brief, place
-from rft.tasks.sql.catalog import Catalog
-from rft.tasks.sql.database import MOST_ROWS, ONLY_READING, Database, definitions
+from rft.tasks.sql.database import MOST_ROWS, ONLY_READING, definitions
 from rft.tasks.sql.location import SECONDS_TO_DESCRIBE, open_database, settled
 from rft.tasks.sql.luck.twins import transposed
 from rft.tasks.sql.reuse import reuses
 from rft.tasks.sql.rows import written_rows
 from rft.tasks.sql.schema.facts import TableFacts
-from rft.tasks.sql.schema.guide import Guide
-from rft.tasks.sql.schema.outline import Outline
+from rft.tasks.sql.schema.guides import Guides
 from rft.tasks.sql.syntax import bare, conditions, parsed, statements
 from rft.tasks.sql.text import find_query, holds_command, is_query
 from rft.tasks.suspicion import Suspicion
@@ -32,44 +29,48 @@ from rft.tasks.workers.worker import WorkerError
 _LONGEST_MENDED = 4000
 _TWINS_LOOKED_AT, _TWINS_TRIED = 16, 5
 _EASY_TO_HIT: tuple[list, ...] = ([], [("0",)], [("1",)], [(None,)])
-_GRAMMARS = ("sqlite", "postgres")
+_GRAMMARS = ("sqlite", "postgres", "duckdb")
 _NOT_READING = Check("failed", f"The query failed: {ONLY_READING}.")
-_OUTLINES = TypeAdapter(dict[str, Outline])
 
 
 @dataclass(kw_only=True)
 class SqlTask(CheckedTask):
     has_database: bool = True
-    location: str | None = None
-    guide: Guide | None = None
-    plain_instruction: str | None = None
+    guides: Guides = field(default_factory=lambda: Guides(None))
+    plain_instruction: Callable[[], str] | None = None
     """For a run without prefaces: every table, with only what is declared."""
     _findings: dict[tuple[str, str, str | None], Any] = field(default_factory=dict, init=False)
-    _has_prefaces: bool = field(default=True, init=False)
+    has_prefaces: bool = False
 
     def preface(self, example: Example, cases: Sequence[Case]) -> str:
-        return self.guide.preface(example) if self.guide and self._has_prefaces else ""
+        if not self.has_prefaces:
+            return ""
+        guide = self.guides[self.guides.name_for(example)]
+        values = guide.values(example.question, guide.tables(example, cases))
+        return "\n\n".join(filter(None, (self.background(example, cases), values)))
+
+    def background(self, example: Example, cases: Sequence[Case] = ()) -> str:
+        if not self.has_prefaces:
+            return ""
+        guide = self.guides[name := self.guides.name_for(example)]
+        return "" if guide.is_small and not name else "\n".join(guide.tables(example, cases).values())
+
+    def learn(self, solved: Sequence[Example], definitions: Sequence[Definition]) -> None:
+        self.guides.learn(solved, definitions)
 
     def sources(self) -> dict[str, Any] | None:
-        if not self.guide or not self._has_prefaces:
-            return None
-        outlines = {"": self.guide.outline}
-        return {"outlines": _OUTLINES.dump_python(outlines, mode="json", exclude_defaults=True)}
+        return self.guides.kept() if self.has_prefaces else None
 
     def restore(self, sources: dict[str, Any] | None) -> None:
-        self._has_prefaces = sources is not None
-        if sources is None:
-            self.instruction = self.plain_instruction or self.instruction
-        elif not self.guide:
-            self.guide = Guide(_OUTLINES.validate_python(sources["outlines"])[""], self.location)
-
-    def table_names(self) -> list[str]:
-        return list(self.guide.outline.tables) if self.guide else []
+        if sources is not None:
+            self.guides.restore(sources)
+        elif self.plain_instruction:
+            self.instruction = self.plain_instruction()
+        self.has_prefaces = sources is not None or self.guides.are_several
 
     def describe(self, table: str) -> TableFacts:
         """With some of its stored values."""
-        assert self.guide
-        return self.guide.facts(table)
+        return self.guides[""].facts(table)
 
     def grade(self, example: Example, response: str) -> Grade:
         query = find_query(response)
@@ -77,7 +78,7 @@ class SqlTask(CheckedTask):
             return Grade("unreadable", feedback="The response holds no SQL query outside its thinking.")
         if len(query) > LONGEST_PROGRAM:
             return Grade("wrong", feedback=f"The query is longer than {LONGEST_PROGRAM:,} characters.")
-        return self.check(query=query, answer=example.answer, question=whole_question(example))
+        return self.check(query=query, answer=example.answer, **self._about(example))
 
     def inspect(self, example: Example, response: str) -> Check:
         query = find_query(response)
@@ -101,7 +102,7 @@ class SqlTask(CheckedTask):
 
     def _inspected(self, example: Example, query: str) -> Any:
         ask = functools.partial(
-            self.worker.call, action="inspect", query=query, question=whole_question(example)
+            self.worker.call, action="inspect", query=query, **self._about(example)
         )
         try:
             return ask(mending=True)
@@ -154,8 +155,11 @@ class SqlTask(CheckedTask):
         return Suspicion(contenders=tuple(contenders) if level else (), ignored=tuple(findings[0]["ignored"]))
 
     def _ask(self, action: str, example: Example, query: str, **more: str | None) -> Any:
-        question = whole_question(example)
-        return self.worker.call(action=action, query=query, answer=example.answer, question=question, **more)
+        about = self._about(example)
+        return self.worker.call(action=action, query=query, answer=example.answer, **about, **more)
+
+    def _about(self, example: Example) -> dict[str, str]:
+        return {"question": whole_question(example), "database": self.guides.name_for(example)}
 
     def _finding(self, example: Example, query: str, other: str | None = None) -> Any:
         if (key := (example.id, query, other)) not in self._findings:
@@ -163,11 +167,13 @@ class SqlTask(CheckedTask):
         return self._findings[key]
 
     def _fails_twins(self, example: Example, query: str, others: Sequence[Example]) -> str:
+        name = self.guides.name_for(example)
+        others = [one for one in others if database_of(one) == name] if name else others
         near = itertools.islice(transposed(query, example, others), _TWINS_LOOKED_AT)
         twins = (
             one
             for one in near
-            if one[1] != query and self.worker.call(action="finds_its_values", query=one[1])
+            if one[1] != query and self.worker.call(action="finds_its_values", query=one[1], database=name)
         )
         verdicts = [self.grade(*twin).verdict for twin in itertools.islice(twins, _TWINS_TRIED)]
         if (wrong := verdicts.count("wrong")) > verdicts.count("correct"):
@@ -204,30 +210,58 @@ class SqlTask(CheckedTask):
 
 def build(setup: TaskSetup) -> SqlTask:
     settings = setup.settings
+    location = settings.database and settled(settings.database)
     worker = backstopped_worker(
-        "rft.tasks.sql.checker:Checker",
+        "rft.tasks.sql.checker:Checkers",
         settings,
-        database=settings.database and settled(settings.database),
+        location=location,
         ordered=settings.ordered,
         duplicates=settings.duplicates,
         extra_columns=settings.extra_columns,
     )
     if setup.grades:
         check_answers(setup.examples)
+    guides = Guides(location)
     task = SqlTask(
         instruction=settings.instruction or "",
         reasoning=setup.reasoning,
         worker=worker,
-        has_database=bool(settings.database),
-        location=settings.database and settled(settings.database),
+        has_database=bool(location),
+        guides=guides,
+        has_prefaces=setup.grades or settings.instruction is None,
     )
-    if setup.grades or settings.instruction is None:
-        with _opened(settings) as database:
-            task.guide = Guide(Outline.of(Catalog(database)), task.location)
-            worded = functools.partial(setup.instruction, dialect=database.dialect)
-            task.instruction = worded(tables=task.guide.outline.definitions())
-            task.plain_instruction = worded(tables=definitions(database))
+    if not task.has_prefaces:
+        return task
+    if not location:
+        raise InputError("task=sql needs a database. Name it, as in task.database=shop.sqlite.")
+    if guides.are_several and settings.notes:
+        raise InputError("task.notes is about one database, and task.database holds several. Name that one.")
+    names = {_database_name(guides, example) for example in setup.examples} or {guides.names[0]}
+    try:
+        first, *others = (guides[name].outline for name in sorted(names))
+    except InputError as error:
+        cure = "" if is_server(location) else " Name a database with your tables."
+        raise InputError(f"task.database cannot be used: {str(error).rstrip('.')}.{cure}") from None
+    dialect = " or ".join(sorted({one.dialect for one in (first, *others)}))
+    is_shared = not guides.are_several and guides[""].is_small
+    # With no tables to follow it, the user's instruction is still followed by the dialect.
+    shared: dict = {"tables": first.definitions()} if is_shared else {"tables": {}, "needed": dialect}
+    task.instruction = setup.instruction(dialect=dialect, **shared)
+    if not guides.are_several:
+        task.plain_instruction = functools.partial(_plain_instruction, setup, location)
     return task
+
+
+def _database_name(guides: Guides, example: Example) -> str:
+    try:
+        return guides.name_for(example)
+    except InputError as error:
+        raise InputError(f"{place(example)}: {error}") from None
+
+
+def _plain_instruction(setup: TaskSetup, location: str) -> str:
+    with contextlib.closing(open_database(location, SECONDS_TO_DESCRIBE)) as database:
+        return setup.instruction(dialect=database.dialect, tables=definitions(database))
 
 
 def check_answers(examples: Sequence[Example]) -> None:
@@ -270,19 +304,3 @@ def _has(responses: Collection[str], condition: str) -> bool:
 def _conditions(response: str) -> frozenset[str]:
     tree = _parsed(find_query(response) or "")
     return frozenset(map(bare, conditions(tree)) if tree else ())
-
-
-@contextlib.contextmanager
-def _opened(settings: TaskSettings) -> Iterator[Database]:
-    if not settings.database:
-        raise InputError("task=sql needs a database. Name it, as in task.database=shop.sqlite.")
-    try:
-        database = open_database(settings.database, SECONDS_TO_DESCRIBE)
-        if not database.tables:
-            database.close()
-            raise InputError("it has no tables that you may read")
-    except InputError as error:
-        cure = "" if is_server(settings.database) else " Name a database with your tables."
-        raise InputError(f"task.database cannot be used: {error}.{cure}") from None
-    with contextlib.closing(database):
-        yield database

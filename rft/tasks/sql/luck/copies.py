@@ -24,6 +24,7 @@ from rft.tasks.sql.ties import ranking
 
 _COPIES, _UNCHANGED_COPIES, _MOST_ROWS = 10, 3, 1000
 _KEPT_SHARES = (0.8, 0.5, 0.95)
+_DATE_PARTS = {"year": "%Y", "month": "%m", "day": "%d"}
 
 
 class Copies:
@@ -202,6 +203,12 @@ def _in_sqlite(query: exp.Expr, catalog: Catalog) -> str:
     for table in query.find_all(exp.Table):
         if table.db and (name := catalog.table(table.name, table.db)):
             table.replace(exp.Table(this=exp.to_identifier(name, True)).as_(table.alias_or_name, table=True))
+    for call in list(query.find_all(exp.Extract, exp.Year, exp.Month, exp.Day)):
+        part, date = (call.name, call.expression) if isinstance(call, exp.Extract) else (call.key, call.this)
+        if code := _DATE_PARTS.get(part.lower()):
+            call.replace(
+                exp.cast(exp.Anonymous(this="STRFTIME", expressions=[exp.convert(code), date]), "INT")
+            )
     try:
         return query.sql("sqlite", unsupported_level=ErrorLevel.RAISE)
     except SqlglotError as error:

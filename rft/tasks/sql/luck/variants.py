@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from sqlglot import exp
+from sqlglot import Dialect, exp
 
 from rft.core.identity import fold
 from rft.tasks.sql.catalog import Catalog, Place
@@ -224,7 +224,8 @@ class Variants:
 
     def _nulls_first(self, descending: bool) -> bool:
         """As the database has it, so that nothing need be said."""
-        return descending != (self._catalog.database.grammar == "sqlite")
+        ordering = Dialect.get_or_raise(self._catalog.database.grammar).NULL_ORDERING
+        return ordering == ("nulls_are_large" if descending else "nulls_are_small")
 
     def _without(self, test: exp.Expr) -> exp.Expr:
         while isinstance(test.parent, exp.Paren):

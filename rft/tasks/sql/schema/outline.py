@@ -1,5 +1,6 @@
 """A database's names, comments and joins. It holds no stored value, so a run and its exports keep it."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from rft.tasks.sql.catalog import Catalog, Place
@@ -28,6 +29,7 @@ class TableOutline:
 @dataclass(frozen=True)
 class Outline:
     tables: dict[str, TableOutline]
+    dialect: str = ""
 
     @classmethod
     def of(cls, catalog: Catalog) -> "Outline":
@@ -45,7 +47,7 @@ class Outline:
                 for one in table.columns
             }
             tables[name] = TableOutline(table.spelled, columns, _one_line(table.comment))
-        return cls(tables)
+        return cls(tables, database.dialect)
 
     def column(self, place: Place) -> ColumnOutline:
         return self.tables[place.table].columns[place.column]
@@ -66,6 +68,10 @@ class Outline:
         if parent := column.parent:
             text += f" REFERENCES {self.tables[parent.table].spelled}({self.column(parent).spelled})"
         return text + _remark(column.comment)
+
+    def statement(self, table: str, only: Container[Place] | None = None) -> str:
+        places = (one for one in self.places(table) if only is None or one in only)
+        return f"CREATE TABLE {self.heading(table)} ({', '.join(map(self.definition, places))});"
 
     def definitions(self) -> dict[str, list[str]]:
         return {self.heading(name): list(map(self.definition, self.places(name))) for name in self.tables}

@@ -14,7 +14,7 @@ from rft.tasks.sql.schema.outline import Outline
 
 _SCANNED_ROWS, _LONGEST_TEXT = 200_000, 80
 _MOST_VALUES, _FEWEST_VALUES, _VALUES_IN_ALL = 50_000, 200, 500_000
-_MOST_CATEGORIES, _LONGEST_PHRASE, _MOST_WORDS = 60, 10, 200
+_MOST_CATEGORIES, _LONGEST_PHRASE, MOST_WORDS = 60, 10, 200
 _FEWEST_ROWS_OF_A_CATEGORY = 5
 _SHORTEST_WORD, _SHORTEST_ROOT = 3, 4
 _NO_TEXT = re.compile(
@@ -63,7 +63,7 @@ class StoredValues:
 
     def named_in(self, question: str) -> list[Mention]:
         """In the question's order. Of two that overlap, the longer."""
-        typed = as_typed(question)[-_MOST_WORDS:]
+        typed = as_typed(question)[-MOST_WORDS:]
         marks_names = any(one.istitle() and len(one) > 1 for one in typed[1:])
         found: list[Mention] = []
         taken: set[int] = set()
