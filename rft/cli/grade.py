@@ -28,9 +28,9 @@ from rft.data.parsing.columns import (
 )
 from rft.data.parsing.examples import UnusableRowError, as_json, example_from_row, output_text
 from rft.data.parsing.tool_logs import logged_reply, problems_of
+from rft.runs.planning.problems import row_needs
 from rft.tasks.build import build_task
 from rft.tasks.kinds import TASKS, kind_of
-from rft.runs.planning.problems import row_needs
 from rft.tasks.protocol import Measured, Task, close_task
 
 _FLAGS = {

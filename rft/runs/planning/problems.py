@@ -24,8 +24,8 @@ from rft.tasks.kinds import TASKS, TaskKind, kind_of, needs_of, settled_name
 from rft.tasks.parts import Parts
 from rft.tasks.presentation import PromptBuilder
 from rft.tasks.protocol import HasConstraint, HasTools, Prefaced, Task, close_task
-from rft.tasks.sql.location import databases_in
 from rft.tasks.references import answers_are_responses
+from rft.tasks.sql.location import databases_in
 
 _FEW_ANSWERS = 10
 
