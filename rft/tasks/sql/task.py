@@ -101,9 +101,7 @@ class SqlTask(CheckedTask):
         )
 
     def _inspected(self, example: Example, query: str) -> Any:
-        ask = functools.partial(
-            self.worker.call, action="inspect", query=query, **self._about(example)
-        )
+        ask = functools.partial(self.worker.call, action="inspect", query=query, **self._about(example))
         try:
             return ask(mending=True)
         except WorkerError:  # on a large database, mending may be too slow where the verdict is not

@@ -91,7 +91,9 @@ class Warehouse:
             word = word if word == "status" else _singular(word)
             if len(word) < 8:
                 return word
-            return word[:5] if ord(word[1]) % 2 else word[0] + re.sub("[aeiou]", "", word[1:])
+            return (
+                word[: 5 + (len(word) > 8)] if ord(word[1]) % 2 else word[0] + re.sub("[aeiou]", "", word[1:])
+            )
 
         return "_".join(map(short, name.split("_"))).upper()
 
