@@ -108,9 +108,9 @@ def database_turn(name: str) -> Message:
     return Message(role="system", content=f"Database: {name}")
 
 
-def database_of(example: Example) -> str:
-    """The last that its system turns name."""
-    system = "\n".join(turn["content"] for turn in example.context if turn["role"] == "system")
+def database_of(turns: Iterable[Message]) -> str:
+    """The last that the system turns name."""
+    system = "\n".join(turn["content"] for turn in turns if turn["role"] == "system")
     return "".join(re.findall(r"(?im)^database:(.*)", system)[-1:]).strip()
 
 

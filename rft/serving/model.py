@@ -141,6 +141,7 @@ class Model:
         options: Sequence[str] = (),
         history: Sequence[Mapping[str, Any]] = (),
         tools: Sequence[Mapping[str, Any]] = (),
+        db_id: str = "",
     ) -> Lesson:
         """Save a question's right `answer`, a written `lesson` or both, for good, in the folder's memory."""
         retriever, shown = self._prompter.retriever, self._prompter.shown
@@ -155,7 +156,7 @@ class Model:
         if not answer and not lesson:
             raise InputError("There is nothing to remember. Give the right answer, or a lesson.")
         asked = self._prompter.question(
-            {"question": question, "images": images, "options": options, "history": history, "tools": tools}
+            dict(zip(FIELDS, (question, images, options, history, tools, db_id), strict=True))
         )
         task = self._prompter.prompt_builder.task
         if in_full(task, asked.whole) == task.ask(asked.example):  # it holds in any conversation

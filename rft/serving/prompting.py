@@ -16,7 +16,7 @@ from rft.core.generation import Completion, Constraint
 from rft.core.tools.call_logs import as_asked, as_reply, in_order_of_calls, offering
 from rft.core.tools.calls import calls_or_text, on_the_wire, steps_of, tools_of
 from rft.core.tools.schemas import as_tools
-from rft.core.types import Case, Example, Message, Tool, database_turn, images_of, user_turn
+from rft.core.types import Case, Example, Message, Tool, database_of, database_turn, images_of, user_turn
 from rft.data.parsing.problem_ids import identified, under_system
 from rft.memory.index import CALLER
 from rft.method.retrieval import Retriever
@@ -110,7 +110,9 @@ class Prompter:
         options = fields.get("options") or ()
         if isinstance(options, str) or len(options) > len(LETTERS):
             raise InputError(f"Give the options as a list of at most {len(LETTERS)} texts.")
-        named = [database_turn(name)] if (name := fields.get("db_id")) else []
+        # As in the data, the turn that names a database is the problem's own, and no history.
+        turn = database_turn(fields.get("db_id") or database_of(history))
+        named = [turn] if fields.get("db_id") or turn in history else []
         text, options = text.strip(), tuple(str(option).strip() for option in options)
         example = Example(
             id="",

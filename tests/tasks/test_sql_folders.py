@@ -41,7 +41,10 @@ def problems_of(database, names):
 
 def test_each_row_is_asked_and_graded_by_its_own_database(folder):
     with problems_of(folder, ["vet", "zoo"]) as problems:
-        rows = sorted((one for one in problems.everything if one.question == QUESTION), key=database_of)
+        rows = sorted(
+            (one for one in problems.everything if one.question == QUESTION),
+            key=lambda one: database_of(one.context),
+        )
         assert [problems.task.grade(one, QUERY).extracted for one in rows] == ['[["1"]]', '[["2"]]']
         assert [problems.task.inspect(one, "SELECT cage FROM pets").passed for one in rows] == [False, True]
         system, user = problems.prompt_builder.bare(rows[1])

@@ -114,6 +114,11 @@ def _without_rft(manifest: ModelManifest, chat: ChatFormat) -> list[str]:
     ]
     if kind_of(recipe.task).needs.shows_options:
         blocks.append("Options follow the question, one to a line, as `A. text`.")
+    if recipe.prefaces:
+        blocks.append(
+            "rft puts the stored values that a question names before it, and the tables that it needs if the "
+            "system turn has none. `Model.messages` gives that prompt. Without it, some answers will differ."
+        )
     if recipe.form:
         held = {"calls": "the tools' schemas", "options": "the options' letters"}
         blocks.append(

@@ -166,7 +166,7 @@ class SqlTask(CheckedTask):
 
     def _fails_twins(self, example: Example, query: str, others: Sequence[Example]) -> str:
         name = self.guides.name_for(example)
-        others = [one for one in others if database_of(one) == name] if name else others
+        others = [one for one in others if database_of(one.context) == name] if name else others
         near = itertools.islice(transposed(query, example, others), _TWINS_LOOKED_AT)
         twins = (
             one

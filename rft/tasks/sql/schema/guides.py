@@ -47,7 +47,7 @@ class Guides:
     def name_for(self, example: Example) -> str:
         if not self.are_several:
             return ""
-        name, names = database_of(example), self.names
+        name, names = database_of(example.context), self.names
         if name in names:
             return name
         if name:
@@ -72,7 +72,7 @@ class Guides:
         """In place of what was learned before. A run keeps to what it began with."""
         for name, guide in self._guides.items():
             if not self._is_restored and not guide.is_small:
-                own = (one for one in solved if not name or database_of(one) == name)
+                own = (one for one in solved if not name or database_of(one.context) == name)
                 pairs = ((one.question, one.response or one.answer) for one in own)
                 guide.learn([pair for pair in pairs if is_query(pair[1])], definitions)
 
