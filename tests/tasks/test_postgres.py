@@ -27,6 +27,7 @@ from tests.scripted import ScriptedPolicy
 TABLES = """
 CREATE TABLE state (name text PRIMARY KEY, area numeric(4, 1), joined date, coastal boolean);
 CREATE TABLE city (id serial, name text, state text REFERENCES state, "Size" int, "order" int, random int);
+COMMENT ON TABLE state IS 'as of 2020'; COMMENT ON COLUMN state.area IS 'in km²';
 CREATE TABLE secret (word text);
 INSERT INTO state VALUES ('ohio', 0.1, '1803-03-01', false), ('utah', 3, '1896-01-04', false);
 INSERT INTO city (name, state, "Size") VALUES ('akron', 'ohio', 190), ('provo', 'utah', 115);
@@ -248,3 +249,10 @@ def test_a_run_does_not_go_on_over_changed_rows(url, owner, scripted_run):
     finally:
         owner.execute(change).connection.commit()
     assert scripted_run(policy, rows=rows, **settings).eval
+
+
+def test_comments_and_stored_values_reach_the_prompt(task):
+    assert "state /* as of 2020 */ (name text, area numeric(4,1) /* in km² */," in task.instruction
+    question = Example(id="1", question="How big is Provo?", answer="")
+    assert task.preface(question, ()) == "Values: archive.city.town = 'provo' or city.name = 'provo'"
+    assert "'1803-03-01', '1896-01-04'" in task.describe("state").text
