@@ -23,6 +23,7 @@ from rft.data.generated.house_rules import HOUSES, problems
 from rft.report.charts import Chart, Point, Series
 from rft.report.page import environment
 from rft.runs.planning.problems import Problems
+from rft.runs.results.confidence import calibration_of
 from rft.runs.results.evaluation import wilson
 from rft.runs.store.answer_settings import stored_config
 from rft.runs.store.folder import RunFolder
@@ -69,7 +70,7 @@ def perfect_fallback(stream: Sequence[Example]) -> Iterator[str]:
 
 
 def replay(run: RunFolder, questions: Sequence[Example], flags: Sequence[str]) -> list[dict]:
-    with serving(run, ARM, "-m", "rft", "serve", *flags) as client, ThreadPoolExecutor(CLIENTS) as pool:
+    with serving(run, ARM, *flags) as client, ThreadPoolExecutor(CLIENTS) as pool:
 
         def ask(one: Example) -> dict:
             turns: list = [{"role": "user", "content": one.question}]
@@ -131,6 +132,9 @@ def main() -> None:
                 keys = [f"from_run={runs[at - 1].path}", f"run_dir={run.path}", *given.overrides]
                 subprocess.run([sys.executable, "-m", "rft", "train", *keys], check=True)
             if not (file := run.path.with_suffix(".json")).exists():
+                # A precision that cannot be had is refused here, where the reason is seen.
+                if calibration := calibration_of(run.calibration.read(), ARM):
+                    calibration.threshold(float(given.precision))
                 file.write_text(json.dumps(replay(run, stream[at * size : (at + 1) * size], flags)))
             periods.append(json.loads(file.read_text()))
     sum_up(periods, given.out / "fallback.svg")

@@ -10,6 +10,8 @@ from rft.cli import main
 from rft.core.config.task import TaskSettings
 from rft.core.prompts import Prompts
 from rft.core.trace_format import Trace, parts_of
+from rft.loop.inheritance import with_inherited_settings
+from rft.runs.config.compose import load_config
 from rft.runs.diagnoses.folder import DiagnosisFolder
 from rft.runs.results.evaluation import measure
 from rft.runs.store.folder import RunFolder
@@ -52,6 +54,8 @@ def test_traces_are_verified_balanced_and_do_not_betray_the_answer(scripted_run,
         advised.append("Weigh every word" in trace.reflection)
     assert 0 < sum(advised) < kinds["corrected"]
     assert all(parts_of(pair.chosen[0]["content"]) for pair in later[0])
+    following = load_config([f"from_run={summary.run_dir}", "warmup.traces=true"])
+    assert with_inherited_settings(following).warmup.traces == "tags"
 
 
 def test_first_and_final_answers_are_counted_apart():

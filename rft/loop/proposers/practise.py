@@ -15,6 +15,8 @@ from rft.core.identity import derive_seed
 from rft.core.meanings import Meaning
 from rft.core.results import PracticeMade, Wave
 from rft.core.types import FAILURES, Attempt, Lesson, Message, Practice, PracticeSource
+from rft.loop.feedback import is_correction
+from rft.loop.inputs.fallback import is_from_fallback
 from rft.loop.practice.knowledge import Knowledge
 from rft.loop.proposers.base import Proposer
 from rft.memory.practice import practice_sources
@@ -155,8 +157,15 @@ class Recombine(Practise):
         made, seed = list[Draft](), self.round.seed(self.name)
         with self.context.timed("practice"), self.context.progress.stage("recombine", self.room) as tick:
             known = self.knowledge
+            from_use = {one.id for one in self.round.examples if is_correction(one) or is_from_fallback(one)}
             drafts = Recombiner(
-                known.sources, self.weights(), seed, known.written(), known.drills(), known.defined()
+                known.sources,
+                self.weights(),
+                seed,
+                known.written(),
+                known.drills(),
+                known.defined(),
+                from_use,
             ).drafts()
             for count, draft in enumerate(drafts):
                 if len(made) == self.room or count > _FRUITLESS_DRAFTS + _DRAFTS_PER_PROBLEM * len(made):

@@ -5,7 +5,7 @@ Every step changes the question and the response together, or neither.
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,6 +22,7 @@ _WITH_LESSON, _PLAINER, _OTHER_VALUE, _NESTED = 0.85, 0.7, 0.5, 0.4
 _WITH_MORE, _LESSON_SHARE = (0.6, 0.3), 0.65
 _MOST_CONDITIONS, _MOST_SOURCES, _TRIES = 3, 2000, 8
 _NOUN_SHARE = 0.4
+_EACH_FROM_USE, _MOST_FROM_USE = 0.05, 0.7
 ENOUGH_SOURCES, _MOST_DRILLED = 200, 0.7
 
 
@@ -43,10 +44,12 @@ class Recombiner:
         written: Sequence[Solved] = (),
         drills: Sequence[Solved] = (),
         defined: Mapping[Meaning, Stated] | None = None,
+        from_use: Collection[str] = (),
     ) -> None:
         """`meanings` come with their weights. `written` problems and `drills` lend their wordings.
 
-        The `defined` lessons are put into problems even where none has them yet.
+        The `defined` lessons are put into problems even where none has them yet. The problems `from_use`
+        were corrected or declined, and so are varied most.
         """
         self._evidence, self._parts, self._weights = evidence, evidence.parts, meanings
         self._glossary, self._rng = Glossary(meanings), random.Random(seed)
@@ -55,6 +58,7 @@ class Recombiner:
             filter(self._is_understood, self._rng.sample(solved, min(len(solved), _MOST_SOURCES)))
         )
         self._drills, self._defined = list(drills), defined or {}
+        self._from_use = [one for one in self._sources if one.example.id in from_use]
         self._stock = [part for one in self._sources for part in self._parts_of(one.question, one.response)]
 
     def drafts(self) -> Iterator[Draft]:
@@ -64,7 +68,10 @@ class Recombiner:
         drilled = min(_MOST_DRILLED, 1 - len(self._sources) / ENOUGH_SOURCES) if self._drills else 0
         while self._sources or self._drills:
             is_drill = not self._sources or rng.random() < drilled
-            draft = self._with_lesson(self._drills if is_drill else self._sources)
+            sources = self._drills if is_drill else self._sources
+            if self._from_use and rng.random() < min(_MOST_FROM_USE, _EACH_FROM_USE * len(self._from_use)):
+                is_drill, sources = False, self._from_use
+            draft = self._with_lesson(sources)
             for chance in _WITH_MORE:
                 if rng.random() < chance:
                     draft = self._with_another(draft) or draft

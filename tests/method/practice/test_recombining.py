@@ -139,3 +139,14 @@ def test_copied_values_are_varied_and_derived_ones_stop_that():
     for question, response in found.items():
         city, tickets = (re.search(pattern, question)[0] for pattern in ("Porto|Graz", r"\d+"))
         assert json.loads(response) == {"city": city, "tickets": int(tickets), "kind": "return"}
+
+
+def test_questions_from_use_are_varied_most(queries):
+    rows = [(f"Count loans of kind {n}.", f"{LOANS} WHERE state = {n}") for n in range(60)]
+    rows += [(f"Tally loans of kind {n}.", f"{LOANS} WHERE state = {n}") for n in range(6)]
+
+    def tallies(from_use):
+        drafts = Recombiner(evidence_of(rows, queries), {}, 0, from_use=from_use).drafts()
+        return sum(one.question.startswith("Tally") for one in itertools.islice(drafts, 60))
+
+    assert tallies({str(at) for at in range(60, 66)}) > 15 > tallies(())

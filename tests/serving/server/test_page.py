@@ -351,3 +351,14 @@ def test_rows_are_a_table_of_text_and_a_declined_answer_says_so(browser, serve, 
     policy.script = lambda request, rng: "SELECT pay FROM nowhere"
     ask(browser, "pay of nobody")
     assert browser.wait_for("#answer small", "Declined") and not browser.texts("#answer td")
+
+
+def test_a_fallbacks_answer_waits_beside_the_attempt_and_can_be_made_ones_own(browser, served, run):
+    given = {"response": "loan", "answered_by": "<b>strong</b>", "attempt": "card"}
+    run.feedback.put(Feedback(id="borrowed", time=1, question=QUESTION, **given))
+    browser.open(f"{served.url}/#queue")
+    assert browser.wait_for("#fallback .text") == [QUESTION, "loan", "card"]
+    assert browser.texts("#fallback small")[0].startswith("From <b>strong</b>.")
+    press(browser, "It is right", "#fallback")
+    browser.wait_for("#fallback [role=status]", "Saved")
+    assert (served.answer(QUESTION), served.page("queue")["fallback"]) == ("loan", [])
