@@ -23,6 +23,8 @@ class SavedQuery(NamedTuple):
     follows: bool = False
     """Its question goes on from the one before."""
     fault: str = ""
+    database: str = ""
+    """Where there are several."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rft.core.prompts.follow_ups import opens_as_follow_up
-from rft.core.types import Example, Message, user_turn
+from rft.core.types import Example, Message, database_of, user_turn
 from rft.data.files.rows import Table, left_out
 from rft.data.parsing.cells import cell_text
 from rft.data.parsing.columns import first_column
@@ -36,7 +36,7 @@ def in_conversations(table: Table, examples: list[Example]) -> Iterator[Example 
     for row in table.rows:
         name, example = cell_text(row.values.get(column or "")), usable.get(row.origin)
         if example and name in latest and (name or opens_as_follow_up(example.question)):
-            if earlier := latest[name]:
+            if (earlier := latest[name]) and database_of(earlier.context) == database_of(example.context):
                 example = following(earlier, example)
             else:
                 example = None

@@ -1,17 +1,18 @@
 """A `.sql` file, or a folder of them, as problems. The task reads the scripts; here they are found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rft.core.disk.encoding import decode
 from rft.core.errors import InputError, explained
-from rft.core.identity import digest, fold, problem_id
+from rft.core.identity import digest, fold
 from rft.core.row_needs import RowNeeds
 from rft.core.terminal import counted
-from rft.core.types import Example
+from rft.core.types import Example, database_of, database_turn
 from rft.data.conversations import following
 from rft.data.files.names import SPLITS
 from rft.data.files.rows import left_out
+from rft.data.parsing.problem_ids import identified
 
 MAX_SCRIPT_BYTES = 2_000_000
 _SUFFIXES = (".sql", ".psql", ".pgsql")
@@ -61,16 +62,15 @@ def read_saved(source: str, encoding: str | None, needs: RowNeeds) -> SavedQueri
             others += 1
             continue
         origin, earlier, before[saved.file] = f"{saved.file}:{saved.line}", before.get(saved.file), None
-        example = Example(
-            id=problem_id(saved.question), question=saved.question, answer=saved.query, origin=origin
+        context = (database_turn(saved.database),) if saved.database else ()
+        example = identified(
+            Example(id="", question=saved.question, answer=saved.query, context=context, origin=origin)
         )
         if saved.fault:
             read.problems.append(left_out(origin, saved.fault))
         elif not saved.question:
-            read.unasked.append(
-                Example(id=digest(fold(saved.query)), question="", answer=saved.query, origin=origin)
-            )
-        elif saved.follows and not earlier:
+            read.unasked.append(replace(example, id=digest(example.id, fold(saved.query))))
+        elif saved.follows and not (earlier and database_of(earlier.context) == saved.database):
             read.problems.append(
                 left_out(origin, "it is a follow-up, and no usable question stands before it")
             )

@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import pytest
 from rft.core.config.data import DataSettings
 from rft.core.config.task import TaskSettings
 from rft.core.errors import InputError
+from rft.core.types import database_of
 from rft.data.sources import read_source
 from rft.runs.planning.problems import row_needs
 from rft.tasks.sql.saved.comments import questions_of
@@ -172,6 +174,26 @@ def test_a_folder_is_read_whole_and_changes_nothing(tmp_path, shop):
     ]
     with closing(sqlite3.connect(shop)) as database:
         assert database.execute(COUNT).fetchone() == (3,)
+
+
+def test_a_folder_or_use_chooses_among_databases(tmp_path, shop):
+    shutil.copy(shop, tmp_path / "other.sqlite")
+    (folder := tmp_path / "queries" / "shop").mkdir(parents=True)
+    (folder / "a.sql").write_text(f"-- {WHO}\n{ALL};\nUSE other;\n-- {WHO}\n{ALL};")
+    (folder.parent / "b.sql").write_text(COUNT)
+    source = read(folder.parent, str(tmp_path))
+    assert [database_of(one.context) for one in source.examples] == ["shop", "other"]
+    assert len({one.id for one in source.examples}) == 2
+    assert source.problems[0].startswith("b.sql:1 is left out: it names none of the databases")
+
+
+def test_a_query_on_a_csv_file_may_begin_with_from(tmp_path):
+    (table := tmp_path / "sales.csv").write_text("land,total\nPeru,3\nChile,4\nPeru,5\n")
+    found = Trial(str(table), 5, 512)("FROM sales WHERE land = $land", "What was sold?", "")
+    assert found == {
+        "query": "SELECT * FROM sales WHERE land = 'Peru'",
+        "question": "What was sold? (land: Peru)",
+    }
 
 
 def test_held_out_queries_need_their_own_questions(tmp_path, shop):

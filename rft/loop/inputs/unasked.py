@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from rft.core.config.schema import Config
 from rft.core.generation import Completion, Request
-from rft.core.identity import derive_seed, fold, problem_id
+from rft.core.identity import derive_seed, fold
 from rft.core.meanings import stems
 from rft.core.shape import same_shape
 from rft.core.terminal import first_notes
 from rft.core.types import Example, user_turn
 from rft.data.files.rows import left_out
+from rft.data.parsing.problem_ids import identified
 from rft.data.splits import Splits
 from rft.loop.context import RunContext
 from rft.models.generation.journal import Journalled
@@ -89,14 +90,18 @@ def _written(context: RunContext, wanted: list[Example]) -> tuple[list[Example],
             notes.append(left_out(example.origin, why))
             continue
         taken.add(stems(question))
-        written.append(replace(example, id=problem_id(question), question=question, model_written=True))
+        written.append(identified(replace(example, question=question, model_written=True)))
         notes.append(f"{example.origin} has a model-written question: {question}")
     return written, notes
 
 
 def _request(context: RunContext, example: Example) -> Request:
     problems, words = context.problems, set(stems(example.answer))
-    own = [one for one in problems.splits.train if not (one.context or one.model_written or one.made_up)]
+    own = [
+        one
+        for one in problems.splits.train
+        if not (one.context != example.context or one.model_written or one.made_up)
+    ]
     nearest = sorted(own, key=lambda one: -same_shape(one.answer, example.answer))[:_EXAMPLES]
     terms = [one for one in problems.splits.definitions if one.term]
     terms.sort(key=lambda one: -len(words & set(stems(one.text))))

@@ -31,7 +31,7 @@ class WorkedRow:
     answer: str
     """Only for a problem that the data does not have."""
     columns: dict
-    context: tuple[Message, ...] = ()
+    context: tuple[Message, ...]
     """Before a saved follow-up."""
 
 
@@ -53,6 +53,7 @@ def read_worked(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS) -> tuple[
         WorkedRow(
             origin=row.origin,
             columns=as_json(row.values),
+            context=(),
             **{name: cell_text(row.values.get(column or "")) for name, column in columns.items()},
         )
         for row in table.rows

@@ -1,5 +1,6 @@
 """Giving a saved query's parameters values, and running it. This runs in a worker."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -18,6 +19,16 @@ _MARK = "rft_parameter_{}_"
 # Around a parameter, they leave it the kind of value that the column has.
 _WRAPPERS = (exp.Paren, exp.Cast, exp.Lower, exp.Upper, exp.Trim, exp.Date, exp.DPipe, exp.Concat)
 _NUMBER_OR_DATE = re.compile(r"(?<![\w.:@$-])\d+(?:\.\d+|-\d\d(?:-\d\d)?)?(?![\w-])")
+
+
+class Trials:
+    """One database is open at a time."""
+
+    def __init__(self, seconds: float, memory_mb: int) -> None:
+        self._on = functools.lru_cache(maxsize=1)(lambda database: Trial(database, seconds, memory_mb))
+
+    def __call__(self, database: str, **arguments: str) -> dict[str, str]:
+        return self._on(database)(**arguments)
 
 
 class Trial:
