@@ -38,15 +38,17 @@ def to_ask_about(splits: Splits, config: Config) -> list[Example]:
 
 
 def unasked_notes(splits: Splits, config: Config) -> list[str]:
-    if not splits.unasked:
+    # An earlier run may have written their questions.
+    done = {one.answer for one in splits.train if one.model_written}
+    if not (unasked := [one for one in splits.unasked if one.answer not in done]):
         return []
     if not writes_questions(config):
         return [
-            f"Saved queries without a question are not used: {_origins(splits.unasked)}. Write one in a "
+            f"Saved queries without a question are not used: {_origins(unasked)}. Write one in a "
             "comment above each, or name a reflector, as in reflector=model reflector.name=MODEL."
         ]
     wanted = to_ask_about(splits, config)
-    others = [one for one in splits.unasked if one not in wanted]
+    others = [one for one in unasked if one not in wanted]
     return [
         *[f"The reflector writes the questions of {_origins(wanted)}, for training alone."] * bool(wanted),
         *[f"Left out as repeats, or beyond reflector.max_calls: {_origins(others)}."] * bool(others),
