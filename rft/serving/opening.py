@@ -188,7 +188,7 @@ class ModelFolder:
             self.progress,
             log=self.files.vllm_log,
             lora_rank=adapter.read().get("r") if adapter and adapter.exists() else None,
-            context_length=context_length or limits.chat.context_length,
+            context_length=min(context_length or limits.chat.context_length, limits.chat.context_length),
         )
         policy.use(checkpoint)
         return policy

@@ -96,3 +96,15 @@ def test_200_stalled_uploads_and_200_hang_ups_leave_nothing_behind(serve, run, m
         # An executor keeps an idle thread or two.
         assert eventually(lambda: len(set(threading.enumerate()) - threads) <= 2)
         assert peak > 100 * len(upload) and held() - before < peak / 10
+
+
+def test_an_owned_vllm_is_not_asked_for_more_context_than_the_model_has(serve, run, policy, monkeypatch):
+    lengths = []
+
+    def make_policy(model, backend, chat, progress, *, context_length, **options):
+        lengths.append((context_length, chat.context_length))
+        return policy
+
+    monkeypatch.setattr("rft.models.generation.backends.make_policy", make_policy)
+    serve(run.path)
+    assert set(lengths) == {(4096, 4096)}
