@@ -10,7 +10,10 @@ from rft.runs.planning.problems import Problems
 def what_leaves(config: Config, problems: Problems, calls: int, verdicts: int | None) -> Iterator[str]:
     """`calls` and `verdicts` are the most that the reflector and the judge are asked for."""
     reflector, has_database = config.reflector, bool(config.task.database)
-    instruction = "the task's instruction" + ", with the database's schema" * has_database
+    instruction = (
+        "the task's instruction"
+        + ", with the database's schema and stored values that questions name" * has_database
+    )
     images = ", images" * any(map(shown_images, problems.everything))
     asked = f"with their earlier turns, options, tools{images} and answers or references"
     if reflector.is_remote and config.has_reflector:

@@ -22,6 +22,7 @@ from rft.core.prompts import Prompts
 from rft.core.types import Example
 from rft.tasks.build import build_task
 from rft.tasks.presentation import PromptBuilder
+from rft.tasks.sql.schema import likeness
 from scripts.benchmarks.warehouse import Asked, Warehouse
 
 
@@ -71,7 +72,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--questions", type=int, default=500)
     parser.add_argument("--geoquery", type=Path)
+    parser.add_argument("--no-synonyms", action="store_true", help="the control, without word vectors")
     arguments = parser.parse_args()
+    if arguments.no_synonyms:
+        likeness._MEANING = 0
     with tempfile.TemporaryDirectory() as folder:
         for style in ("legacy", "tidy"):
             warehouse = Warehouse(arguments.vocabulary, arguments.seed, legacy=style == "legacy")

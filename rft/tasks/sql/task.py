@@ -72,6 +72,10 @@ class SqlTask(CheckedTask):
         """With some of its stored values."""
         return self.guides[""].facts(table)
 
+    def close(self) -> None:
+        self.guides.close()
+        super().close()
+
     def grade(self, example: Example, response: str) -> Grade:
         query = find_query(response)
         if query is None:

@@ -6,7 +6,7 @@ The instruction has what all questions share, so that it is encoded once.
 import contextlib
 import functools
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rft.core.errors import InputError
@@ -33,6 +33,7 @@ class Guide:
     def __init__(self, outline: Outline, location: str | None) -> None:
         """Without a database at `location`, no values are matched."""
         self.outline, self.location, self.usage = outline, location, Usage()
+        self._described: Database | None = None
         self.facts = functools.cache(self._facts)
         # A problem is asked many times in a run.
         self._chosen = functools.lru_cache(maxsize=2**14)(self._choose)
@@ -66,6 +67,11 @@ class Guide:
         shown = ([one for one in own.stored if one.place.table in tables] for own in self._mentions(question))
         hints = list(dict.fromkeys(self._hint(one) for one in shown if one and not _is_plain(one, question)))
         return f"Values: {'; '.join(hints[:_MOST_MENTIONS])}" if hints else ""
+
+    def close(self) -> None:
+        if self._described:
+            self._described.close()
+        self._described = None
 
     def _readings(self, question: str, needed: Sequence[str]) -> tuple[list[list[str]], dict[Place, float]]:
         words = words_of(question)[-MOST_WORDS:]
@@ -105,8 +111,9 @@ class Guide:
         return " or ".join(tests)
 
     def _facts(self, table: str) -> TableFacts:
-        with self._opened() as database:
-            return table_facts(self.outline, database, table)
+        # It stays open, since opening CSV files means reading them all.
+        self._described = self._described or open_database(self.location or "", SECONDS_TO_DESCRIBE)
+        return table_facts(self.outline, self._described, table)
 
     @functools.cached_property
     def _names(self) -> Names:
@@ -120,16 +127,11 @@ class Guide:
 
     @functools.cached_property
     def _values(self) -> StoredValues:
-        with contextlib.suppress(InputError), self._opened() as database:
-            return StoredValues(self.outline, database)
+        with contextlib.suppress(InputError):
+            if self.location:
+                with contextlib.closing(open_database(self.location, SECONDS_TO_DESCRIBE)) as database:
+                    return StoredValues(self.outline, database)
         return StoredValues(self.outline, None)
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Database]:
-        if not self.location:
-            raise InputError("There is no database.")
-        with contextlib.closing(open_database(self.location, SECONDS_TO_DESCRIBE)) as database:
-            yield database
 
 
 def _is_plain(stored: list[Stored], question: str) -> bool:

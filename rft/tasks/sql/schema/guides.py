@@ -76,6 +76,10 @@ class Guides:
                 pairs = ((one.question, one.response or one.answer) for one in own)
                 guide.learn([pair for pair in pairs if is_query(pair[1])], definitions)
 
+    def close(self) -> None:
+        for guide in self._guides.values():
+            guide.close()
+
     def kept(self) -> dict[str, Any]:
         guides = self._guides.items()
         kept = _Kept({name: one.outline for name, one in guides}, {name: one.usage for name, one in guides})
