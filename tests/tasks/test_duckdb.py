@@ -145,7 +145,7 @@ def test_practice_is_made_in_its_dialect(task):
 
 def test_one_csv_file_is_a_table_and_its_edits_are_noticed(tmp_path):
     file = tmp_path / "Sales 2024.csv"
-    file.write_text("zip;amount\n01234;5,5\n", encoding="utf-16")
+    file.write_text("sep=;\nzip; amount;\n01234 ; 5,5;\n;;\n \n", encoding="utf-16")
     with closing(open_database(str(file), 5)) as database:
         assert database.run("SELECT zip, amount + 1 FROM Sales_2024").rows == [("01234", "6.5")]
     before = fingerprint(str(tmp_path))
@@ -159,7 +159,9 @@ def test_one_csv_file_is_a_table_and_its_edits_are_noticed(tmp_path):
         ({}, "no tables"),
         ({"a.parquet": "text"}, "DuckDB cannot read"),
         ({"a b.csv": "x\n1", "A_b.tsv": "x\n1"}, "both be the table"),
-        ({"a.csv": "x,y\n1,2\n3,4,5\n6,7\n"}, "a.csv is no table"),
+        ({"a.csv": "x,y\n1,2\n3,4,5\n6,7\n"}, "a.csv:3 has a cell under no"),
+        ({"a.csv": "Report,\nx,y\n1,2\n"}, "no title above"),
+        ({"a.csv": ""}, "a.csv is empty"),
     ],
 )
 def test_bad_files_are_explained(tmp_path, files, complaint):

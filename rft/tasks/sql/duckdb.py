@@ -5,8 +5,10 @@ table functions that change a session, so each query is also read by DuckDB's ow
 """
 
 import contextlib
+import csv
 import functools
 import hashlib
+import io
 import json
 import re
 import tempfile
@@ -126,21 +128,22 @@ class DuckDb:
             self._all(f"SET {key} = ?", value)
 
     def _add_csv(self, name: str, file: Path, plain: Path) -> None:
-        """The header settles the delimiter. Left to guess, DuckDB reads a ragged file as one column."""
-        plain.write_text(text := decode(file.read_bytes(), str(file))[0].lstrip("\n"), encoding="utf-8")
-        delimiter = max(",;\t|", key=re.sub('"[^"]*"', "", text.partition("\n")[0]).count)
-        point = "," if delimiter == ";" and re.search(r"(?m)(^|;)-?\d+,\d+(;|$)", text) else "."
-        read = "read_csv(?, delim = ?, decimal_separator = ?, header = true, skip = 0, sample_size = -1)"
-        try:
-            self._all(f"CREATE TABLE {_quoted(name)} AS FROM {read}", str(plain), delimiter, point)
-        except (duckdb.InvalidInputException, duckdb.ConversionException):
-            raise InputError(f"{file} is no table: each row must have as many cells as the header") from None
+        """DuckDB guesses only the types. Left to guess more, it reads a ragged file as one column."""
+        text = decode(file.read_bytes(), str(file))[0]
+        first = re.sub('"[^"]*"', "", text.lstrip().partition("\n")[0])
+        delimiter = max(",;\t|", key=first.count)
+        with plain.open("w", encoding="utf-8", newline="") as out:
+            csv.writer(out, lineterminator="\n").writerows(_rows(file, text, delimiter))
+        point = "," if delimiter == ";" and re.search(r"(?m)(^|;) *-?\d+,\d+ *(;|$)", text) else "."
+        form = "delim = ',', quote = '\"', escape = '\"', comment = '', header = true, skip = 0"
+        read = f"read_csv(?, {form}, decimal_separator = ?, sample_size = -1)"
+        self._all(f"CREATE TABLE {_quoted(name)} AS FROM {read}", str(plain), point)
 
     def _described(self) -> dict[str, Table]:
         def named(schema: str, table: str) -> str:
             return table if schema == "main" else f"{schema}.{table}"
 
-        tables, primary, links = {}, set(), {}
+        tables, primary, links = {}, set[tuple](), dict[tuple, tuple[str, str]]()
         for schema, table, comment, definition in self._all(_TABLES):
             view = parsed(definition or "", self.grammar) if isinstance(self._source, Path) else None
             query = view.expression.sql(self.grammar) if isinstance(view, exp.Create) else None
@@ -214,6 +217,27 @@ class DuckDb:
         names = {name for name, is_volatile, _ in listed if is_volatile} - {"random", "error"}
         macros = {name for name, _, body in listed if names.intersection(re.findall(r"(\w+)\(", body or ""))}
         return {name.lower() for name in names | macros}
+
+
+def _rows(file: Path, text: str, delimiter: str) -> Iterator[list[str]]:
+    """The header first. Without Excel's `sep=` line, empty rows, or the padding of cells and rows."""
+    reader = csv.reader(io.StringIO(re.sub(r"\Asep=.", "", text)), delimiter=delimiter, skipinitialspace=True)
+    width = 0
+    try:
+        for cells in filter(any, ([cell.strip() for cell in row] for row in reader)):
+            filled = max(place for place, cell in enumerate(cells, 1) if cell)
+            # pandas leaves the first name out.
+            if filled > (width or filled) or not (width or all(cells[1:filled])):
+                raise InputError(
+                    f"{file}:{reader.line_num} has a cell under no column's name. "
+                    "The first line must name every column, with no title above it"
+                )
+            width = width or filled
+            yield [*cells, *[""] * width][:width]
+    except csv.Error as error:
+        raise InputError(f"{file}:{reader.line_num} is not CSV: {error}") from None
+    if not width:
+        raise InputError(f"{file} is empty")
 
 
 def _quoted(name: str) -> str:

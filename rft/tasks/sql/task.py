@@ -236,9 +236,12 @@ def build(setup: TaskSetup) -> SqlTask:
         return task
     if not location:
         raise InputError("task=sql needs a database. Name it, as in task.database=shop.sqlite.")
-    if guides.are_several and settings.notes:
-        raise InputError("task.notes is about one database, and task.database holds several. Name that one.")
-    names = {_database_name(guides, example) for example in setup.examples} or {guides.names[0]}
+    if guides.are_several and (settings.notes or not setup.examples):
+        raise InputError(
+            "task.database holds several databases, which needs questions with a column db_id, and no "
+            f"task.notes. Or name one of them, such as {guides.names[0]}."
+        )
+    names = {_database_name(guides, example) for example in setup.examples} or {""}
     try:
         first, *others = (guides[name].outline for name in sorted(names))
     except InputError as error:

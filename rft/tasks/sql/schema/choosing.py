@@ -121,9 +121,10 @@ class Chooser:
         first = np.argsort(prices - evidence.sum(1), kind="stable")[: _BEAMS[0][0]]
         paid = {frozenset({int(table)}): 0.0 for table in first}
         if start:
-            paid = {frozenset(sorted(start)[:1]): 0.0}
-            for table in sorted(start)[1:]:
-                paid = {self._joined(*paid, table)[0]: 0.0}
+            joined = frozenset({min(start)})
+            for table in sorted(start):
+                joined = self._joined(joined, table)[0]
+            paid = {joined: 0.0}
         scores = {reading: float(earned(reading).sum() - prices[list(reading)].sum()) for reading in paid}
         latest = list(scores)
         for width, ways in _BEAMS:
