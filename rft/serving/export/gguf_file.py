@@ -33,7 +33,8 @@ def refuse_without_gguf(chat: ChatFormat) -> None:
     config = chat.config
     if not (
         config.model_type in _ARCHITECTURES
-        and not (recurrent_layers(config) or getattr(config, "num_local_experts", 0))
+        and not recurrent_layers(config)
+        and not getattr(config, "num_local_experts", None)
         and not getattr(config, "sliding_window", None)
         and getattr(config, "position_embedding_type", "rope") == "rope"
         and config.rope_parameters["rope_type"] == "default"
