@@ -131,6 +131,7 @@ def training(bench: Bench) -> Iterator[str]:
         trainer = DpoTrainer(bench.saved, LoraSettings(), settings, ChatFormat(bench.saved), Progress())
         job = TrainingJob(start=None, folder=bench.folder / name, seed=0, on_step=log.append)
         operations = 6 * count_weights(bench.config, bench.saved) * tokens
+        trainer.trial(len(bench.prompts[0]), bench.answer)  # compiles TRL's kernels
         yield f"{name}: {bench.timed(partial(trainer.fit, job, rows), operations)}"
     gap = max(abs(stock["loss"] / ours["loss"] - 1) for stock, ours in zip(*logs.values(), strict=True))
     yield f"{_verdict(gap < _LOSS_TOLERANCE)}: each step's losses agree within {gap:.2%}"

@@ -1,5 +1,6 @@
 """Random models of real shapes, work for them, and a stopwatch."""
 
+import copy
 import random
 import time
 from collections.abc import Callable
@@ -58,7 +59,7 @@ class Bench:
     def model(self) -> Any:
         torch.manual_seed(0)
         with self.device:
-            return AutoModelForCausalLM.from_config(self.config, dtype=self.dtype).eval()
+            return AutoModelForCausalLM.from_config(copy.deepcopy(self.config), dtype=self.dtype).eval()
 
     @cached_property
     def saved(self) -> ModelSettings:
