@@ -39,6 +39,8 @@ class Stated:
     """Whether it has the definition's constants, as far as can be told."""
     fit: int
     """Higher for one that is closer to the definition's words."""
+    short: int = 0
+    """So many of the term's first words say as much as all of it: "late", of "late order"."""
 
 
 class Parts:

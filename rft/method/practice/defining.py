@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from rft.core.generation import Completion, Constraint, Request
 from rft.core.identity import derive_seed
-from rft.core.meanings import Meaning, meanings_in, places, stems, text_at
+from rft.core.meanings import NEGATIONS, Meaning, meanings_in, places, stems, text_at
 from rft.core.types import Definition, Example, Message, user_turn
 from rft.method.mistakes import fitted, shorten
 from rft.method.practice.evidence import Evidence
@@ -17,6 +17,7 @@ from rft.tasks.presentation import PromptBuilder
 
 _CODE = re.compile(r"```\w*\s(.+?)```|`([^`]+)`", re.S)
 _ASIDE = re.compile(r"[()]|[.;:]\s|\n")
+_GOES_ON = NEGATIONS.union(stems("exclude unless outside and or plus minus less times per sum average"))
 _RELATED, _TRIES = 4, 4
 
 
@@ -35,8 +36,12 @@ class Definer:
         # "`status = 3`, and over 40" says more than its code. An aside or another sentence does not.
         clauses = _ASIDE.split(_CODE.sub("\0", text))
         said = " ".join(one for one in clauses if "\0" in one).replace("\0", "")
+        # Nor is the code all of "except `x`", "the sum of `x`" or "`x` that was sold twice".
+        after = (one.partition("\0")[2].replace("\0", "") for one in clauses)
+        if _GOES_ON.intersection(stems(said)) or any(len(stems(one)) > 2 for one in after):
+            return None
         spans = [one or other for one, other in _CODE.findall(text)] or [text.rstrip(".")]
-        found = (stated(one, definition.term, f"{said} {one}", True) for one in spans)
+        found = (stated(one, definition.term, said, True) for one in spans)
         whole = [one for one in found if one and one.is_whole]
         return self._meaning(definition, whole[0]) if len({one.piece.text for one in whole}) == 1 else None
 
@@ -93,8 +98,12 @@ class Definer:
         return [one for one in found if one and one.is_whole]
 
     def _used_by(self, definition: Definition) -> list[Definition]:
-        others = (one for one in self.definitions if one.term and one.text != definition.text)
-        return [one for one in others if any(places(one.term, definition.text))][:_RELATED]
+        """Also through one another."""
+        found = [definition]
+        for user in found:
+            others = (one for one in self.definitions if one.term and any(places(one.term, user.text)))
+            found += [one for one in others if all(one.text != own.text for own in found)]
+        return found[1 : 1 + _RELATED]
 
     def _in_full(self, definition: Definition) -> str:
         return " ".join(one.text for one in (definition, *self._used_by(definition)))
@@ -104,8 +113,8 @@ class Definer:
         term, words = definition.term, stems(definition.term)
         term = term.lower() if term.istitle() or term[1:].islower() else term
         whole = Meaning(term, stated.piece.text)
-        if len(words) < 2 or words[-1] not in stems(stated.noun):
+        if not stated.short:
             return whole
-        short = Meaning(text_at(range(len(words) - 1), term), whole.piece)
+        short = Meaning(text_at(range(stated.short), term), whole.piece)
         is_shared = any(stems(one.term) != words and short.is_in(one.term) for one in self.definitions)
         return whole if is_shared or self.evidence.support(short) is None else short

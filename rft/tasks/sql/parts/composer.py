@@ -55,8 +55,10 @@ class Composer:
         if not reading.is_condition:
             kind = "" if reading.tree.find(exp.AggFunc) else f"{table}\nnumber"
             piece = replace(piece, noun="formula", subject="", kind=kind)
-        is_whole = reading.has_constants(table) and (is_users or reading.adds_nothing(table))
-        return asdict(Stated(piece=piece, noun=" ".join(parts_of(table)), is_whole=is_whole, fit=reading.fit))
+        is_whole = reading.has_constants(table) and reading.is_about(table)
+        is_whole = is_whole and (is_users or (reading.adds_nothing(table) and reading.follows_words(table)))
+        noun, short = " ".join(parts_of(table)), reading.without_noun(table)
+        return asdict(Stated(piece=piece, noun=noun, is_whole=is_whole, fit=reading.fit, short=short))
 
     def form(self, term: str, definition: str) -> str:
         return Defined(self._catalog, term, definition).form()
