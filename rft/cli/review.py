@@ -28,14 +28,16 @@ def main(argv: list[str]) -> int:
     run, path = RunFolder(arguments.run), Path(arguments.to).expanduser()
     write = writer_for(path)
     stored_values(run)
-    if not run.round(1).attempts.exists():
+    is_made_up = any(one.made_up for one in run.split("validation"))
+    if not (is_made_up or run.round(1).attempts.exists()):
         raise InputError(
             f"{run.path} has no attempts in {run.round(1).attempts.path}, so nothing to correct."
         )
-    is_made_up = any(one.made_up for one in run.split("validation"))
     to_confirm = worth_confirming(run, arguments.count) if is_made_up else []
     if not (unsolved := to_confirm or worth_correcting(run, arguments.count)):
-        print(printable(f"Every problem that {run.path} tried has a correct response. No file was written."))
+        solved = f"Every problem that {run.path} tried has a correct response."
+        trusted = f"Nothing in {run.path} was taught on a model's word alone."
+        print(printable(f"{trusted if is_made_up else solved} No file was written."))
         return 0
     rows = [
         {

@@ -5,11 +5,12 @@ is held out and the highest 15% is for validation, so a problem's side depends o
 where a file is too small to fill every side that way are problems moved.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from rft.core.config.data import DataSettings
 from rft.core.errors import InputError
-from rft.core.identity import unit_hash
+from rft.core.identity import fold, unit_hash
 from rft.core.row_needs import USUAL_NEEDS, RowNeeds
 from rft.core.types import Definition, Example
 from rft.data.generated.builtins import BUILTINS
@@ -98,6 +99,13 @@ def load_splits(settings: DataSettings, needs: RowNeeds = USUAL_NEEDS, has_datab
         unasked=sources["train"].unasked,
         notes=list(dict.fromkeys(notes + row_notes)),
     )
+
+
+def giving_way(splits: Splits, questions: Iterable[str]) -> Splits:
+    """A made-up validation problem keeps no question of the user's from being trained on, or measured."""
+    asked = set(map(fold, questions))
+    kept = [one for one in splits.validation if not (one.made_up and fold(one.question) in asked)]
+    return replace(splits, validation=kept)
 
 
 def _separate(

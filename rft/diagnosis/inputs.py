@@ -113,6 +113,8 @@ def _source(config: Config) -> tuple[Source, list[Example]]:
     own, stored = stored_splits(run), stored_config(run)
     rows = [*own.train, *own.validation, *own.eval, *own.earlier]
     if named is None:
+        if not own.eval:
+            raise InputError(f"{run.path} has no held-out problems. Name some with data.eval=FILE.")
         return Source(own.eval), rows
     users = [f"data.{key}" for key, value in vars(config.data).items() if value != getattr(stored.data, key)]
     task = config.task.name if config.task.name == AnswerSettings.of(run, stored).task else None

@@ -19,6 +19,7 @@ from rft.loop.inputs.unasked import to_ask_about
 from rft.loop.notice import what_leaves
 from rft.loop.proposers.bounds import PracticeBounds
 from rft.loop.schedule import SCHEDULES
+from rft.loop.stages import definitions
 from rft.memory.banks import bank_path
 from rft.models.generation import backends
 from rft.runs.config.checks import refuse_idle_keys
@@ -167,7 +168,10 @@ def _reflector_work(limits: TokenLimits, practice: PracticeBounds, sampled: int)
     reflected = sampled * config.reflects
     corrections = reflected * (SCHEDULES[limits.plan.schedule].most_reflector_calls(config) - 1)
     kinds = [
-        (limits.reflection_tokens, reflected + practice.probed),
+        (
+            limits.reflection_tokens,
+            reflected + practice.probed + definitions.most_calls(limits.problems, config),
+        ),
         (limits.correction_tokens if corrections else 0, corrections),
         (limits.practice_tokens, practice.calls),
     ]

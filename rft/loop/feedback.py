@@ -67,7 +67,7 @@ def with_feedback(splits: Splits, config: Config) -> tuple[Splits, dict[str, str
         name: [one for one in getattr(splits, name) if keys.isdisjoint(one.source_keys)]
         for name in ("validation", "eval")
     }
-    if not all(measured.values()):
+    if any(getattr(splits, name) and not rows for name, rows in measured.items()):
         raise InputError(
             f"The feedback of {earlier.path} corrects every validation or every held-out problem, so nothing "
             "is left to measure. Give further rows as data.train."

@@ -16,7 +16,7 @@ from rft.core.row_needs import RowNeeds
 from rft.core.trace_format import as_trace
 from rft.core.types import Demonstration, Example, PreferencePair, images_of
 from rft.data.parsing.repeats import drop_overlap
-from rft.data.splits import Splits, load_splits
+from rft.data.splits import Splits, giving_way, load_splits
 from rft.loop.feedback import carry_lessons, is_correction
 from rft.loop.practice.edits import carry_over
 from rft.memory.banks import start_from_bank
@@ -118,7 +118,9 @@ def inherited_splits(config: Config, needs: RowNeeds) -> Splits:
 def with_inherited_split(config: Config, new: Splits) -> Splits:
     """What was held out stays held out, and nothing that was ever trained on is measured."""
     earlier, notes = _earlier(config), list(new.notes)
-    old = stored_splits(earlier)
+    old = giving_way(
+        stored_splits(earlier), (one.question for one in (*new.train, *new.validation, *new.eval))
+    )
     trained = _trained(old)
     fresh = {one.id for one in unseen([*new.validation, *new.eval], trained, earlier.rows_beside_data())}
 

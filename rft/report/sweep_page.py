@@ -132,7 +132,7 @@ def _favourite(rows: Sequence[Row], done: int) -> tuple[str, str]:
     if not done:
         return "No job has finished yet", "There is nothing to compare."
     if not best:
-        lede = "No setting is marked best, as these jobs have no accuracy on validation data."
+        lede = "No setting is marked best, as these jobs lack validation or held-out problems of yours."
         return f"{counted(len(rows), 'setting')} side by side", lede
     figures = best[0].figures[HELD_OUT]
     gets = (

@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 _TOKEN = re.compile(r"\d+(?:\.\d+)?|\w+|[<>=!]+|[^\w\s\"'`]")
 _VALUE = re.compile(
@@ -41,6 +41,8 @@ class Stated:
     """Higher for one that is closer to the definition's words."""
     short: int = 0
     """So many of the term's first words say as much as all of it: "late", of "late order"."""
+    problems: Sequence[Sequence[str]] = field(default=(), compare=False)
+    """Questions with their responses, for a piece that fits into no other problem."""
 
 
 class Parts:

@@ -9,6 +9,7 @@ import pytest
 import rft
 from rft.cli import main
 from rft.core.meanings import meaning_of
+from rft.data.splits import SPLITS
 from rft.runs.store.folder import RunFolder
 from rft.runs.store.model_manifest import ModelManifest
 from tests.method.practice.library import write_database
@@ -85,14 +86,26 @@ def test_definitions_are_practised_reviewed_and_changed_with_no_score_claimed(tr
     assert "no scores on your questions" in run.folder.report.read_text()
     assert ModelManifest.of(run.folder).arms == ("base", "dpo")
     assert main(["eval", str(run.folder.path)]) == 2
+    assert main(["diagnose", f"diagnose.run={run.folder.path}", f"run_dir={tmp_path / 'diagnosis'}"]) == 2
+    assert capsys.readouterr().err.count("has no held-out problems") == 2
 
     review = tmp_path / "review.csv"
     assert main(["review", str(run.folder.path), "--count", "2", "--to", str(review)]) == 0
     first, second = csv.DictReader(review.read_text("utf-8-sig").splitlines())
     assert "days > 21" in first["attempt"] and second["question"] in WRITTEN
+    # A made-up problem gives way to the user's with the same words.
+    drilled = {
+        next(iter(run.folder.split(name))).question: "SELECT MAX(fee) FROM loans" for name in SPLITS[:2]
+    }
+    mine = [(dict.fromkeys(first, "") | {"question": q, "response": r}).values() for q, r in drilled.items()]
     with review.open("w", newline="") as file:
         csv.writer(file).writerows(
-            [list(first), (first | {"confirmed": ""}).values(), (second | {"confirmed": "Yes"}).values()]
+            [
+                list(first),
+                (first | {"confirmed": ""}).values(),
+                (second | {"confirmed": "Yes"}).values(),
+                *mine,
+            ]
         )
 
     rft.Memory.open(run.folder.path).edit(run.stated["troubled"].id, lesson='"troubled" means state = 2')
@@ -103,7 +116,7 @@ def test_definitions_are_practised_reviewed_and_changed_with_no_score_claimed(tr
     overdue = [one.response for one in later.folder.round(1).practice if "overdue" in one.question]
     assert overdue and all("days > 28" in one for one in overdue)
     own = [one for one in later.folder.split("train") if not one.made_up]
-    assert {one.question: one.response for one in own} == WRITTEN
+    assert {one.question: one.response for one in own} == WRITTEN | drilled
 
 
 def test_the_users_questions_are_all_that_is_held_out_and_the_control_runs(train, tmp_path):
@@ -112,3 +125,4 @@ def test_the_users_questions_are_all_that_is_held_out_and_the_control_runs(train
     assert {(score.total, score.made_up) for score in run.summary.eval.values()} == {(1, 0)}
     assert run.summary.rounds[0].practice.dropped["repeat"]
     assert not run.made
+    assert main(["review", str(run.folder.path), "--to", str(tmp_path / "review.csv")]) == 0

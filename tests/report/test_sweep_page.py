@@ -6,6 +6,7 @@ from rft.core.config.schema import Config
 from rft.report import write_report
 from rft.report.comparisons import compare_settings, comparison_lines
 from rft.runs.sweeps.plan import Job, Sweep
+from rft.runs.sweeps.table import sweep_rows, table_lines
 from tests.diagnosis.conftest import diagnose, traces  # noqa: F401
 from tests.diagnosis.known import model, perfect
 from tests.report.folders import Page, write_sweep
@@ -126,3 +127,15 @@ def test_a_sweep_of_diagnoses(diagnose, tmp_path):  # noqa: F811
     page = Page(write_report(sweep.path))
     assert "7/7" in page.row("model.name=m0") and "0/7" in page.row("model.name=m1")
     assert "Detection" in Page(sweep.job(1).report).text and comparison_lines(sweep.path) == []
+
+
+def test_a_score_on_made_up_problems_is_called_so_and_chooses_no_setting(tmp_path):
+    sweep = write_sweep(tmp_path, [([f"rounds={rounds}"], trained(range(9 * rounds))) for rounds in (1, 2)])
+    for file in (sweep.job(number).summary for number in range(2)):
+        summary = file.read()
+        scores = {arm: dataclasses.replace(one, made_up=one.total) for arm, one in summary.eval.items()}
+        file.write(dataclasses.replace(summary, validation=scores))
+    rows = sweep_rows(tmp_path)
+    assert not any(row.best for row in rows)
+    for text in ("\n".join(table_lines(rows)), write_report(tmp_path).read_text()):
+        assert "on made-up problems" in text and "Validation accuracy" not in text

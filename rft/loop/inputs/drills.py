@@ -1,6 +1,6 @@
 """Where the user has brought few problems or none, made-up ones stand in. They are never held out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from rft.core.config.schema import Config
@@ -20,18 +20,29 @@ _ENOUGH_TO_VALIDATE = 16
 
 def with_drills(problems: Problems, config: Config) -> Splits:
     splits = problems.splits
+    terms = [one.term for one in splits.definitions if one.term]
+
+    def plain(examples: Iterable[Example]) -> list[Example]:
+        """A drill knows the schema alone, and would use a defined word in its plain sense."""
+        return [
+            one
+            for one in examples
+            if not (one.made_up and any(any(places(own, one.question)) for own in terms))
+        ]
+
+    # An earlier run's drills did not know the definitions that came since.
+    splits = replace(
+        splits, train=plain(splits.train), validation=plain(splits.validation), earlier=plain(splits.earlier)
+    )
     if len(own := [one for one in splits.validation if not one.made_up]) >= _ENOUGH_TO_VALIDATE:
         splits = replace(splits, validation=own)
     if splits.train and splits.validation:
         return splits
     taken = {stems(one.question) for one in (*problems.everything, *splits.earlier)}
-    terms = [one.term for one in splits.definitions if one.term]
 
     def made(count: int, held_back: bool) -> list[Example]:
         found = drills(problems.parts, splits.train, count, config.data.seed, held_back=held_back)
-        # A drill knows the schema alone, and would use a defined word in its plain sense.
-        plain = (one.example for one in found if not any(any(places(term, one.question)) for term in terms))
-        return [one for one in plain if stems(one.question) not in taken]
+        return [one for one in plain(own.example for own in found) if stems(one.question) not in taken]
 
     # One for each call that may write practice, so that those reach every table.
     wanted = max(_FEWEST_TO_TRAIN, config.practice.count // PROBLEMS_PER_CALL)

@@ -14,7 +14,7 @@ from rft.data.parsing.cells import cell_text
 from rft.data.parsing.columns import match_column
 from rft.data.parsing.examples import as_json
 from rft.data.saved_queries import read_saved, script_files
-from rft.data.splits import Splits, load_splits
+from rft.data.splits import Splits, giving_way, load_splits
 from rft.tasks.protocol import Task
 
 _REJECTIONS_SHOWN = 5
@@ -85,6 +85,7 @@ def _from_saved(one: Example) -> WorkedRow:
 def with_worked(splits: Splits, settings: DataSettings, needs: RowNeeds) -> tuple[Splits, dict[str, str]]:
     """The splits with the responses, which are not yet checked; and where each problem's came from."""
     rows, notes = read_worked(settings, needs)
+    splits = giving_way(splits, (row.question for row in rows))
     held_out, train = _Index([*splits.validation, *splits.eval]), {one.id: one for one in splits.train}
     known = _Index([*splits.earlier, *splits.train])
     if settings.train and settings.train_limit and not all(known.find(row) for row in rows):
@@ -104,6 +105,11 @@ def with_worked(splits: Splits, settings: DataSettings, needs: RowNeeds) -> tupl
             notes.append(f"{row.origin} is left out: it has no question.")
         else:
             example = found[0] if found else _new_problem(row, needs)
+            if example.made_up or example.model_written:
+                # It is the user's from now on, and their response is its reference.
+                example = replace(
+                    example, answer=row.response, origin=row.origin, made_up=False, model_written=False
+                )
             if held_out.shares_group(example):
                 notes.append(f"{row.origin} is left out: its group is held out.")
             elif example.id in origins:

@@ -2,17 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from rft.core.config.schema import Config
 from rft.core.identity import digest
 from rft.core.meanings import Meaning, meaning_of, stems
 from rft.core.terminal import counted
-from rft.core.types import DEFINITION, Definition, Lesson, Reflection
+from rft.core.types import DEFINITION, Definition, Example, Lesson, Reflection
 from rft.data.notes import definitions_in
+from rft.data.splits import Splits
 from rft.loop.practice.knowledge import Knowledge
 from rft.loop.state import Round
 from rft.method.practice.defining import Definer, in_words
+from rft.runs.planning.problems import Problems
 
 _MOST_NAMED = 8
 
@@ -20,11 +23,7 @@ _MOST_NAMED = 8
 def define(round: Round) -> None:
     if not round.config.remembers or round.number != (not round.plan.starts_from_answers):
         return
-    rows = (one for example in round.examples for one in definitions_in(example.evidence) if one.term)
-    # The page comes first, and so has the say on a term that rows define too.
-    by_id: dict[str, Definition] = {}
-    for one in (*round.context.problems.splits.definitions, *rows):
-        by_id.setdefault(digest(DEFINITION, stems(one.term) or one.text), one)
+    by_id = definitions_of(round.context.problems.splits, round.examples)
     if not by_id:
         return
     with round.context.memory.indexed() as index:
@@ -42,6 +41,23 @@ def define(round: Round) -> None:
     for one in (one for one in lessons if stored[one.id]):
         round.context.memory.edit(one.id, lesson=one.lesson, question=one.question)
     round.context.progress.say(*_remarks(definer, [(new[one.example_id], one) for one in readings]))
+
+
+def definitions_of(splits: Splits, examples: Iterable[Example]) -> dict[str, Definition]:
+    """By their lessons' ids. The page comes first, and so has the say on a term that rows define too."""
+    rows = (one for example in examples for one in definitions_in(example.evidence) if one.term)
+    by_id: dict[str, Definition] = {}
+    for one in (*splits.definitions, *rows):
+        by_id.setdefault(digest(DEFINITION, stems(one.term) or one.text), one)
+    return by_id
+
+
+def most_calls(problems: Problems, config: Config) -> int:
+    """To the reflector, for `rft check`. A local one is asked twice, for several replies."""
+    if not (config.remembers and problems.parts.states):
+        return 0
+    terms = sum(bool(one.term) for one in definitions_of(problems.splits, problems.splits.train).values())
+    return terms * (1 if config.reflector.is_remote else 2)
 
 
 def _readings(round: Round, definer: Definer, new: dict[str, Definition]) -> Iterator[Reflection]:
@@ -104,7 +120,8 @@ def _remarks(definer: Definer, readings: list[tuple[Definition, Reflection]]) ->
             "Add the condition or formula to each definition, in backticks."
         )
     for meaning in (one for one in meanings.values() if one and definer.evidence.support(one) is None):
-        against = (one for one in definer.evidence.solved.values() if meaning.is_asked_by(one.question))
+        own = (one for one in definer.evidence.solved.values() if not one.example.model_written)
+        against = (one for one in own if meaning.is_asked_by(one.question))
         origin = next(
             o.example.origin for o in against if not definer.evidence.parts.has(o.response, meaning.piece)
         )

@@ -22,7 +22,7 @@ class Solved(NamedTuple):
 
 
 class Evidence:
-    """The user's problems that have a right response. Made-up ones prove nothing."""
+    """The user's problems that have a right response. A question that a model wrote proves nothing."""
 
     def __init__(self, solved: Iterable[Solved], parts: Parts) -> None:
         self.solved, self.parts = {one.example.id: one for one in solved}, parts
@@ -59,6 +59,8 @@ class Evidence:
         candidates = min(map(self.with_word, stems(meaning.phrase)), key=len)
         agreeing, against = [], 0
         for one in (one for one in candidates if meaning.is_asked_by(one.question)):
+            if one.example.model_written:
+                continue
             if self.parts.has(one.response, meaning.piece):
                 agreeing.append(one)
             elif (against := against + 1) > _CONTRADICTED_SHARE * len(candidates):

@@ -51,7 +51,7 @@ def noun_in(question: str, nouns: Collection[str], taken: Set[int] = frozenset()
 
 def is_plural(question: str, at: int) -> bool:
     word = text_at(range(at, at + 1), question).lower()
-    return word.endswith("s") and word != stems(question)[at]
+    return word.endswith("s") and not word.endswith(("ss", "ous")) and word != stems(question)[at]
 
 
 def wording_of(
@@ -115,10 +115,13 @@ def _is_link(link: range, question: str, is_value: bool) -> bool:
     return is_opener and len(words) <= _LONGEST_LINK and _JOINTS.isdisjoint(words)
 
 
-def put_in(question: str, noun: int, wording: Wording) -> str | None:
-    """None where it would split a compound, such as "loan fee", or put many in the place of one."""
+def put_in(question: str, noun: int, wording: Wording, first: int | None = None) -> str | None:
+    """None where it would split a compound, such as "loan fee", or put many in the place of one.
+
+    A noun of several words begins at `first`.
+    """
     words = words_in(question)
-    _, start, end = words[noun]
+    start, end = words[noun if first is None else first].start, words[noun].end
     is_compound = noun + 1 < len(words) and words[noun + 1].stem not in FILLERS and question[end] in " -'’"
     if not is_plural(question, noun) and (
         wording.side == "instead" or (wording.side == "after" and is_compound)

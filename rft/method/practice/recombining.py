@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from inflection import underscore
+
 from rft.core.meanings import Glossary, Meaning, places, stems, text_at
 from rft.method.practice import phrasing
 from rft.method.practice.evidence import Evidence, Solved
@@ -58,6 +60,7 @@ class Recombiner:
             filter(self._is_understood, self._rng.sample(solved, min(len(solved), _MOST_SOURCES)))
         )
         self._drills, self._defined = list(drills), defined or {}
+        self._with_problems = {meaning for meaning, one in self._defined.items() if one.problems}
         self._from_use = [one for one in self._sources if one.example.id in from_use]
         self._stock = [part for one in self._sources for part in self._parts_of(one.question, one.response)]
 
@@ -100,6 +103,9 @@ class Recombiner:
         rng, part = self._rng, None
         if self._taught and rng.random() < _WITH_LESSON:
             (meaning,) = rng.choices(list(self._taught), [self._weights[one] for one in self._taught])
+            if meaning in self._with_problems:
+                question, response = rng.choice(self._defined[meaning].problems)
+                return Draft(question, response, (rng.choice(sources).example,))
             part = rng.choice(self._taught[meaning])
             nouns = self._nouns[part.piece.subject]
             sources = [one for one in sources if nouns.intersection(stems(one.question))] or sources
@@ -174,7 +180,11 @@ class Recombiner:
         earlier = (one.piece for one in own if one.piece.subject and _start(one.piece, draft.question) < noun)
         at = sum(self._parts.has(one.text, piece.text) for one in earlier for piece in self._pieces(draft))
         response = self._parts.narrowed(draft.response, new.piece, at)
-        return draft.changed(phrasing.put_in(draft.question, noun, new.wording), response)
+        # "Invoice lines" is one noun.
+        first = next(
+            (one.start for one in places(underscore(new.piece.subject), draft.question) if noun in one), noun
+        )
+        return draft.changed(phrasing.put_in(draft.question, noun, new.wording, first), response)
 
     def _varied(self, draft: Draft, old: Piece) -> Draft | None:
         new = self._rng.choice(self._by_kind[old.kind] or [old])
@@ -202,7 +212,7 @@ class Recombiner:
         for one in (*self._stock, *self._stated):
             if one.meaning and (one.wording if one.piece.subject else one.piece.kind):
                 found[one.meaning].append(one)
-        return {meaning: own for meaning, own in found.items() if own}
+        return {meaning: own for meaning, own in found.items() if own or meaning in self._with_problems}
 
     @cached_property
     def _addable(self) -> list[Part]:
@@ -249,7 +259,7 @@ class Recombiner:
         for subject, questions in about.items():
             counts = Counter(word for words in questions for word in sorted(words))
             # Of "order_items", the last word.
-            named = [word for word in stems(subject) if word in counts][-1:]
+            named = [word for word in stems(underscore(subject)) if word in counts][-1:]
             fewest = max(2, _NOUN_SHARE * len(questions))
             common = [word for word, count in counts.most_common() if count > fewest and word in plurals]
             nouns[subject] = set(named or common[:1])

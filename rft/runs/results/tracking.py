@@ -76,4 +76,6 @@ class Tracker:
 
 
 def _accuracies(prefix: str, arms: dict[str, Accuracy]) -> dict[str, float]:
-    return {f"{prefix}/{arm}": score.accuracy for arm, score in arms.items()}
+    return {
+        f"{prefix}{'_made_up' * bool(score.made_up)}/{arm}": score.accuracy for arm, score in arms.items()
+    }

@@ -12,10 +12,11 @@ from rft.core.disk.files import inert, write_lines
 from rft.runs.sweeps.plan import Job, Sweep
 
 VALIDATION, HELD_OUT, DIAGNOSIS = "validation", "held-out", "diagnosis"
-RECOMMENDED = "recommended"
+MADE_UP, RECOMMENDED = "made-up", "recommended"
 
 _HEADINGS = {
     VALIDATION: "Validation accuracy. Choose by this; * marks the best setting.",
+    MADE_UP: "Accuracy on made-up problems. It shows harm, but not which setting is best on your questions.",
     HELD_OUT: "Held-out accuracy. Report this for the setting chosen above; do not choose by it.",
     DIAGNOSIS: "Diagnosis.",
 }
@@ -47,7 +48,7 @@ class Row:
     jobs: tuple[int, ...]
     finished: tuple[int, ...]
     figures: dict[str, dict[str, Figure]]
-    """`validation` and `held-out` by arm, where `recommended` is each job's choice; or `diagnosis`."""
+    """By part, and then by arm, where `recommended` is each job's choice; or `diagnosis`."""
     best: bool = False
     """No other setting's recommended arm is better on validation data."""
 
@@ -132,7 +133,8 @@ def _counts(sweep: Sweep, job: Job) -> Iterator[tuple[str, str, int, int]]:
         yield from ((DIAGNOSIS, name, *counts) for name, counts in (sweep_figures(run.path) or {}).items())
         return
     summary = run.summary.read()
-    for part, arms in ((VALIDATION, summary.validation), (HELD_OUT, summary.eval)):
+    validation = MADE_UP if any(one.made_up for one in summary.validation.values()) else VALIDATION
+    for part, arms in ((validation, summary.validation), (HELD_OUT, summary.eval)):
         chosen = {RECOMMENDED: arms[summary.recommended]} if summary.recommended in arms else {}
         yield from ((part, arm, score.correct, score.total) for arm, score in (chosen | arms).items())
 

@@ -40,6 +40,8 @@ class Measurement:
         service, folder = self.service, self.service.folder
         if folder.manifest.kind != "run":
             return "An export has no held-out problems. Serve its run to measure."
+        if not folder.manifest.eval:
+            return "The run has no held-out problems. Measure with `rft eval RUN data.eval=FILE`."
         if not service.with_memory:
             return "No arm that is being served reads the memory."
         if service.hosted_model or not folder.is_as_measured:

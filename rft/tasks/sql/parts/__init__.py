@@ -131,6 +131,7 @@ def _tokens(response: str) -> list[str]:
 def _runs(text: str) -> list[list[str]]:
     """The tokens between one AND and the next."""
     tree = parsed(text, "sqlite") if len(text) <= _LONGEST else None
+    tree = tree.this if isinstance(tree, exp.Paren) else tree
     try:
         found = sqlglot.tokenize(written(unqualified(tree), "sqlite") if tree else text, read="sqlite")
     except sqlglot.errors.SqlglotError:

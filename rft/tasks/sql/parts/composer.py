@@ -57,8 +57,15 @@ class Composer:
             piece = replace(piece, noun="formula", subject="", kind=kind)
         is_whole = reading.has_constants(table) and reading.is_about(table)
         is_whole = is_whole and (is_users or (reading.adds_nothing(table) and reading.follows_words(table)))
-        noun, short = " ".join(parts_of(table)), reading.without_noun(table)
-        return asdict(Stated(piece=piece, noun=noun, is_whole=is_whole, fit=reading.fit, short=short))
+        stated = Stated(
+            piece=piece,
+            noun=" ".join(parts_of(table)),
+            is_whole=is_whole,
+            fit=reading.fit,
+            short=reading.without_noun(table),
+            problems=list(reading.problems(table)) if reading.is_summary and not reading.is_condition else (),
+        )
+        return asdict(stated)
 
     def form(self, term: str, definition: str) -> str:
         return Defined(self._catalog, term, definition).form()

@@ -9,9 +9,10 @@ from sqlglot.optimizer.simplify import simplify
 
 from rft.core.identity import fold
 from rft.core.meanings import NEGATIONS, places, stems
-from rft.tasks.sql.catalog import Catalog
+from rft.tasks.sql.catalog import Catalog, kind_of
 from rft.tasks.sql.database import QueryError
 from rft.tasks.sql.luck.wording import FRAMING, Wording, parts_of, words_of
+from rft.tasks.sql.parts.drills.subjects import plural, subject
 from rft.tasks.sql.parts.quantities import Bound, Quantity, converts, quantities
 
 _SCANNED_ROWS, _MOST_TABLES, _FEW_VALUES, _TABLES_SEARCHED = 50_000, 8, 30, 40
@@ -28,6 +29,14 @@ _DENIALS = NEGATIONS.union(stems("outside other apart unless exclude lack"))
 _ABSENCES = frozenset(stems("missing empty blank null unknown none false zero 0"))
 _ARTICLES = frozenset(("a", "an", "the", "any", "every", "all"))
 _DENIAL_REACH = 4
+_OPERATIONS: dict[str, tuple[type[exp.Expr], ...]] = {
+    "times multiplied": (exp.Mul,),
+    "divided": (exp.Div,),
+    "plus": (exp.Add,),
+    "minus": (exp.Sub,),
+    "sum": (exp.Sum, exp.Add),
+    "average": (exp.Avg, exp.Div),
+}
 
 
 def unwrapped(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
@@ -81,11 +90,15 @@ class Defined:
             yield from sorted(one for one in found if not any(self._at(one) < self._at(own) for own in found))
 
     def columns(self, table: str) -> set[str]:
-        """Those that it spells out, but for the noun that it begins with."""
-        own = (
-            one.column for one in self._catalog.places(table) if fold(one.column) not in FRAMING - {"total"}
-        )
-        return {one for one in own if self._said.spells(one) - {self._head}}
+        """Those that it spells out. In "a customer in tier A", the first noun asks for no test."""
+        catalog = self._catalog
+        return {
+            one.column
+            for one in catalog.places(table)
+            if fold(one.column) not in FRAMING - {"total"}
+            and (found := self._said.spells(one.column))
+            and (found != {self._head} or catalog.kind(one) == "number")
+        }
 
     def denies(self, name: str, is_state: bool = False) -> bool | None:
         """Whether "not" or the like goes with these words. None where that is unclear.
@@ -130,7 +143,9 @@ class Defined:
     def _constants(self, table: str) -> Iterator[str]:
         for one, place in itertools.product(self.quantities, self._catalog.places(table)):
             values = one.values(place.column)
-            yield from (f"{own:.12g}" for own in (values if one.unit == "%" else values[:1]))
+            # A column `year` is no span of time.
+            likely = values if one.unit == "%" else [own for own in values[:1] if own >= (one.number or 0)]
+            yield from (f"{own:.12g}" for own in likely)
             yield from (f"'{day}'" for day in one.days if self._catalog.kind(place) == "date")
 
 
@@ -151,8 +166,12 @@ class Reading:
         given = {catalog.table(one) for one in self._named_tables}
         fitting = [one for one in catalog.database.tables if all(catalog.place_in(one, own) for own in names)]
 
-        def rank(table: str) -> tuple[bool, ...]:
-            return table in given, table in self._defined.subjects, table in self._defined.tables
+        def rank(table: str) -> tuple[int, ...]:
+            defined, columns = self._defined, catalog.database.tables[table].columns
+            # `GenreId = 2` is about the many rows that refer to that genre.
+            is_one_row = any(one.is_primary and fold(one.name) in self._columns for one in columns)
+            named = (table in one for one in (given, defined.subjects, defined.tables))
+            return *named, len(defined.columns(table)), not is_one_row or bool(self.tree.find(exp.Select))
 
         ranked = sorted(fitting, key=rank, reverse=True)[:_MOST_TABLES]
         is_query = isinstance(self.tree, exp.Query) or not self.tree.find(exp.Column)
@@ -196,15 +215,19 @@ class Reading:
         """It has no table or constant of its own, and tells some rows from the rest."""
         if self._defined.tables and not self._wording.spells(table):
             return False
-        is_summary = any(not one.parent_select for one in self.tree.find_all(exp.AggFunc))
-        is_telling = not self.is_condition if is_summary else self._values(table) > 1
+        is_telling = not self.is_condition if self.is_summary else self._values(table) > 1
         return is_telling and all(self._is_given(one, table) for one in self.tree.find_all(exp.Literal))
 
     def follows_words(self, table: str) -> bool:
         """In its columns, in what it denies, and in AND and OR."""
         unused = set(map(fold, self._defined.columns(table))) - self._columns
-        is_own = not self.is_condition or not all(map(self._is_named, _own_columns(self.tree)))
-        if unused and is_own:
+        if self.is_condition:
+            unused |= set(self._defined.named) - {table, *self._catalog.tables_of(self.tree)}
+        if unused and not (self.is_condition and all(map(self._is_named, _own_columns(self.tree)))):
+            return False
+        words = set(words_of(self._text))
+        asked = (kinds for cues, kinds in _OPERATIONS.items() if words & set(cues.split()))
+        if not self.is_condition and not all(self.tree.find(*kinds) for kinds in asked):
             return False
         if any(self._defined.denies(*about) is (not is_denied) for about, is_denied in self._claims()):
             return False
@@ -224,6 +247,29 @@ class Reading:
         while count and words[count - 1] in noun:
             count -= 1
         return count if 0 < count < len(words) and not self._has_another_use(words[:count], table) else 0
+
+    def problems(self, table: str) -> Iterator[tuple[str, str]]:
+        """For a formula over many rows, which can take no column's place in another problem."""
+        catalog, term, formula = self._catalog, self._term, self._catalog.write(self.tree)
+        about, source = subject(catalog, table), catalog.database.tables[table].spelled
+        rows = plural(about.noun)
+        for question in (
+            f"What is the {term}?",
+            f"What is the {term} of all {rows}?",
+            f"Show the {term} from {rows}.",
+        ):
+            yield question, f"SELECT {formula} FROM {source}"
+        for field in (one for one in about.fields if "group" in one.roles):
+            column = catalog.database.spelled(field.place.column)
+            for question in (
+                f"Show the {term} of {rows} per {field}.",
+                f"What is the {term} for each {field}?",
+            ):
+                yield question, f"SELECT {column}, {formula} FROM {source} GROUP BY {column}"
+
+    @property
+    def is_summary(self) -> bool:
+        return any(not one.parent_select for one in self.tree.find_all(exp.AggFunc))
 
     def _has_another_use(self, wanted: tuple[str, ...], table: str) -> bool:
         """ "Paid" of "paid customer" may also be an invoice's status."""
@@ -255,10 +301,9 @@ class Reading:
     def _is_named(self, column: exp.Column) -> bool:
         """By its words, by a value, or as the link to another table."""
         test = column.find_ancestor(exp.Predicate) or column
-        texts = (
-            one.name for one in test.find_all(exp.Literal) if one.is_string and fold(one.name) not in _FLAGS
-        )
-        return bool(self._wording.named_by(column.name) or test.find(exp.Select) or any(texts))
+        texts = (one.name for one in test.find_all(exp.Literal) if kind_of(one.name) == "text")
+        is_by_value = any(fold(one) not in _FLAGS for one in texts)
+        return bool(self._wording.named_by(column.name) or test.find(exp.Select) or is_by_value)
 
     def _claims(self) -> Iterator[tuple[tuple[str, bool], bool]]:
         """The words for each value, state or other table that it tests, and whether it denies that."""
