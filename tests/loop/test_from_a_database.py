@@ -109,14 +109,19 @@ def test_definitions_are_practised_reviewed_and_changed_with_no_score_claimed(tr
         )
 
     rft.Memory.open(run.folder.path).edit(run.stated["troubled"].id, lesson='"troubled" means state = 2')
+    rft.Memory.open(run.folder.path).delete(run.stated["cherished"].id, run.stated["Overdue loan"].id)
     train.notes.write_text(NOTES.replace("21", "28"))
     later = train("later", from_run=run.folder.path, data__worked=review)
     assert later.stated["Overdue loan"].lesson == '"overdue" means days > 28'
     assert later.stated["troubled"].lesson == '"troubled" means state = 2'
+    assert "cherished" not in later.stated
     overdue = [one.response for one in later.folder.round(1).practice if "overdue" in one.question]
     assert overdue and all("days > 28" in one for one in overdue)
     own = [one for one in later.folder.split("train") if not one.made_up]
     assert {one.question: one.response for one in own} == WRITTEN | drilled
+
+    rft.Memory.open(later.folder.path).purge(later.stated["Overdue loan"].id)
+    assert [one.term for one in later.folder.definitions if one.term] == ["troubled", "cherished"]
 
 
 def test_the_users_questions_are_all_that_is_held_out_and_the_control_runs(train, tmp_path):

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from rft.core.meanings import Meaning, meaning_of
 from rft.core.terminal import counted
-from rft.core.types import Example, Lesson
+from rft.core.types import DEFINITION, Example, Lesson
 from rft.data.splits import SPLITS, Splits
 from rft.memory.memory import Memory
 from rft.memory.records import Entry
@@ -78,7 +78,7 @@ def carry_over(
     edits, kept = _edits(entries, problems.parts), []
     for entry in entries:
         lesson = entry.lesson
-        is_gone = lesson.status != "active" and meaning_of(lesson.lesson)
+        is_gone = lesson.status != "active" and (meaning_of(lesson.lesson) or lesson.error_type == DEFINITION)
         if (is_gone or lesson.id in edits) and held_out.isdisjoint(lesson.sources):
             for edit in edits.values():
                 lesson = edit.applied(lesson)

@@ -39,6 +39,8 @@ def define(round: Round) -> None:
     lessons = [_lesson(round, new[one.example_id], one) for one in readings]
     round.context.memory.add(one for one in lessons if not stored[one.id])
     for one in (one for one in lessons if stored[one.id]):
+        # What was withdrawn were its old words.
+        round.context.memory.restore(one.id)
         round.context.memory.edit(one.id, lesson=one.lesson, question=one.question)
     round.context.progress.say(*_remarks(definer, [(new[one.example_id], one) for one in readings]))
 

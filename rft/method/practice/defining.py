@@ -86,7 +86,7 @@ class Definer:
         meanings = {one: self._meaning(definition, one) for one in votes}
         support = {one: self.evidence.support(meaning) for one, meaning in meanings.items()}
         best = max(meanings, key=lambda one: (bool(support[one]), one.fit, votes[one]), default=None)
-        return best and meanings[best]
+        return meanings[best] if best else None
 
     def _read(self, definition: Definition, replies: Iterable[Completion]) -> list[Stated]:
         lines = (after_thinking(one.text) for one in replies if one.finish == "stop")

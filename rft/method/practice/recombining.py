@@ -220,7 +220,7 @@ class Recombiner:
 
     @cached_property
     def _stated(self) -> list[Part]:
-        parts = []
+        parts: list[Part] = []
         for meaning, stated in self._defined.items():
             piece = replace(stated.piece, text=meaning.piece, said=meaning.phrase)
             if piece.subject:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rft.core.identity import digest, fold
 from rft.core.meanings import meaning_of
-from rft.core.types import Lesson
+from rft.core.types import DEFINITION, Lesson
 from rft.memory.practice import is_practice
 from rft.memory.purging import Wordings, with_practice
 from rft.memory.records import Entry
@@ -111,7 +111,7 @@ class Traces:
     def _is_about(self, record: Any) -> bool:
         if not isinstance(record, dict):
             return False
-        question = record.get("question")
+        question = record.get("text" if "term" in record else "question")
         if isinstance(question, str) and (
             fold(question) in self._questions or self._is_their_practice(record)
         ):
@@ -144,6 +144,8 @@ def _versions(entry: Entry) -> list[dict[str, Any]]:
 def _texts(entry: Entry) -> Iterator[tuple[str, str]]:
     for version in _versions(entry):
         yield from ((name, version[name]) for name in _TEXTS if version.get(name, "").strip())
+        if entry.lesson.error_type == DEFINITION and (text := version.get("question", "").partition(": ")[2]):
+            yield "question", text  # it is stored, and asked about, apart from its term
 
 
 def _sources(entries: Iterable[Entry]) -> set[str]:

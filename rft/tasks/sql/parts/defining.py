@@ -1,5 +1,6 @@
 """Whether some SQL says what a definition does, as far as its words and the database can tell."""
 
+import calendar
 import itertools
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from sqlglot.optimizer.simplify import simplify
 
 from rft.core.identity import fold
 from rft.core.meanings import NEGATIONS, places, stems
+from rft.tasks.parts import is_within
 from rft.tasks.sql.catalog import Catalog, kind_of
 from rft.tasks.sql.database import QueryError
 from rft.tasks.sql.luck.wording import FRAMING, Wording, parts_of, words_of
@@ -32,8 +34,8 @@ _DENIAL_REACH = 4
 _OPERATIONS: dict[str, tuple[type[exp.Expr], ...]] = {
     "times multiplied": (exp.Mul,),
     "divided": (exp.Div,),
-    "plus": (exp.Add,),
-    "minus": (exp.Sub,),
+    "plus": (exp.Add, exp.Mul),
+    "minus": (exp.Sub, exp.Mul),
     "sum": (exp.Sum, exp.Add),
     "average": (exp.Avg, exp.Div),
 }
@@ -114,6 +116,9 @@ class Defined:
         if len(denials) != 1:
             return None if denials else False
         link = words[denials[0] : at]
+        clauses = (stems(" ".join(words_of(one))) for one in re.split(r"[,;:.()]\s", self._text))
+        if not any(is_within(words[denials[0] : at + 1], one) for one in clauses):
+            return None
         return (
             0 < len(link) <= _DENIAL_REACH and not {"and", "but", "or", "than"} & set(link[2:] or link)
         ) or None
@@ -337,6 +342,8 @@ class Reading:
             return converts(float(text), self._text)
         if isinstance(parent, exp.Func) and not isinstance(parent, exp.Connector | exp.Cast):
             return True
+        if text.isdecimal() and 1 <= int(text) <= 12:
+            return calendar.month_name[int(text)] in self._text
         return not text[:1].isdigit() and self._wording.mentions(text)
 
     def _values(self, table: str) -> int:

@@ -86,7 +86,10 @@ class Quantity:
         if literal.is_string and re.match(r"\d{4}-\d\d", text):
             return text[:10] in self.days or any(one.startswith(text) for one in self.days[:1])
         numbers = map(float, Wording(text).all_numbers)
-        return any(math.isclose(one, own) for one in numbers for own in self.values(column))
+        values = self.values(column)
+        if self.unit == "%" and isinstance(literal.parent, exp.Mul):
+            values += [1 + values[1], 1 - values[1]]  # with tax, or after a discount
+        return any(math.isclose(one, own) for one in numbers for own in values)
 
     def test(self, kind: Bound, literal: exp.Literal) -> tuple[Bound, str]:
         """A comparison with it, as the words have it. "After 2023" begins when that year has ended."""
@@ -106,7 +109,8 @@ def quantities(text: str) -> Iterator[Quantity]:
     # "One that is late" has no number.
     text = alpha2digit(" ".join(text.lower().split()).encode(errors="replace").decode(), "en", 2)
     for found in _QUANTITY.finditer(text):
-        number = found["number"] and float(found["number"].replace(",", "")) * _TIMES.get(found["times"], 1)
+        digits = (found["number"] or "").replace(",", "")
+        number = float(digits) * _TIMES.get(found["times"], 1) if digits else None
         unit = (found["sign"] or found["unit"] or "").strip()
         marked = f"{text[: found.start()]}N{text[found.end() :]}".replace("N%", "N")
         yield Quantity(number, unit, _period(found), _bound(marked))
