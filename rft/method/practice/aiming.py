@@ -41,6 +41,8 @@ def aimed(
     that the policy has `missed`.
     """
     aims, shares, rng = defaultdict[str, list[Target]](list), dict[str, float](), random.Random(seed)
+    # A lesson that only drills bear out is on a template's words, which nobody need practise.
+    weights = {one: weight for one, weight in weights.items() if not _is_on_drills(one, sources)}
     for meaning, weight in weights.items():
         shares[meaning.piece] = weight * (1 if sources.tells_secret(meaning) else _PLAIN_SHARE)
         own = [
@@ -60,6 +62,11 @@ def aimed(
     # In turns, so that few calls still reach every aim.
     turns = (((turn + rng.random()) / shares[key], key) for key in aims for turn in range(count))
     return [rng.choice(aims[key]) for _, key in heapq.nsmallest(count, turns)]
+
+
+def _is_on_drills(meaning: Meaning, sources: Evidence) -> bool:
+    support = sources.support(meaning)
+    return bool(support) and all(one.example.made_up for one in support or ())
 
 
 def _nearest(sources: Evidence, text: str) -> Solved:

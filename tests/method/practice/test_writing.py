@@ -154,3 +154,11 @@ def test_calls_go_to_lessons_by_their_weights_and_to_mistakes_without_one():
     missed = [Target(Solved(Example(id="new", question="split", answer="damaged"), "damaged"), wrong="ok")]
     asked = [one.problem.question for one in aimed(evidence, weights, {"2": "lost"}, {}, 50, 0, (), missed)]
     assert asked.count("split") == 25
+
+
+def test_drills_are_all_aimed_at_whatever_lessons_they_gave():
+    drills = [Example(id=one, question=one, answer=one, made_up=True) for one in ("cracked", "gone")]
+    evidence = Evidence([Solved(one, one.answer) for one in drills], Label())
+    targets = aimed(evidence, {Meaning("cracked", "cracked"): 4}, {"gone": "lost"}, {}, 30, 0)
+    assert not any(one.lesson for one in targets)
+    assert sum(one.problem.question == "gone" for one in targets) == 20
