@@ -166,7 +166,9 @@ def main() -> None:
             train(limits, folder, samples, options.learning_rate, options.max_tokens or limits.answer_tokens)
         policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
         policy.use(folder / "adapter")
-        sampler = Sampler(policy=policy, task=problems.task, max_tokens=limits.answer_tokens)
+        sampler = Sampler(
+            policy=policy, task=problems.task, max_tokens=limits.answer_tokens, decoding=limits.plan.decoding
+        )
         for split in ("validation", "eval")[: 2 - options.validation_only]:
             examples, answers = (
                 getattr(problems.splits, split),

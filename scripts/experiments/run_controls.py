@@ -67,9 +67,13 @@ def main() -> None:
     policy = TransformersPolicy(config.model, config.backend, limits.chat, print)
     policy.use(run.adapter if is_shuffled else None)
     task = limits.problems.task
-    answers = Sampler(policy=policy, task=task, max_tokens=limits.answer_tokens, form=limits.plan.form).run(
-        draws, lambda: None
-    )
+    answers = Sampler(
+        policy=policy,
+        task=task,
+        max_tokens=limits.answer_tokens,
+        form=limits.plan.form,
+        decoding=limits.plan.decoding,
+    ).run(draws, lambda: None)
     score = measure(limits.problems.splits.eval, answers, task)
     print(f"{options.control}: {score.correct}/{score.total} {score.ci95}")
     for arm in finished_summary(run).eval:
