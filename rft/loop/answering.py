@@ -1,6 +1,6 @@
 """Answers from a checkpoint as they would be served, with or without the memory, and their confidence."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from rft.core.results import Accuracy
 from rft.core.types import Attempt, Example
 from rft.loop.context import RunContext
 from rft.method.answering.familiarity import Neighbourhood
+from rft.method.answering.objections import Objector
 from rft.method.sampling import Draw, Tick
 from rft.runs.results.confidence import calibration_of
 from rft.runs.results.evaluation import measure, was_right_at_first
@@ -62,13 +63,10 @@ def calibrate(context: RunContext, validated: Mapping[str, Iterable[Attempt]]) -
     for arm, answers in validated.items():
         # An earlier release measured without the check.
         if all(one.check for one in answers):
+            signals = _signals(context, splits.validation, answers, familiar)
             arms[arm] = [
-                Trial(
-                    **vars(_signals(one, known)),
-                    correct=one.grade.correct,
-                    first_correct=was_right_at_first(one),
-                )
-                for one, known in zip(answers, familiar, strict=True)
+                Trial(**vars(own), correct=one.grade.correct, first_correct=was_right_at_first(one))
+                for one, own in zip(answers, signals, strict=True)
             ]
     strangers = [around.off_topic()]
     if context.problems.kind.has_labels:
@@ -86,13 +84,21 @@ def add_confidence(
         answers, calibration = list(folder.arm(arm)), calibration_of(evidence, arm)
         if calibration and answers and all(one.check for one in answers):
             folder.arm(arm).write(
-                replace(one, confidence=calibration.confidence(_signals(one, known)))
-                for one, known in zip(answers, familiar, strict=True)
+                replace(one, confidence=calibration.confidence(own))
+                for one, own in zip(answers, _signals(context, examples, answers, familiar), strict=True)
             )
 
 
-def _signals(answer: Attempt, familiarity: Familiarity | None) -> Signals:
-    assert answer.check is not None
-    revised = answer.first_correct is not None
-    signals = Signals(log_likelihood=answer.log_likelihood, check=answer.check, revised=revised)
-    return signals.knowing(familiarity, answer.response)
+def _signals(
+    context: RunContext,
+    examples: Sequence[Example],
+    answers: Iterable[Attempt],
+    familiar: Sequence[Familiarity | None],
+) -> Iterator[Signals]:
+    objector = Objector(context.memory, context.problems.parts)
+    for example, answer, familiarity in zip(examples, answers, familiar, strict=True):
+        assert answer.check is not None
+        revised = answer.first_correct is not None
+        signals = Signals(log_likelihood=answer.log_likelihood, check=answer.check, revised=revised)
+        objected = answer.check != "failed" and bool(objector.objections(example, answer.response))
+        yield signals.knowing(familiarity, answer.response, objected)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rft.core.types import Check, Example
 from rft.method.answering.answerer import Answerer, Draft
 from rft.method.answering.familiarity import Neighbourhood
+from rft.method.answering.objections import Objector
 from rft.runs.results.confidence import Calibration
 from rft.runs.store.evidence import Familiarity, Signals
 from rft.tasks.inspection import inspect_response
@@ -32,6 +33,8 @@ class Assessor:
     answerer: Answerer
     calibration: Calibration | None
     neighbourhood: Neighbourhood | None
+    objector: Objector | None
+    """For the confidence alone, so that an arm without the memory answers without it."""
     threshold: float | None
 
     @property
@@ -50,7 +53,9 @@ class Assessor:
         signals = Signals(
             log_likelihood=draft.log_likelihood, check=draft.check.verdict, revised=draft.first is not None
         )
-        signals = signals.knowing(familiarity, draft.completion.text)
+        text = draft.completion.text
+        objected = bool(self.objector and self.objector.objections(draft.example, text))
+        signals = signals.knowing(familiarity, text, objected)
         return self.decide(draft.check, self.calibration.confidence(signals) if self.calibration else None)
 
     def decide(self, check: Check, confidence: float | None) -> Assessment:

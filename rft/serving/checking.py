@@ -56,8 +56,10 @@ class Checker:
     def check_response(self, example: Example, response: str) -> None:
         schemas = parameters_by_name(tools_of(example.context) or self._recipe.tools)
         _refuse(call_fault(calls_or_text(response)[1], schemas))
-        if (check := inspect_response(self.task, example, response)).verdict == "failed":
-            _refuse(check.feedback)
+        # A person may write calls in forms that a model may not.
+        if not isinstance(self.asking, HasTools):
+            check = inspect_response(self.task, example, response)
+            _refuse(check.feedback if check.verdict == "failed" else "")
 
     def close(self) -> None:
         if "_opened" in vars(self):

@@ -129,7 +129,13 @@ class ModelFolder:
                 )
             threshold = calibration.threshold(self._precision)
         around = self._around if calibration and calibration.uses_memory else None
-        return Assessor(answerer=answerer, calibration=calibration, neighbourhood=around, threshold=threshold)
+        return Assessor(
+            answerer=answerer,
+            calibration=calibration,
+            neighbourhood=around,
+            objector=self.objector if around and not self.checker.obstacle else None,
+            threshold=threshold,
+        )
 
     @cached_property
     def _answerer(self) -> Answerer:

@@ -56,6 +56,7 @@ def test_no_signal_counts_backwards_whatever_the_data():
         {"revised": True},
         {"nearness": 0.2},
         {"new_words": 3},
+        {"objected": True},
     ]
     assert all(
         calibration.confidence(replace(usual, **one)) <= calibration.confidence(usual) for one in worse

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
 from rft.core.meanings import stems
 from rft.core.types import Example
@@ -14,7 +13,8 @@ from rft.runs.store.evidence import Familiarity
 from rft.tasks.presentation import in_full
 from rft.tasks.protocol import Task
 
-_NEAREST, _SHORTLIST = 3, 16
+# The search ranks by a lesson's record too, so the nearest need not come first.
+_SHORTLIST = 16
 _OFF_TOPIC = (
     "Will it rain tomorrow?",
     "Tell me a joke.",
@@ -67,8 +67,7 @@ class Neighbourhood:
         with self.memory.indexed() as index:
             pinned = len(index.pinned)
         found = self.memory.retrieve(queries, k=_SHORTLIST + pinned, min_similarity=-1)
-        nearest = (sorted(hit.similarity for hit in hits)[-_NEAREST:] for hits in found)
-        return [round(fmean(own), 4) if own else None for own in nearest]
+        return [round(max(hit.similarity for hit in hits), 4) if hits else None for hits in found]
 
     def _known_words(self) -> set[str]:
         with self.memory.indexed() as index:

@@ -20,12 +20,12 @@ LEVEL = 0.75
 """How sure the bound on a precision is, one-sided. A surer one refuses most sets of fifty problems."""
 
 # Each weight's mean and standard deviation, in the order of `Calibration._features`.
-_PRIORS = np.array([(0, 2.5), (0.7, 0.4), (2, 1), (1, 1), (0.3, 0.3), (1, 0.7)])
+_PRIORS = np.array([(0, 2.5), (0.7, 0.4), (2, 1), (1, 1), (0.3, 0.3), (1, 0.7), (2, 1)])
 _LEAST_SURPRISE, _LEAST_SPREAD = 1e-3, 0.03
 _DRAWS = 2000
 # In standard deviations. Labels that are no topics, such as moods, cannot be told from each other so.
 _LEAST_GAP = 1.5
-_STRANGERS_EXPECTED, _STRANGERS_DECLINED = 0.1, 0.95
+_STRANGERS_EXPECTED, _STRANGERS_DECLINED = 0.1, 0.98
 
 
 class Calibration:
@@ -70,7 +70,10 @@ class Calibration:
                 + (f"The most that they support is {best:g}. Ask for less, or train" if best else "Train")
                 + " with more data."
             )
-        return round(max(float(thresholds[enough[-1]]), self._above_strangers(precision)), 6)
+        # An answer that is probably wrong is not given merely because the sure ones would make up for it.
+        return round(
+            max(float(thresholds[enough[-1]]), self._above_strangers(precision), min(precision, 0.5)), 6
+        )
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +104,8 @@ class Calibration:
         some = self._trials[:: math.ceil(len(self._trials) / 100)]
         nearness = np.quantile(self._strangers, np.linspace(0.005, 0.995, 100))
         strange = [replace(one, nearness=near) for one in some for near in nearness]
-        return float(np.quantile(self.confidences(strange), min(_STRANGERS_DECLINED, (1 + precision) / 2)))
+        # Real strangers include near twins of what was taught, so stand-ins are held to a higher share.
+        return float(np.quantile(self.confidences(strange), min(_STRANGERS_DECLINED, (2 + precision) / 3)))
 
     def confidences(self, signals: Sequence[Signals]) -> np.ndarray:
         chances = expit(self._features(signals) @ self._fit[0]) * bool(self._trials)
@@ -130,6 +134,7 @@ class Calibration:
                 not one.revised,
                 (one.nearness or 0) / self._spread * self.uses_memory,
                 -math.log1p(one.new_words) * self.uses_memory,
+                not one.objected,
             )
             for one in signals
         ]
@@ -161,5 +166,5 @@ def calibration_of(
     """For answers that may be given without the `memory` or the `check` that validation had."""
     trials = [one if check else one.unchecked() for one in evidence.arms.get(arm, ())]
     if not memory or any(one.nearness is None for one in trials):
-        trials = [replace(one, nearness=None, new_words=0) for one in trials]
+        trials = [replace(one, nearness=None, new_words=0, objected=False) for one in trials]
     return Calibration(trials, evidence.strangers, evidence.made_up) if trials else None

@@ -22,13 +22,15 @@ class Signals:
     revised: bool
     nearness: float | None = None
     new_words: int = 0
+    objected: bool = False
+    """A lesson, or the question's wording, speaks against it."""
 
-    def knowing(self, familiarity: Familiarity | None, response: str) -> "Signals":
+    def knowing(self, familiarity: Familiarity | None, response: str, objected: bool) -> "Signals":
         """A new word that the response repeats, such as a name, has not been overlooked."""
         if familiarity is None:
             return self
         overlooked = familiarity.new_words.difference(stems(response))
-        return replace(self, nearness=familiarity.nearness, new_words=len(overlooked))
+        return replace(self, nearness=familiarity.nearness, new_words=len(overlooked), objected=objected)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +41,7 @@ class Trial(Signals):
     first_correct: bool
 
     def unchecked(self) -> "Trial":
-        return replace(self, check="unchecked", revised=False, correct=self.first_correct)
+        return replace(self, check="unchecked", revised=False, objected=False, correct=self.first_correct)
 
 
 @dataclass(frozen=True, kw_only=True)

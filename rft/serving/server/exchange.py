@@ -160,7 +160,7 @@ class Exchange:
         finally:
             listener.gone = True
         draft = await asyncio.to_thread(answerer.best, draft, list(map(self._stopped, others)))
-        return draft.completion, assessor.assess(draft, asked.familiarity)
+        return draft.completion, await asyncio.to_thread(assessor.assess, draft, asked.familiarity)
 
     async def _fall_back(self, asked: _Asked) -> tuple[Completion, Assessment] | None:
         """The fallback's answer, if there is one and the check has nothing against it."""
