@@ -7,6 +7,7 @@ FILE has a question on each line, none of which should be answered.
 
 import argparse
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean, median
 
@@ -18,49 +19,53 @@ from rft.runs.results.evaluation import mcnemar, was_right_at_first, wilson
 from rft.serving.opening import ModelFolder
 
 
-def rate(flags):
+def rate(flags: Sequence[bool]) -> str:
     return "{}/{} ({:.3f}-{:.3f})".format(sum(flags), len(flags), *wilson(sum(flags), len(flags)))
 
 
-def accuracies(answers):
+def accuracies(answers: Sequence[rft.Attempt]) -> None:
     outcomes = [(was_right_at_first(one), one.grade.correct) for one in answers]
     first, right = zip(*outcomes, strict=True)
-    confidences = [one.confidence for one in answers]
+    confidences = [one.confidence or 0 for one in answers]
     print(f"Right at first: {rate(first)}; after the check: {rate(right)}; {mcnemar(outcomes)}")
     print(f"Mean confidence {fmean(confidences):.3f}; AUROC {roc_auc_score(right, confidences):.3f}")
 
 
-def declining(path, arm, answers, others):
+def declining(path: str, arm: str, answers: Sequence[rft.Attempt], others: Sequence[rft.Answer]) -> None:
     for precision in (0.8, 0.9, 0.95):
         try:
             folder = ModelFolder(path, BackendSettings(name="transformers"), precision=precision)
-            least = folder.assessor(arm).threshold
+            least = folder.assessor(arm).threshold or 0
         except rft.InputError as error:
             print(error)
             continue
-        given = [one.check != "failed" and one.confidence >= least for one in answers]
+        given = [one.check != "failed" and (one.confidence or 0) >= least for one in answers]
         right = [one.grade.correct for one, is_given in zip(answers, given, strict=True) if is_given]
         line = (
             f"precision={precision}, from {least:.3f}: answered {rate(given)}, right {right and rate(right)}"
         )
-        declined = [one.declined or one.confidence < least for one in others]
+        declined = [one.declined or (one.confidence or 0) < least for one in others]
         print(line + (f", others declined {rate(declined)}" if others else ""))
 
 
-def seconds(path, arm, examples):
+def seconds(path: str, arm: str, examples: Sequence[rft.Example]) -> None:
     """Each side has a model of its own, so that neither finds the other's prompt in a cache."""
     folder = ModelFolder(path, BackendSettings(name="transformers"))
     limits, recipe = folder.limits(arm), folder.recipe
     policy, prompter = folder.policy(arm, limits), folder.prompter(arm, limits)
 
-    def unchecked(example):
+    def unchecked(example: rft.Example) -> None:
         (prompt,) = prompter.prompts([prompter.question(example)])
         list(
             policy.generate([recipe.decoding.request(prompt.messages, recipe.max_tokens, prompt.constraint)])
         )
 
     with rft.load(path, arm=arm) as model:
-        sides, times = {"unchecked": unchecked, "checked": lambda one: model.answer_all([one])}, {}
+        sides: dict[str, Callable[[rft.Example], object]] = {
+            "unchecked": unchecked,
+            "checked": lambda one: model.answer_all([one]),
+        }
+        times: dict[str, list[float]] = {}
         for example in examples:
             for name, answer in sides.items():
                 start = time.perf_counter()
@@ -71,7 +76,7 @@ def seconds(path, arm, examples):
         print(f"{name}: median {median(own):.2f} s, mean {fmean(own):.2f} s, of {len(own)}")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
     parser.add_argument("--arm", default="dpo")
@@ -84,7 +89,7 @@ def main():
     if given.others:
         with rft.load(given.run, arm=given.arm) as model:
             others = model.answer_all(given.others.read_text().splitlines())
-        print(f"Others' median confidence: {median(one.confidence for one in others):.3f}")
+        print(f"Others' median confidence: {median(one.confidence or 0 for one in others):.3f}")
     declining(given.run, given.arm, answers, others)
     if given.timed:
         seconds(given.run, given.arm, list(run.split("eval"))[: given.timed + 1])
