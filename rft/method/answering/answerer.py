@@ -90,10 +90,9 @@ class Answerer:
             return Draft(example, request, completion, Check("failed", TOO_LONG))
         check = inspect_response(self.task, example, completion.text, request.constraint)
         if completion.finish == "length":
-            # Mending would pass off a part for the whole.
-            check = replace(
-                check, verdict="doubtful" if check.passed else check.verdict, feedback=CUT_OFF, mends=()
-            )
+            # A query that is cut off may run, and lack a condition. Nor can mending make a part whole.
+            is_unfit = check.verdict == "failed" or check.rows is not None
+            check = Check("failed" if is_unfit else "doubtful", CUT_OFF)
         elif self.objector and (objections := self.objector.objections(example, completion.text)):
             feedback = " ".join([*[check.feedback] * (not check.passed), *objections])
             verdict: CheckVerdict = "failed" if check.verdict == "failed" else "doubtful"

@@ -34,7 +34,12 @@ def by_mood(request, rng):
         "hopeless": "SELECT pay FROM nowhere",
         "all": "SELECT note, pay FROM staff, (SELECT 1 FROM staff LIMIT 10)",
     }.get(mood, pay_of(name))
-    return Completion(text, reported_tokens=9, log_likelihood=-3.0 if mood == "unsure" else -0.01)
+    return Completion(
+        text,
+        "length" if mood == "cut" else "stop",
+        reported_tokens=9,
+        log_likelihood=-3.0 if mood == "unsure" else -0.01,
+    )
 
 
 @pytest.fixture
@@ -69,7 +74,7 @@ def test_what_was_measured_is_what_python_and_the_chat_give(staff, policy, chat)
     questions = [one.question for one in staff.split("eval")]
     with rft.load(staff.path, arm="base") as model:
         answers, pieces = model.answer_all(questions), []
-        for question in questions[5:8]:
+        for question in (*questions[5:8], "cut pay of n1"):
             model.answer(question, stream=pieces.append)
     assert [(one.text, one.confidence, one.check) for one in answers] == [
         (one.response, one.confidence, one.check) for one in staff.arm("base")
