@@ -145,7 +145,7 @@ def _tokens(question: str) -> list[_Token]:
     while position < len(text):
         kind, value, found = next(
             ((kind, value, found) for kind, value, words in _KINDS if (found := words.match(text, position))),
-            ("", None, _OTHER.match(text, position)),
+            ("", "", _OTHER.match(text, position)),
         )
         assert found
         position = found.end()
