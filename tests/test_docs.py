@@ -67,7 +67,8 @@ def test_the_commands_shown_compose(words):
     overrides = [word for word in words[1:] if word != "--multirun"]
     for job in jobs_of(overrides) if "--multirun" in words else [overrides]:
         config = load_config(job)
-        assert config.data.train or config.data.eval or config.diagnose.run or config.from_run
+        data = config.data.train or config.data.eval or config.task.database
+        assert data or config.diagnose.run or config.from_run
 
 
 @pytest.mark.parametrize("words", everywhere(*sorted(COMMANDS.keys() - TAKE_A_CONFIG)), ids=" ".join)
