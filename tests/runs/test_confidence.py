@@ -82,3 +82,10 @@ def test_stand_ins_count_only_where_they_stand_apart():
     strangers = [replace(one, nearness=one.nearness - 0.2) for one in right]
     assert (topics.confidences(strangers) < topics.threshold(0.9)).mean() >= 0.9
     assert all((one.confidences(right) >= one.threshold(0.9)).mean() > 0.9 for one in (topics, moods))
+
+
+def test_a_second_go_that_drops_an_unknown_word_is_not_trusted():
+    known = trials(96)[0]
+    calibration = Calibration(known)
+    mended = replace(known[0], log_likelihood=-0.07, nearness=0.8, revised=True)
+    assert calibration.confidence(mended) > 0.6 > 0.3 > calibration.confidence(replace(mended, new_words=1))

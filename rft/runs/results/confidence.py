@@ -20,7 +20,7 @@ LEVEL = 0.75
 """How sure the bound on a precision is, one-sided. A surer one refuses most sets of fifty problems."""
 
 # Each weight's mean and standard deviation, in the order of `Calibration._features`.
-_PRIORS = np.array([(0, 2.5), (0.7, 0.4), (2, 1), (1, 1), (0.3, 0.3), (1, 0.7), (2, 1)])
+_PRIORS = np.array([(0, 2.5), (0.7, 0.4), (2, 1), (1, 1), (0.3, 0.3), (1, 0.7), (2, 1), (3.5, 0.5)])
 _LEAST_SURPRISE, _LEAST_SPREAD = 1e-3, 0.03
 _DRAWS = 2000
 # In standard deviations. Labels that are no topics, such as moods, cannot be told from each other so.
@@ -135,6 +135,8 @@ class Calibration:
                 (one.nearness or 0) / self._spread * self.uses_memory,
                 -math.log1p(one.new_words) * self.uses_memory,
                 not one.objected,
+                # Asked for a "weight" that is not stored, a second go finds some other column.
+                not (one.revised and one.new_words),
             )
             for one in signals
         ]
