@@ -8,13 +8,19 @@ from rft.runs.results.evaluation import mcnemar
 from tests.scripted import ScriptedPolicy, topic_rows, true_label
 
 
-def advice(total, **right):
+def advice(total, made_up=0, **right):
     """Each arm is the numbers of the problems that it gets right."""
     arms = {name.replace("_", "+"): set(numbers) for name, numbers in right.items()}
     return recommend(
-        {arm: SimpleNamespace(correct=len(own), total=total) for arm, own in arms.items()},
+        {arm: SimpleNamespace(correct=len(own), total=total, made_up=made_up) for arm, own in arms.items()},
         {arm: mcnemar((n in arms["base"], n in own) for n in range(total)) for arm, own in arms.items()},
     )
+
+
+def test_on_made_up_problems_the_weights_are_recommended_unless_they_do_harm():
+    assert advice(48, 48, base=range(40), dpo=range(39), dpo_memory=range(48)).arm == "dpo"
+    assert advice(48, 48, base=range(40), dpo=range(20), memory=range(40)).arm == "memory"
+    assert advice(48, 48, base=range(40), dpo=range(20)).arm == "base"
 
 
 @pytest.mark.parametrize(
