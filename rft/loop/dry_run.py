@@ -21,6 +21,7 @@ from rft.loop.proposers.bounds import PracticeBounds
 from rft.loop.schedule import SCHEDULES
 from rft.loop.stages import definitions
 from rft.memory.banks import bank_path
+from rft.method.answering.answerer import FURTHER_TRIES, Answerer
 from rft.models.generation import backends
 from rft.runs.config.checks import refuse_idle_keys
 from rft.runs.planning.grader_trial import MOST_LISTED, try_grader
@@ -122,14 +123,15 @@ def _work_report(config: Config, limits: TokenLimits, backend: str) -> Iterator[
         arms = (1 + config.measures_memory) * (1 + config.trains + bool(config.from_run))
         # The start is validated too, and so is the memory that is delivered.
         validations = rounds + plan.starts_from_answers + config.measures_memory
+        tries = 1 + FURTHER_TRIES * Answerer(limits.problems.task).may_revise
         stages = {
             "sample": sampled * sampling.n + practice.probed,
             **({"practice": practice.samples} if practice.samples else {}),
             "retry": schedule.most_retries(config, sampled, problems // rounds),
             "evaluate": arms
             * (
-                len(splits.eval) * (1 + (config.evaluation.pass_at or 0))
-                + validations * len(splits.validation)
+                len(splits.eval) * (tries + (config.evaluation.pass_at or 0))
+                + validations * len(splits.validation) * tries
             ),
         }
         for stage, samples in stages.items():

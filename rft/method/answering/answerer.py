@@ -24,7 +24,7 @@ CUT_OFF = "The response ran on to the token limit."
 
 # In characters. More makes a grammar too large to compile.
 _LONGEST_CHOICE = 8000
-_SAMPLES, _TEMPERATURE = 3, 0.8
+FURTHER_TRIES, _TEMPERATURE = 3, 0.8
 # A second go may be a little longer than the first.
 _GROWTH, _SPARE_TOKENS = 1.25, 8
 
@@ -121,7 +121,7 @@ class Answerer:
         room = int(_GROWTH * (draft.completion.tokens or request.max_tokens)) + _SPARE_TOKENS
         again = replace(request, temperature=_TEMPERATURE, max_tokens=min(room, request.max_tokens))
         question = request.messages[-1]["content"]
-        return [replace(again, seed=derive_seed(request.seed, question, n)) for n in range(_SAMPLES)]
+        return [replace(again, seed=derive_seed(request.seed, question, n)) for n in range(FURTHER_TRIES)]
 
     def best(self, first: Draft, completions: Sequence[Completion]) -> Draft:
         """`completions` answer the requests of `second_go`."""
