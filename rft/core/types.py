@@ -156,6 +156,8 @@ class Check:
     """What a query returned, as numbers, texts and None."""
     mends: tuple[str, ...] = ()
     """Responses that differ only at its faults, and pass."""
+    is_beyond_data: bool = False
+    """The question asks for what is not there, so another try could only answer another question."""
 
     @property
     def passed(self) -> bool:

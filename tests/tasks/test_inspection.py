@@ -6,11 +6,12 @@ from contextlib import closing
 import pytest
 
 from rft.core.config.task import TaskSettings
-from rft.core.generation import Constraint
+from rft.core.generation import Completion, Constraint, Request
 from rft.core.prompts import Prompts
 from rft.core.tools.call_logs import offering
 from rft.core.tools.calls import Call, write_calls
 from rft.core.types import Check, Example
+from rft.method.answering.answerer import Answerer
 from rft.tasks.build import build_task
 from rft.tasks.inspection import inspect_response
 from rft.tasks.workers.worker import WorkerError
@@ -38,6 +39,14 @@ def test_rows_keep_their_types_and_their_columns(sql):
     assert check == Check(
         "passed", "", ("river", "length", "flow"), (("red", 1638, 1.5), ("green", 1175, None))
     )
+
+
+def test_a_column_that_is_asked_for_and_not_there_is_not_swapped_for_another(sql):
+    example, query = asked("What is the average depth of the rivers?"), "SELECT AVG(depth) FROM river"
+    draft = Answerer(sql).draft(example, Request(messages=[], max_tokens=9), Completion(query))
+    assert (draft.check.verdict, draft.check.mends, Answerer(sql).second_go(draft)) == ("failed", (), [])
+    near = inspect_response(sql, asked("What are the river lengths?"), "SELECT lengths FROM river")
+    assert "SELECT length FROM river" in near.mends
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ class Answerer:
             # The model picks among them token by token, which costs one answer however many there are.
             choice = replace(request, temperature=0, constraint=Constraint("regex", any_of(check.mends)))
             return [choice] * (len(check.mends) > 1 and sum(map(len, check.mends)) <= _LONGEST_CHOICE)
-        if check.verdict == "empty":
+        if check.verdict == "empty" or check.is_beyond_data:
             return []
         if self.objector:
             return [self.told(draft)]

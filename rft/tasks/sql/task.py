@@ -102,6 +102,7 @@ class SqlTask(CheckedTask):
             tuple(found["columns"]),
             None if found["rows"] is None else tuple(map(tuple, found["rows"])),
             tuple(_with_query(response, query, one) for one in found["mends"]),
+            found["is_beyond_data"],
         )
 
     def _inspected(self, example: Example, query: str) -> Any:

@@ -15,7 +15,7 @@ from rft.tasks.sql.database import QueryError, Result, TooSlowError
 from rft.tasks.sql.faults.mending import Mender
 from rft.tasks.sql.luck.copies import Copies
 from rft.tasks.sql.luck.doubts import misfit
-from rft.tasks.sql.luck.wording import Wording
+from rft.tasks.sql.luck.wording import Wording, parts_of
 from rft.tasks.sql.rows import cell, values_of
 from rft.tasks.sql.syntax import operands, selects_constants, text_of, user_of
 
@@ -38,6 +38,8 @@ class Inspector:
             is_endless = tree is None or self.copies.is_endless(tree)
             return Check("failed" if is_endless else "unchecked", error.feedback)
         except QueryError as error:
+            if tree and self._asks_for_what_is_not_there(tree):
+                return Check("failed", error.feedback, is_beyond_data=True)
             return Check("failed", error.feedback, mends=self._mends(query))
         verdict, feedback = self._judged(tree, result)
         mends = self._mends(query) if verdict != "passed" or _is_nothing(result) else ()
@@ -45,6 +47,22 @@ class Inspector:
             verdict, feedback = "empty", "The query counts nothing, and misspells a stored value."
         rows = tuple(tuple(map(_plain, row)) for row in result.values)
         return Check(verdict, feedback, result.columns, rows, mends)
+
+    def _asks_for_what_is_not_there(self, tree: exp.Expr) -> bool:
+        """The question names a column that is like no real one, and no text shows which was meant."""
+        catalog = self.catalog
+        real = [
+            name
+            for table in catalog.database.tables
+            for name in (table, *(one.column for one in catalog.places(table)))
+        ]
+        return any(
+            not catalog.may_exist(column)
+            and self.question.names_whole(column.name)
+            and not any(one.is_string for one in operands(user_of(column), exp.Literal))
+            and not any(map(Wording(" ".join(parts_of(column.name))).named_by, real))
+            for column in tree.find_all(exp.Column)
+        )
 
     def _judged(self, tree: exp.Expr | None, result: Result) -> tuple[CheckVerdict, str]:
         if not result.reads_table or (tree and selects_constants(tree)):
