@@ -2,20 +2,23 @@
 
 import functools
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rft.core.meanings import Glossary, Meaning, meaning_of, stems
 from rft.core.types import Example
 from rft.memory.index import CALLER
-from rft.memory.memory import Memory
 from rft.tasks.parts import Parts, Piece, tokens
 from rft.tasks.reading.code_blocks import answer_text
+
+if TYPE_CHECKING:
+    from rft.memory.memory import Memory  # loads LanceDB, which the Reflection Agent has no use for
 
 _MOST_OBJECTIONS = 4
 
 
 @dataclass(frozen=True)
 class Objector:
-    memory: Memory | None
+    memory: "Memory | None"
     parts: Parts
 
     def objections(self, example: Example, response: str) -> list[str]:
