@@ -75,16 +75,19 @@ def remember(round: Round, step: Proposer) -> None:
     if round.config.remembers and not step.files.lessons.exists():
         stated = [one for one in step.files.reflections if meanings_in(one.lesson)]
         is_reflecting = round.config.reflects and (not step.number or step.files.reflections.exists())
-        if is_reflecting and round.context.problems.parts.recombines:
-            stated += _implied(round, stated)
-        if lessons := [*step.cases(), *(Knowledge(round).new_lessons(stated) if stated else ())]:
+        implies = is_reflecting and round.context.problems.parts.recombines
+        written = _written(round, stated, implies) if stated or implies else []
+        if lessons := [*step.cases(), *written]:
             store(round, step.files.lessons, lessons)
 
 
-def _implied(round: Round, stated: list[Reflection]) -> list[Reflection]:
+def _written(round: Round, stated: list[Reflection], implies: bool) -> list[Lesson]:
+    """The reflector's lessons, and then any that the solved problems imply."""
     knowledge = Knowledge(round)
-    new = (meaning for one in stated for meaning in meanings_in(one.lesson))
-    return implied(knowledge.evidence, Glossary([*knowledge.glossary, *new]))
+    if implies:
+        new = (meaning for one in stated for meaning in meanings_in(one.lesson))
+        stated = [*stated, *implied(knowledge.evidence, Glossary([*knowledge.glossary, *new]))]
+    return list(knowledge.new_lessons(stated))
 
 
 def store(round: Round, output: RecordStream[Lesson], lessons: list[Lesson]) -> None:
