@@ -28,6 +28,11 @@ def is_correction(example: Example) -> bool:
     return example.origin.startswith(_ORIGIN)
 
 
+def is_from_use(example: Example) -> bool:
+    """A question that was served, and then corrected or answered by the fallback."""
+    return is_correction(example) or is_from_fallback(example)
+
+
 def fallbacks_answers(config: Config) -> list[Feedback]:
     """Oldest first."""
     given = (one for folder in _folders(config) for one in folder.feedback.all())
@@ -125,7 +130,7 @@ def _other_folders(config: Config) -> list[RunFolder]:
 def _still_corrected(splits: Splits) -> Splits:
     """A correction outlasts the row that it overruled, unless that row's answer has changed since."""
     latest = {one.id: one for one in splits.earlier}
-    rows = (one for one in splits.earlier if not is_correction(one) and not is_from_fallback(one))
+    rows = (one for one in splits.earlier if not is_from_use(one))
     overruled = {one.id: one.answer for one in rows}
     holding = {
         row.id: last

@@ -15,8 +15,7 @@ from rft.core.identity import derive_seed
 from rft.core.meanings import Meaning
 from rft.core.results import PracticeMade, Wave
 from rft.core.types import FAILURES, Attempt, Lesson, Message, Practice, PracticeSource
-from rft.loop.feedback import is_correction
-from rft.loop.inputs.fallback import is_from_fallback
+from rft.loop.feedback import is_from_use
 from rft.loop.practice.knowledge import Knowledge
 from rft.loop.proposers.base import Proposer
 from rft.memory.practice import practice_sources
@@ -157,7 +156,7 @@ class Recombine(Practise):
         made, seed = list[Draft](), self.round.seed(self.name)
         with self.context.timed("practice"), self.context.progress.stage("recombine", self.room) as tick:
             known = self.knowledge
-            from_use = {one.id for one in self.round.examples if is_correction(one) or is_from_fallback(one)}
+            from_use = {one.id for one in self.round.examples if is_from_use(one)}
             drafts = Recombiner(
                 known.sources,
                 self.weights(),

@@ -8,8 +8,7 @@ from functools import cached_property
 from rft.core.errors import InputError
 from rft.core.identity import unit_hash
 from rft.core.types import Attempt, Example, Lesson
-from rft.loop.feedback import is_correction
-from rft.loop.inputs.fallback import is_from_fallback
+from rft.loop.feedback import is_from_use
 from rft.loop.proposers.base import Proposer
 from rft.method.exploration import OpenProblem, Unsolved
 from rft.method.mistakes import Mistake
@@ -62,7 +61,7 @@ class Sample(Proposer):
         logged = [example for example in batch if is_first and example.attempts]
         given = trusted([one for example in logged for one in logged_attempts(example, round.task, tick)])
         # A corrected answer may have come from the memory, and says little of what the weights know.
-        served = {one.id for one in logged if is_correction(one) or is_from_fallback(one)}
+        served = {one.id for one in logged if is_from_use(one)}
         fresh = [one for one in batch if not is_first or not one.attempts or one.id in served]
         drawn = []
         if fresh and self.context.policy:
