@@ -6,7 +6,7 @@ import gc
 import importlib.util
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ def pick_device(settings: ModelSettings) -> torch.device:
 
 def pick_dtype(settings: ModelSettings) -> torch.dtype:
     """bfloat16 only where the hardware has it: emulated, it is several times slower than float32."""
-    if samples_in_eight_bits(settings):
+    if multiplies_in_eight_bits(settings):
         return torch.float32
     if settings.dtype not in ("auto", "int8"):
         return getattr(torch, settings.dtype)
@@ -48,7 +48,7 @@ def pick_dtype(settings: ModelSettings) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def samples_in_eight_bits(settings: ModelSettings) -> bool:
+def multiplies_in_eight_bits(settings: ModelSettings) -> bool:
     """Without these instructions, PyTorch multiplies integers in a plain loop."""
     is_asked = settings.dtype == "int8" and not settings.quantization and pick_device(settings).type == "cpu"
     return is_asked and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
@@ -113,6 +113,16 @@ def save_weights(model: Any, folder: Path, **options: Any) -> None:
     for file in folder.glob("*.safetensors"):
         with suppress(OSError):  # some mounts have no modes
             shutil.copymode(next(folder.glob("*config.json")), file)
+
+
+def replace_linear_layers(model: Any, make: Callable[[torch.nn.Linear], torch.nn.Module]) -> None:
+    # By name, so that each layer's old weights are freed as soon as it is replaced.
+    linear = [name for name, module in model.named_modules() if type(module) is torch.nn.Linear]
+    # PEFT reads an adapter's own weights.
+    for name in (name for name in linear if ".lora_" not in name):
+        model.set_submodule(name, make(model.get_submodule(name)))
+        # The loader's threads allocated the old weights, and this thread cannot reuse their space.
+        trim_heap()
 
 
 def language_part(model: Any) -> str:

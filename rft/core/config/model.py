@@ -13,7 +13,7 @@ class ModelSettings:
     quantization: str | None = one_of(None, "4bit")
     """`4bit` trains on NF4 weights, and needs the extra `4bit`. A vision tower stays whole."""
     dtype: str = one_of("auto", "float32", "bfloat16", "float16", "int8")
-    """`auto` is `bfloat16` where the hardware has it, and else `float32`. `int8` samples sooner on a CPU."""
+    """`auto` is `bfloat16` where the hardware has it, and else `float32`. `int8` is quicker on a CPU."""
     device: str = one_of("auto", "cuda", "mps", "cpu")
     """`auto` takes a GPU if there is one."""
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)

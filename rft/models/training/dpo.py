@@ -4,7 +4,7 @@ import math
 import random
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from rft.core.progress import Progress
 from rft.core.results import TrainingResult
 from rft.core.types import PreferencePair
 from rft.models.checkpoint import CheckpointFolder
+from rft.models.eight_bits import frozen_layers_in_eight_bits
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.local.image_tokens import ImageTokens
 from rft.models.sizing import tokens_per_pass
@@ -45,6 +46,7 @@ from rft.models.weights import (
     explain_out_of_memory,
     free_memory,
     load_model,
+    multiplies_in_eight_bits,
     pick_device,
     pick_dtype,
     save_weights,
@@ -178,7 +180,21 @@ class DpoTrainer:
 
     def _fit(self, job: TrainingJob, rows: Sequence[Row]) -> None:
         trainer = self.build(job, rows)
-        arguments = trainer.args
+        snapshots = Snapshots(job.folder, trainer.args)
+        with self._arithmetic(trainer):
+            self._take_steps(trainer, job, snapshots)
+        self._save(trainer, job.folder, rows)
+        if trainer.is_world_process_zero():
+            snapshots.clear()
+
+    def _arithmetic(self, trainer: Any) -> AbstractContextManager[None]:
+        """A model that cannot be packed may read its layers' weights directly."""
+        is_plain = trainer.packed and self.lora.enabled and not self.chat.vision
+        rounds = is_plain and multiplies_in_eight_bits(self.model)
+        return frozen_layers_in_eight_bits(trainer.model) if rounds else nullcontext()
+
+    def _take_steps(self, trainer: Any, job: TrainingJob, snapshots: Snapshots) -> None:
+        arguments, rows = trainer.args, trainer.train_dataset
         if isinstance(trainer, TokenTrainer) and Distribution.of(self.settings).sharded:
             # The model runs only once training has sharded it, so TRL scores the reference as it goes.
             if self.settings.reference == "base":
@@ -187,14 +203,10 @@ class DpoTrainer:
             with self.progress.stage("reference", trainer.reference_passes) as tick:
                 trainer.fix_reference(without_adapter=self.settings.reference == "base", tick=tick)
         passes = math.ceil(len(rows) / arguments.per_device_train_batch_size / arguments.world_size)
-        snapshots = Snapshots(job.folder, arguments)
         with self.progress.stage("train", math.ceil(passes * arguments.num_train_epochs)) as tick:
             trainer.add_callback(snapshots)
             trainer.add_callback(Watcher(tick, job.on_step))
             trainer.train(resume_from_checkpoint=snapshots.latest())
-        self._save(trainer, job.folder, rows)
-        if trainer.is_world_process_zero():
-            snapshots.clear()
 
     def _token_budget(self) -> int:
         checkpointing = checkpoints(self.settings, pick_device(self.model).type)

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 _LOGITS_AT_ONCE = 2**25
+# The square of a smaller probability is subnormal, which takes a processor many times as long.
+_LEAST_LOG_PROBABILITY = -40
 
 Tensor = torch.Tensor
 
@@ -26,27 +28,28 @@ def has_frozen_head(model: Any) -> bool:
 
 def score_tokens(model: Any, hidden: Tensor, targets: Tensor) -> dict[str, Tensor]:
     """The fields of TRL's head, for each row of `hidden`. Without gradients, `log_probs` alone."""
-    weight = model.get_output_embeddings().weight
+    head = model.get_output_embeddings()
     hidden = hidden.float() / getattr(model.config.get_text_config(), "logits_scaling", 1)
-    size = _LOGITS_AT_ONCE // len(weight)
+    size = _LOGITS_AT_ONCE // len(head.weight)
     with torch.autocast("cpu", enabled=False):
-        parts = [_score(weight, *part) for part in zip(hidden.split(size), targets.split(size), strict=True)]
+        parts = [_score(head, *part) for part in zip(hidden.split(size), targets.split(size), strict=True)]
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
-def _score(weight: Tensor, hidden: Tensor, targets: Tensor) -> dict[str, Tensor]:
+def _score(head: Any, hidden: Tensor, targets: Tensor) -> dict[str, Tensor]:
     fixed, rows = hidden.detach(), torch.arange(len(targets))
-    logits = fixed.to(weight.dtype) @ weight.T
+    weight, rounded = head.weight, getattr(head, "eight_bits", None)
+    logits = head(fixed.to(weight.dtype))
     every = logits.log_softmax(-1, dtype=torch.float32)
     log_probs = every[rows, targets]
     if not torch.is_grad_enabled():
         return {"log_probs": log_probs}
     is_top1 = every.amax(-1) == log_probs
-    probabilities = every.exp_()
+    probabilities = every.clamp_(min=_LEAST_LOG_PROBABILITY).exp_()
     log_sum_sq_probs = 2 * torch.linalg.vector_norm(probabilities, dim=-1).log()
     probabilities[rows, targets] = log_probs.expm1()
     # The target's weights less the expected ones, which is the gradient of its log-probability.
-    slope = -(probabilities.to(weight.dtype) @ weight).float()
+    slope = -(rounded.backward(probabilities) if rounded else probabilities.to(weight.dtype) @ weight).float()
     return {
         "log_probs": log_probs + ((hidden - fixed) * slope).sum(-1),
         "entropy": (fixed * slope).sum(-1) - log_probs,

@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 from rft import InputError
 from rft.core.config.model import BackendSettings, ModelSettings
 from rft.core.generation import Constraint, Request
+from rft.models.eight_bits import round_to_eight_bits
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.local.drafting import Draft
-from rft.models.generation.local.eight_bits import round_to_eight_bits
 from rft.models.generation.local.picking import Sample, pick_tokens
 from rft.models.generation.local.policy import TransformersPolicy
 from rft.models.generation.local.prepacking import prepack
@@ -199,7 +199,7 @@ def test_eight_bit_layers_keep_small_entries_beside_an_outlier(monkeypatch):
 
     assert 0 < error(0) < 0.02
     turned = error(200)
-    monkeypatch.setattr("rft.models.generation.local.eight_bits._BLOCK", 1)
+    monkeypatch.setattr("rft.models.eight_bits._BLOCK", 1)
     assert turned < error(200) / 3
 
 

@@ -6,6 +6,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 from trl.trainer.utils import add_fused_lm_head
 
+from rft.models.eight_bits import frozen_layers_in_eight_bits
 from rft.models.fused_lora import fuse_adapters
 from rft.models.training.frozen_head import has_frozen_head, score_tokens
 
@@ -66,3 +67,21 @@ def test_fused_adapters_equal_pefts_and_can_be_turned_off(tiny_model, dtype, tol
     with stock.disable_adapter(), fused.disable_adapter():
         assert torch.equal(fused(TOKENS).logits, stock(TOKENS).logits)
         assert distance(fused(TOKENS).logits, expected) > 2 * tolerance
+
+
+@pytest.mark.parametrize("family", ["qwen2", "granitemoehybrid"])
+def test_eight_bits_give_nearly_the_gradient_and_leave_the_model_as_it_was(tiny_model, family):
+    model = adapted(tiny_model(family)).get_base_model()
+    fuse_adapters(model)
+
+    def scores_and_gradient():
+        hidden = model.base_model(TOKENS, use_cache=False).last_hidden_state[0]
+        scores = score_tokens(model, hidden, TOKENS[0] + 1)["log_probs"]
+        return scores, gradient(model, scores)
+
+    exact = scores_and_gradient()
+    with frozen_layers_in_eight_bits(model):
+        rounded = scores_and_gradient()
+    assert 1e-5 < distance(rounded[0], exact[0]) < 0.02
+    assert 1e-4 < distance(rounded[1], exact[1]) < 0.2
+    assert all(map(torch.equal, scores_and_gradient(), exact))

@@ -296,3 +296,19 @@ def test_beside_4_bit_weights_an_adapter_goes_on_unrounded(tiny_model, first_rou
     loaded = {name.replace(".default", ""): weight.cpu() for name, weight in built.model.named_parameters()}
     for name, weight in weights(first_round).items():
         assert torch.equal(loaded[name], weight)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_int8_trains_to_nearly_the_same_losses(tiny_model, tmp_path, monkeypatch, checkpointing):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": True})
+
+    def losses(dtype):
+        model = {"dtype": dtype, "device": "cpu"}
+        trainer = make_trainer(
+            tiny_model(), model=model, learning_rate=1e-3, activation_checkpointing=checkpointing
+        )
+        return [step["loss"] for step in train(trainer, tmp_path / dtype).steps]
+
+    exact, rounded = losses("float32"), losses("int8")
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=0.02)

@@ -14,10 +14,10 @@ from rft.core.errors import key
 from rft.core.generation import Completion, Listener, Request
 from rft.core.tools.calls import tools_of
 from rft.core.types import Message, images_of
+from rft.models.eight_bits import round_to_eight_bits
 from rft.models.generation.chat import ChatFormat
 from rft.models.generation.constraining import Constrainer
 from rft.models.generation.local.decoding import Recent, decode_plain, decode_shared
-from rft.models.generation.local.eight_bits import round_to_eight_bits
 from rft.models.generation.local.image_tokens import ImageTokens
 from rft.models.generation.local.picking import Job
 from rft.models.generation.local.prepacking import prepack
@@ -29,7 +29,7 @@ from rft.models.weights import (
     free_memory,
     is_adapter,
     load_model,
-    samples_in_eight_bits,
+    multiplies_in_eight_bits,
     tree_obstacle,
     without_cudnn_attention,
 )
@@ -189,7 +189,7 @@ class TransformersPolicy:
         # Other families may read a layer's weights directly.
         is_known = self.backend.share_prefixes and tree_obstacle(model, 1) is None
         # Training reuses the vectors that a vision tower gives here.
-        if is_known and exact and samples_in_eight_bits(self.settings) and not self.chat.vision:
+        if is_known and exact and multiplies_in_eight_bits(self.settings) and not self.chat.vision:
             round_to_eight_bits(model)
         else:
             if self.settings.dtype == "int8":

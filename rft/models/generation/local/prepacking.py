@@ -5,12 +5,11 @@ product, which on a CPU then takes as long as the product itself.
 """
 
 import platform
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from rft.models.weights import cpu_has_bfloat16, trim_heap
+from rft.models.weights import cpu_has_bfloat16, replace_linear_layers
 
 _TYPICAL_ROWS = 64
 
@@ -29,16 +28,6 @@ def prepack(model: Any) -> None:
     """Where it was measured to pay. The model can then be run, but not trained or saved."""
     if _pays(model):
         replace_linear_layers(model, _PrepackedLinear)
-
-
-def replace_linear_layers(model: Any, make: Callable[[torch.nn.Linear], torch.nn.Module]) -> None:
-    # By name, so that each layer's old weights are freed as soon as it is replaced.
-    linear = [name for name, module in model.named_modules() if type(module) is torch.nn.Linear]
-    # PEFT reads an adapter's own weights.
-    for name in (name for name in linear if ".lora_" not in name):
-        model.set_submodule(name, make(model.get_submodule(name)))
-        # The loader's threads allocated the old weights, and this thread cannot reuse their space.
-        trim_heap()
 
 
 def _pays(model: Any) -> bool:
