@@ -122,9 +122,5 @@ def _remarks(definer: Definer, readings: list[tuple[Definition, Reflection]]) ->
             "Add the condition or formula to each definition, in backticks."
         )
     for meaning in (one for one in meanings.values() if one and definer.evidence.support(one) is None):
-        own = (one for one in definer.evidence.solved.values() if not one.example.model_written)
-        against = (one for one in own if meaning.is_asked_by(one.question))
-        origin = next(
-            o.example.origin for o in against if not definer.evidence.parts.has(o.response, meaning.piece)
-        )
+        origin = next(definer.evidence.against(meaning)).example.origin
         yield f"Not practised, as {origin} contradicts it: {meaning}. Correct one of the two."

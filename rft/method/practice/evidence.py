@@ -1,7 +1,7 @@
 """What the user's solved problems say of a lesson."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rft.core.meanings import Meaning, stems
@@ -55,12 +55,19 @@ class Evidence:
             for piece in self.parts.pieces(one.question, one.response)
         )
 
+    def against(self, meaning: Meaning) -> Iterator[Solved]:
+        return (one for one in self._asking(meaning) if not self.parts.has(one.response, meaning.piece))
+
+    def _candidates(self, meaning: Meaning) -> list[Solved]:
+        return min(map(self.with_word, stems(meaning.phrase)), key=len)
+
+    def _asking(self, meaning: Meaning) -> Iterator[Solved]:
+        own = (one for one in self._candidates(meaning) if not one.example.model_written)
+        return (one for one in own if meaning.is_asked_by(one.question))
+
     def _agreeing(self, meaning: Meaning) -> list[Solved] | None:
-        candidates = min(map(self.with_word, stems(meaning.phrase)), key=len)
-        agreeing, against = [], 0
-        for one in (one for one in candidates if meaning.is_asked_by(one.question)):
-            if one.example.model_written:
-                continue
+        candidates, agreeing, against = self._candidates(meaning), [], 0
+        for one in self._asking(meaning):
             if self.parts.has(one.response, meaning.piece):
                 agreeing.append(one)
             elif (against := against + 1) > _CONTRADICTED_SHARE * len(candidates):

@@ -224,7 +224,7 @@ class Recombiner:
         for meaning, stated in self._defined.items():
             piece = replace(stated.piece, text=meaning.piece, said=meaning.phrase)
             if piece.subject:
-                nouns = self._nouns[piece.subject] = self._nouns[piece.subject] or {stems(stated.noun)[-1]}
+                nouns = self._nouns[piece.subject]
                 parts += (
                     Part(piece, meaning, one) for one in phrasing.wordings_of_term(meaning.phrase, nouns)
                 )
@@ -263,6 +263,8 @@ class Recombiner:
             fewest = max(2, _NOUN_SHARE * len(questions))
             common = [word for word, count in counts.most_common() if count > fewest and word in plurals]
             nouns[subject] = set(named or common[:1])
+        for stated in (one for one in self._defined.values() if one.piece.subject):
+            nouns[stated.piece.subject] = nouns[stated.piece.subject] or {stems(stated.noun)[-1]}
         return nouns
 
 

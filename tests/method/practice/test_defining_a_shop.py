@@ -97,6 +97,9 @@ def shop(task):
             [BUYERS.format(""), "CustomerId >= 3"],
         ),
         ("unit price times quantity", "UnitPrice * Quantity", ["UnitPrice", "UnitPrice + Quantity"]),
+        ("unit price divided by quantity", "UnitPrice / Quantity", ["Quantity / UnitPrice"]),
+        ("the total minus the discount", "Total - Discount", ["Discount - Total"]),
+        ("a total between 50 and 100", "Total BETWEEN 50 AND 100", ["Total BETWEEN 100 AND 50"]),
         ("the sum of `Total`", "SUM(Total)", ["Total"]),
         ("any customer except those with `City = 'Oslo'`", "City <> 'Oslo'", ["City = 'Oslo'"]),
         ("`SELECT SUM(Total) FROM Invoice WHERE Status = 'paid'`", "", ["no idea"]),
@@ -115,6 +118,8 @@ def test_only_the_right_reading_passes(shop, text, right, wrong):
         ("a total that does not exceed 20", "20 < Total", "Total <= 20"),
         ("a customer who joined after 2023", "SignupDate > '2023-01-01'", "SignupDate >= '2024-01-01'"),
         ("an invoice on or after 1 March 2024", "InvoiceDate < '2024-03-01'", SINCE),
+        ("a total between $50 and $100", "Total > 50 AND Total > 100", "Total >= 50 AND Total <= 100"),
+        ("from 2 to 5 in quantity", "Quantity < 2 AND Quantity = 5", "Quantity >= 2 AND Quantity <= 5"),
         ("a customer in Sao Paulo", "City = 'Sao Paulo'", "City = 'São Paulo'"),
     ],
 )

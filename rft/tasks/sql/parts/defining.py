@@ -39,6 +39,7 @@ _OPERATIONS: dict[str, tuple[type[exp.Expr], ...]] = {
     "sum": (exp.Sum, exp.Add),
     "average": (exp.Avg, exp.Div),
 }
+_ORDERED: dict[type[exp.Expr], str] = {exp.Div: "divided", exp.Sub: "minus"}
 
 
 def unwrapped(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
@@ -224,7 +225,7 @@ class Reading:
         return is_telling and all(self._is_given(one, table) for one in self.tree.find_all(exp.Literal))
 
     def follows_words(self, table: str) -> bool:
-        """In its columns, in what it denies, and in AND and OR."""
+        """In its columns, their order, what it denies, and in AND and OR."""
         unused = set(map(fold, self._defined.columns(table))) - self._columns
         if self.is_condition:
             unused |= set(self._defined.named) - {table, *self._catalog.tables_of(self.tree)}
@@ -233,6 +234,8 @@ class Reading:
         words = set(words_of(self._text))
         asked = (kinds for cues, kinds in _OPERATIONS.items() if words & set(cues.split()))
         if not self.is_condition and not all(self.tree.find(*kinds) for kinds in asked):
+            return False
+        if any(map(self._is_reversed, self.tree.find_all(*_ORDERED))):
             return False
         if any(self._defined.denies(*about) is (not is_denied) for about, is_denied in self._claims()):
             return False
@@ -302,6 +305,17 @@ class Reading:
 
     def _meant_by(self, literal: exp.Literal) -> list[Quantity]:
         return [one for one in self._defined.quantities if one.is_written(literal, _compared(literal))]
+
+    def _is_reversed(self, operation: exp.Expr) -> bool:
+        """What the words have before "divided" or "minus" must not stand on its right alone."""
+        first, cue, second = " ".join(words_of(self._text)).partition(f" {_ORDERED[type(operation)]} ")
+        before, after = Wording(first), Wording(second)
+
+        def lean(side: exp.Expr) -> int:
+            names = {one.name for one in side.find_all(exp.Column)}
+            return sum(len(before.named_by(one)) - len(after.named_by(one)) for one in names)
+
+        return bool(cue) and lean(operation.this) < lean(operation.expression)
 
     def _is_named(self, column: exp.Column) -> bool:
         """By its words, by a value, or as the link to another table."""

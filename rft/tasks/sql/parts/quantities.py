@@ -20,12 +20,13 @@ _UP = "more|greater|higher|larger|bigger|longer|later|heavier"
 _DOWN = "less|fewer|lower|smaller|shorter|earlier"
 _OVER, _UNDER = rf"(?:{_UP}) than|over|above|after|exceed\w*", f"(?:{_DOWN}) than|under|below|before"
 _OR = r"N(?: \w+){0,2} (?:or|and)"
+_RANGE, _OTHER_END = "between {0} and {1}|from {0} to {1}", r"(?:\w+ )?\W?\d\S*(?: \w+){0,2}"
 # The first that fits holds. `N` stands for the quantity.
 _BOUNDS: dict[Bound, str] = {
     exp.GTE: rf"(?:at least|since|or after|not? (?:{_UNDER})|>=|≥) N|{_OR} (?:{_UP}|over|above|after|up)\b"
-    r"(?! than| \d)",
+    r"(?! than| \d)|" + _RANGE.format(r"N(?: \w+)?", _OTHER_END),
     exp.LTE: rf"(?:at most|up to|or before|not? (?:{_OVER})|<=|≤) N|{_OR} (?:{_DOWN}|under|below|before)\b"
-    r"(?! than| \d)",
+    r"(?! than| \d)|" + _RANGE.format(_OTHER_END, "N"),
     exp.GT: f"(?:{_OVER}|>) N",
     exp.LT: f"(?:{_UNDER}|<) N",
 }
