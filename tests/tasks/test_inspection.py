@@ -49,6 +49,12 @@ def test_a_column_that_is_asked_for_and_not_there_is_not_swapped_for_another(sql
     assert "SELECT length FROM river" in near.mends
 
 
+def test_no_column_is_guessed_where_no_rows_can_judge_it(sql):
+    assert inspect_response(sql, asked("How big are they?"), "SELECT size FROM river").mends == ()
+    check = inspect_response(sql, asked("How big are they?"), "SELECT total_length FROM river")
+    assert check.mends == ("SELECT length FROM river",)
+
+
 @pytest.mark.parametrize(
     ("query", "verdict", "words", "mend"),
     [

@@ -1,9 +1,13 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from rft.core.config.task import TaskSettings
 from rft.core.prompts import Prompts
 from rft.core.types import Example
 from rft.tasks.build import build_task
+from rft.tasks.inspection import inspect_response
 from rft.tasks.sql.faults.mending import MOST_MENDS
 from tests.tasks.test_sql import make_database
 
@@ -73,3 +77,38 @@ def test_mends_are_few_and_do_not_depend_on_the_expected_values(mends):
     query = "SELECT a, b FROM city WHERE c = 5"
     assert len(mends(query)) == MOST_MENDS
     assert mends(query, '[["akron"]]') == mends(query, "[[5], [6]]") == mends(query, "SELECT area FROM state")
+
+
+SHOP = """CREATE TABLE client (id INT PRIMARY KEY, name TEXT, town TEXT);
+CREATE TABLE "order" (id INT PRIMARY KEY, client_id INT REFERENCES client, total INT);
+CREATE TABLE visit (client_id INT REFERENCES client, guest_id INT REFERENCES client, day TEXT);
+INSERT INTO client VALUES (1, 'Ada', 'Oslo'), (2, 'Bo', 'Rome');
+INSERT INTO "order" VALUES (7, 1, 30), (8, 2, 50);
+INSERT INTO visit VALUES (1, 2, 'Monday');"""
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    path = tmp_path_factory.mktemp("joining") / "shop.sqlite"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(SHOP)
+    task = build_task(TaskSettings("sql", database=str(path)), [], Prompts())
+    yield task
+    task.close()
+
+
+@pytest.mark.parametrize(
+    ("query", "rows"),
+    [
+        ("SELECT id FROM \"order\" WHERE town = 'oslo'", ((7,),)),
+        ("SELECT * FROM \"order\" AS o WHERE client.town = 'Rome'", ((8, 2, 50),)),
+        ("SELECT id, name FROM client WHERE total > 40", ((2, "Bo"),)),
+        ('SELECT o.name FROM "order" o JOIN client c ON c.id = o.client_id WHERE o.total < 40', (("Ada",),)),
+        ("SELECT name FROM client WHERE id IN (SELECT client_id FROM \"order\" WHERE town = 'Rome')", None),
+        ("SELECT day FROM visit WHERE town = 'Oslo'", None),
+    ],
+)
+def test_a_column_is_fetched_from_the_one_table_that_can_be_meant(shop, query, rows):
+    example = Example(id="1", question="?", answer="")
+    mends = inspect_response(shop, example, query).mends
+    assert [inspect_response(shop, example, one).rows for one in mends] == [rows] * bool(rows)

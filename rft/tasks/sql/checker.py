@@ -97,7 +97,8 @@ class Checker:
 
     def mends(self, query: str, answer: str, question: str) -> list[str]:
         rows = self._expected(answer)[0].rows
-        return Mender(self._catalog).mends(query, len(rows[0]), self._wording(question)) if rows else []
+        mender = Mender(self._catalog, guesses=True)
+        return mender.mends(query, len(rows[0]), self._wording(question)) if rows else []
 
     def examine(self, query: str, answer: str, question: str, other: str | None = None) -> Finding:
         """A success by itself, or beside `other`. A reference query leaves nothing open."""

@@ -78,7 +78,7 @@ class Inspector:
     def _mends(self, query: str) -> tuple[str, ...]:
         if not self.mending or len(query) > _LONGEST_MENDED:
             return ()
-        drafts = Mender(self.catalog).mends(query, sys.maxsize, self.question)
+        drafts = Mender(self.catalog, guesses=False).mends(query, sys.maxsize, self.question)
         return tuple(itertools.islice(self._finding_something(drafts), _MOST_OFFERED))
 
     def _finding_something(self, queries: list[str]) -> Iterator[str]:

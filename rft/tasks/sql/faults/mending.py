@@ -12,8 +12,9 @@ from sqlglot import exp
 
 from rft.core.identity import fold
 from rft.tasks.sql.catalog import Catalog
+from rft.tasks.sql.faults.joining import with_columns_at_home
 from rft.tasks.sql.luck.doubts import misfit
-from rft.tasks.sql.luck.wording import Wording
+from rft.tasks.sql.luck.wording import Wording, parts_of
 
 # With more guesses, one is right by luck.
 MOST_FAULTS, MOST_MENDS = 3, 32
@@ -30,32 +31,37 @@ class _Use(NamedTuple):
 
 
 class Mender:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, *, guesses: bool) -> None:
+        """With `guesses`, any column may stand in for a missing one. That takes expected rows to judge."""
+        self._catalog, self._guesses = catalog, guesses
 
     def mends(self, query: str, width: int, question: Wording) -> list[str]:
         """Queries that differ from `query` only at its faults, and select at most `width` columns."""
         original = self._catalog.parse(query)
         if not isinstance(original, exp.Select):
             return []
-        tree = original.copy()
+        starts = dict.fromkeys([with_columns_at_home(original, self._catalog), original.copy()])
+        made = (one for start in list(starts) for one in self._drafts(start, width, question))
+        drafts = (one for one in made if one != original)
+        sound = (one for one in drafts if not misfit(one, question, self._catalog))
+        return list(map(self._catalog.write, itertools.islice(sound, MOST_MENDS)))
+
+    def _drafts(self, tree: exp.Select, width: int, question: Wording) -> Iterator[exp.Select]:
         for count in list(tree.find_all(exp.Count)):
             if isinstance(count.this, exp.Column) and not self._catalog.may_exist(count.this):
                 count.set("this", exp.Star())
         cures = {
             self._use(column): sorted(found, key=lambda use: -len(question.named_by(use.name)))
             for column in tree.find_all(exp.Column)
-            if (found := self._cures(column)) is not None
+            if (found := self._cures(column, question)) is not None
         }
         if len(cures) > MOST_FAULTS:
-            return []
+            return
         choices = (dict(zip(cures, choice, strict=True)) for choice in itertools.product(*cures.values()))
         made = (one for choice in choices for one in _narrowed(self._cured(tree, choice), width))
-        drafts = (one for one in itertools.islice(made, _MOST_DRAFTS) if one != original)
-        sound = (one for one in drafts if not misfit(one, question, self._catalog))
-        return list(map(self._catalog.write, itertools.islice(sound, MOST_MENDS)))
+        yield from itertools.islice(made, _MOST_DRAFTS)
 
-    def _cures(self, column: exp.Column) -> list[_Use] | None:
+    def _cures(self, column: exp.Column, question: Wording) -> list[_Use] | None:
         """None if nothing is amiss."""
         use, exists = self._use(column), self._catalog.may_exist(column)
         places = [place for table in use.tables for place in self._catalog.places(table)]
@@ -71,7 +77,12 @@ class Mender:
         # Some column or other always happens to sort the right row first.
         if isinstance(column.parent, exp.Ordered):
             return []
-        return [use._replace(name=name) for name in dict.fromkeys(place.column for place in places)]
+        meant = Wording(" ".join(parts_of(column.name)))
+        return [
+            use._replace(name=name)
+            for name in dict.fromkeys(place.column for place in places)
+            if self._guesses or meant.named_by(name) or question.names_whole(name)
+        ]
 
     def _cured(self, tree: exp.Select, cures: dict[_Use, _Use]) -> exp.Select:
         tree = tree.copy()
