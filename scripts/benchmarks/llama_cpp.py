@@ -1,4 +1,4 @@
-"""llama.cpp's server, for the benchmarks."""
+"""llama.cpp's server, for the benchmarks. Build it for your processor: conda-forge's has no AVX."""
 
 import socket
 import subprocess

@@ -173,12 +173,15 @@ class Bench:
             with ThreadPoolExecutor(work.llama_slots // SAMPLES) as pool:
                 return sum(pool.map(generated, prompts))
 
-    def train_rft(self) -> int:
+    def train_int8(self) -> int:
+        return self.train_rft("int8")
+
+    def train_rft(self, dtype: str = "auto") -> int:
         with tempfile.TemporaryDirectory() as folder:
             job = TrainingJob(
                 pairs=self.pairs, start=None, folder=Path(folder), seed=0, on_step=self.steps.append
             )
-            self.trainer.train(job)
+            replace(self.trainer, model=replace(self.config.model, dtype=dtype)).train(job)
         return self.pair_tokens
 
     def train_stock(self) -> int:
@@ -381,7 +384,7 @@ def main() -> None:
             llama_slots=options.llama_slots,
         )
         for stage in options.stages:
-            sides = [side for side in options.sides if stage == "sample" or side in ("stock", "rft")]
+            sides = [side for side in options.sides if hasattr(Bench, f"{stage}_{side}")]
             runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
             for side in sides * options.repeats:
                 runs[side].append(in_new_process(measure, config_for(workload), workload, stage, side))

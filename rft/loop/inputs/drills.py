@@ -60,11 +60,7 @@ def with_drills(problems: Problems, config: Config) -> Splits:
 def _what_they_show(train: Sequence[Example], held_out: Sequence[Example]) -> list[str]:
     if held_out:
         return []
-    why = (
-        f"Your {counted(len(train), 'question')} are too few to spare any"
-        if train
-        else "You gave no questions"
-    )
+    why = f"With {counted(len(train), 'question')}, none can be spared" if train else "You gave no questions"
     return [
         f"{why}, so this run will not show how often the model is right on yours. It takes about 25, as "
         "data.eval=FILE, to know that within 20 points, and 100 within 10."

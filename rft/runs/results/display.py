@@ -97,7 +97,8 @@ def summary_lines(summary: RunSummary, folder: Path, lessons: Sequence[Lesson]) 
     yield from training_doubts(summary)
     if summary.possibly_mislabelled:
         listed = folder / "possibly_mislabelled.jsonl"
-        yield f"On {summary.possibly_mislabelled} rows the model insists on another answer; see {listed}."
+        rows = counted(summary.possibly_mislabelled, "row")
+        yield f"On {rows} the model insists on another answer; see {listed}."
     if lessons:
         yield f"\nFrom the memory's {summary.lessons:,} entries:"
     for place, lesson in enumerate(lessons):
