@@ -30,6 +30,8 @@ def tune_process() -> None:
     # machine, that makes sampling many times slower.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    # NumPy has threads of its own, which after each search would spin on the cores that PyTorch needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 
 def keep_freed_memory() -> None:

@@ -6,7 +6,7 @@ its list short.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -100,6 +100,10 @@ class Index:
         """Oldest first, and without what is deleted."""
         own = (self.lessons[position] for position in sorted(self._practice.get(lesson_id, ())))
         return [one for one in own if one.status != "deleted"]
+
+    def in_force(self) -> Iterator[Lesson]:
+        """Those that a search may find, oldest first."""
+        return map(self.lessons.__getitem__, np.flatnonzero(self._lifts[: len(self.lessons)] > -np.inf))
 
     def is_outdated(self, lesson: Lesson) -> bool:
         return is_outdated(lesson, {one.id: one for one in map(self.get, practised_ids(lesson)) if one})

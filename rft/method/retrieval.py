@@ -189,8 +189,7 @@ class Retriever:
 
     def _oldest(self, most: int | None) -> list[Lesson]:
         with self.memory.indexed() as index:
-            active = (one for one in index.lessons if one.status == "active" and not index.is_outdated(one))
-            return list(itertools.islice(itertools.filterfalse(is_on_phrase, active), most))
+            return list(itertools.islice(itertools.filterfalse(is_on_phrase, index.in_force()), most))
 
 
 def _by_lesson(question: str, hits: list[Hit], shown: Presentation) -> list[Hit]:
