@@ -213,3 +213,19 @@ def test_int8_is_used_only_where_the_processor_has_it(tiny_model, monkeypatch, h
     assert (1e-5 < error < 0.05) if has_instructions else error < 1e-5
     assert bool(said) != has_instructions
     assert all(tokens for (tokens,) in tokens_of(rounded, make_requests(3)))
+
+
+@torch.inference_mode()
+def test_a_response_that_runs_on_takes_no_room_for_the_finished(tiny_model):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model(), dtype=torch.float32)
+    cache = SharedPrefixCache(model, [5, 6], 64, 200, PromptStore(model, 0))
+    cache.add([[7, 8 + row] for row in range(64)])
+    cache.advance([Draft([9])] * 64)
+    cache.rearrange([(63, [0])])
+    crowded = cache._rows.nbytes
+    for _ in range(100):
+        logits = cache.advance([Draft([9])])
+        cache.rearrange([(0, [0])])
+    assert cache._rows.nbytes < crowded / 4
+    expected = model(torch.tensor([[5, 6, 7, 71, *[9] * 101]])).logits[0, -1:]
+    torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)

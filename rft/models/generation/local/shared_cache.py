@@ -69,7 +69,7 @@ class SharedPrefixCache:
         self._device = model.device
         self._score_dtype = _score_dtype(model)
         self._rows = empty_entries(model, rows=(max_rows,), length=0)
-        self._max_length = max_length
+        self._max_rows, self._max_length = max_rows, max_length
         self._prefix_tokens = list(prefix)
         self._prefix = empty_entries(model, length=len(prefix))
         self._lengths: list[int] = []
@@ -82,7 +82,7 @@ class SharedPrefixCache:
         """Append a row for each of `suffixes`."""
         first = len(self._lengths)
         self._lengths.extend(map(len, suffixes))
-        self._make_room(max(self._lengths))
+        self._make_room(len(self._lengths), max(self._lengths))
         trees = grow_trees(suffixes, self._model.config.get_text_config().hidden_size)
         for number, tree in enumerate(trees):
             if number:
@@ -97,6 +97,7 @@ class SharedPrefixCache:
 
     def rearrange(self, sources: Sequence[tuple[int, list[int]]]) -> None:
         """Make each row an old row with a path of its draft's nodes, and drop the rows beyond."""
+        self._make_room(len(sources), self._rows.shape[4])
         if moves := [(row, source) for row, (source, _) in enumerate(sources) if row != source]:
             used = max(self._lengths[source] + path[-1] + 1 for source, path in sources)
             targets, origins = self._tensor(moves).T
@@ -113,12 +114,18 @@ class SharedPrefixCache:
             self._rows[:, :, rows, :, targets] = self._rows[:, :, rows, :, origins]
         self._lengths = [self._lengths[source] + len(path) for source, path in sources]
 
-    def _make_room(self, length: int) -> None:
-        """Most responses end long before their limit. A GPU has no room for the old rows beside the new."""
-        if length > self._rows.shape[4]:
-            wanted = 3 * length // 2 + 32 if self._rows.is_cpu else self._max_length
-            added = min(wanted, self._max_length) - self._rows.shape[4]
-            self._rows = torch.nn.functional.pad(self._rows, (0, 0, 0, added))
+    def _make_room(self, rows: int, length: int) -> None:
+        """Most responses end long before their limit, and one that runs on must not lengthen every row."""
+        _, _, had_rows, _, had_length, _ = self._rows.shape
+        if rows <= had_rows and length <= had_length:
+            return
+        if self._rows.is_cpu:
+            rows, length = 2 * rows, had_length if length <= had_length else 3 * length // 2 + 32
+        else:  # a GPU has no room for the old rows beside the new
+            rows, length = self._max_rows, self._max_length
+        rows, length = min(rows, self._max_rows), min(length, self._max_length)
+        growth = (0, 0, 0, length - had_length, 0, 0, 0, rows - had_rows)
+        self._rows = torch.nn.functional.pad(self._rows, growth)
 
     def _prefix_part(self, start: int, end: int) -> _Part:
         places = torch.arange(end, device=self._device)
@@ -169,7 +176,7 @@ class SharedPrefixCache:
         count, width, start = len(drafts), max(len(one.tokens) for one in drafts), len(self._prefix_tokens)
         places = [(row, node) for row, draft in enumerate(drafts) for node in range(len(draft.tokens))]
         used = max(self._lengths[row] + node for row, node in places) + 1
-        self._make_room(used)
+        self._make_room(count, used)
         (rows, nodes), ends = self._tensor(places).T, self._tensor(self._lengths)
         slots, total = ends[rows] + nodes, len(places)
         hidden = torch.arange(used, device=self._device) >= ends[rows, None]
