@@ -11,7 +11,7 @@ from sqlglot import exp
 from rft.core.identity import fold
 from rft.tasks.sql.database import Database, QueryError
 from rft.tasks.sql.rows import Row
-from rft.tasks.sql.syntax import LOOKUPS, parsed, user_of
+from rft.tasks.sql.syntax import LOOKUPS, parsed, sources_of, user_of
 
 Kind = Literal["number", "date", "text"]
 
@@ -87,10 +87,7 @@ class Catalog:
         """The tables that it may belong to: those of its own SELECT, and then of each around that."""
         select, prefix = column.parent_select, fold(column.text("table"))
         while select:
-            sources = (
-                one.this for one in (select.args.get("from_"), *(select.args.get("joins") or ())) if one
-            )
-            own = (one for one in sources if prefix in ("", fold(one.alias_or_name)))
+            own = (one for one in sources_of(select) if prefix in ("", fold(one.alias_or_name)))
             yield [self.table(one.name, one.text("db")) for one in own]
             select = select.parent_select
 

@@ -109,3 +109,8 @@ def bare(condition: exp.Expr) -> str:
     return fold(
         condition.transform(lambda one: exp.column(one.name) if isinstance(one, exp.Column) else one).sql()
     )
+
+
+def sources_of(select: exp.Select) -> list[exp.Expr]:
+    """The tables and subqueries that it reads from or joins."""
+    return [one.this for one in (select.args.get("from_"), *(select.args.get("joins") or ())) if one]

@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from rft.core.identity import fold
 from rft.tasks.sql.catalog import Catalog, Place
+from rft.tasks.sql.syntax import sources_of
 
 
 def with_columns_at_home(query: exp.Select, catalog: Catalog) -> exp.Select:
@@ -23,8 +24,7 @@ def with_columns_at_home(query: exp.Select, catalog: Catalog) -> exp.Select:
 
 def _sources(select: exp.Select, catalog: Catalog) -> list[tuple[exp.Identifier, str]]:
     """Its tables, each after the name that it has there."""
-    clauses = filter(None, (select.args.get("from_"), *(select.args.get("joins") or ())))
-    own = (one.this for one in clauses if isinstance(one.this, exp.Table))
+    own = (one for one in sources_of(select) if isinstance(one, exp.Table))
     return [
         ((one.args.get("alias") or one).this, table)
         for one in own
